@@ -1,0 +1,1 @@
+"""The functions and result objects that users call."""

@@ -1,0 +1,150 @@
+"""Fit one model, many models to a table, or many to arrays."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..engine.estimates import State
+from ..engine.run import fit_batches
+from ..errors import FitWarning, InputError
+from ..tables.from_arrays import ArrayJobs
+from ..tables.from_table import TableJobs
+from ..tables.job import Job, Run
+from ..tables.model import Model, named_models, one_model
+from ..tables.progress import progress_bar
+from ..tables.tidy import RESULT_COLUMNS
+from .results import Fit, Fits
+
+
+def run_jobs(jobs: Sequence[Job], progress: bool | None) -> list[Run]:
+    with progress_bar(sum(len(job.batch) for job in jobs), progress) as done:
+        found = fit_batches([(job.batch, job.model.options) for job in jobs], done=done)
+    return list(map(Run, jobs, found))
+
+
+def _lost_reference(runs: Sequence[Run]) -> int:
+    return sum(int((run.estimates.state == State.NO_REFERENCE).any(axis=1).sum()) for run in runs)
+
+
+def _crossed(keys: pd.DataFrame, name: str, values: Sequence[Any]) -> pd.DataFrame:
+    """Each row of the keys with each value."""
+    rows = keys.take(np.repeat(np.arange(len(keys)), len(values))).reset_index(drop=True)
+    rows[name] = pd.Index(list(values), tupleize_cols=False).take(np.tile(np.arange(len(values)), len(keys)))
+    return rows
+
+
+def _collect(keys: pd.DataFrame, places: np.ndarray, names: list[Any], runs: list[Run], notes: list[str]) -> Fits:
+    if names != [None]:
+        keys = _crossed(keys, "model", names)
+    fits = Fits(keys, [(run, places * len(runs) + number) for number, run in enumerate(runs)])
+    if hard := {status: count for status, count in fits.status_counts().items() if status != "converged"}:
+        counts = ", ".join(f"{count:,} {status}" for status, count in hard.items())
+        notes.append(f"Of {len(fits):,} fits: {counts}. glance() has each one's status and message.")
+    if lost := _lost_reference(runs):
+        notes.append(f"A factor's reference level is absent in {lost:,} fits, so its contrasts there are NaN.")
+    if notes:
+        warnings.warn(" ".join(notes), FitWarning, stacklevel=3)
+    return fits
+
+
+def fit(model: str | Model, data: Any, *, family: str | None = None, **options: Any) -> Fit:
+    """Fit one model to a table: ``fit("y ~ age", df, family="negbin", exposure="months")``.
+
+    ``data`` is a pandas, polars or pyarrow table, or a dict of arrays. The options are those of
+    ``Model``. A hard fit does not raise: it warns, and its ``status`` and ``message`` say what happened.
+    """
+    model = one_model(model, family, options)
+    (run,) = run_jobs([TableJobs(data, (), None).job(model)], progress=False)
+    result = Fit(run)
+    if result.status != "converged" or _lost_reference([run]):
+        warnings.warn(f"{result.status}: {result.message}", FitWarning, stacklevel=2)
+    return result
+
+
+def _names(given: str | Sequence[str] | None, what: str) -> list[str]:
+    names = [] if given is None else [given] if isinstance(given, str) else list(given)
+    if len(set(names)) < len(names):
+        raise InputError(f"{what} names a column twice: {names}.")
+    return names
+
+
+def fit_many(
+    models: str | Model | Mapping[Any, str | Model],
+    data: Any,
+    *,
+    family: str | Sequence[str] | None = None,
+    outcomes: str | Sequence[str] | None = None,
+    by: str | Sequence[str] | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Fits:
+    """Fit every model to every outcome in every group.
+
+    Args:
+        models: A formula, a ``Model``, or a dict of them by name.
+        data: A pandas, polars or pyarrow table, or a dict of arrays.
+        family: One family, or a list. With a list, each option goes to the families that have it.
+        outcomes: Columns to use in turn as the outcome of a formula such as "~ age".
+        by: Columns whose values define the groups. Factors are coded once, for all groups.
+        progress: Whether to show a bar. By default long calls show one at a terminal or in a notebook.
+        options: Those of ``Model``.
+    """
+    named, by = named_models(models, family, options), _names(by, "by")
+    outcomes = None if outcomes is None else _names(outcomes, "outcomes")
+    if outcomes == []:
+        raise InputError("The list of outcomes is empty.")
+    reserved = RESULT_COLUMNS | ({"outcome"} if outcomes else set()) | ({"model"} if None not in named else set())
+    if clash := [name for name in by if name in reserved]:
+        raise InputError(f"The by column {clash[0]!r} has the name of a result column. Rename it in the data.")
+    table = TableJobs(data, by, outcomes)
+    runs = run_jobs([table.job(model) for model in named.values()], progress)
+    keys = _crossed(table.groups.keys, "outcome", outcomes) if outcomes else table.groups.keys
+    places = np.arange(len(keys)).reshape(len(table.groups.size), -1).T.ravel()
+    ungrouped = table.frame.rows - table.groups.size.sum()
+    notes = [f"{ungrouped:,} rows have no value for {' or '.join(by)} and are in no fit."] if ungrouped else []
+    return _collect(keys, places, list(named), runs, notes)
+
+
+def fit_arrays(
+    y: Any,
+    X: Any,
+    *,
+    family: str | Sequence[str] | None = None,
+    Z: Any = None,
+    D: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    weights: Any = None,
+    sampling_weights: Any = None,
+    cluster: Any = None,
+    names: Mapping[str, Sequence[str]] | Sequence[str] | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Fits:
+    """Fit one model to each row of ``y``, which is (fits, n).
+
+    Args:
+        X: The count design with its intercept (none for "ordinal"): (n, p) if shared, or (fits, n, p).
+        Z: The zero part's design. The default is an intercept.
+        D: A design for the log dispersion. The default is a constant.
+        offset, exposure, weights, sampling_weights, cluster: (n,) or (fits, n).
+        names: The names of X's columns, or a dict of names by part. The default is x0, x1, ...
+        options: ``zero_link``, ``scale``, ``cov`` and ``solver``, as for ``Model``.
+
+    NaN in any array drops that row from that fit, which also serves to pad shorter fits.
+    """
+    if formulas := [option for option in ("zero", "dispersion") if option in options]:
+        raise InputError(f"With arrays, give the {formulas[0]} part as a design: Z for zero, D for dispersion.")
+    rows = {"offset": offset, "exposure": exposure, "weights": weights, "sampling_weights": sampling_weights}
+    given = {"count": X, "zero": Z, "dispersion": D, "cluster": cluster} | rows
+    given = {option: values for option, values in given.items() if values is not None or option == "count"}
+    # The model names each array as if it were a column, so that one set of rules checks both interfaces.
+    stand_ins = {option: option for option in given if option != "count"}
+    named = named_models("y ~ count", family, options | stand_ins)
+    arrays = ArrayJobs(y, given, names if isinstance(names, Mapping) else {} if names is None else {"count": names})
+    runs = run_jobs([arrays.job(model) for model in named.values()], progress)
+    places = np.arange(len(arrays.y))
+    return _collect(pd.DataFrame({"fit": places}), places, list(named), runs, [])

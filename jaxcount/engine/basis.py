@@ -1,0 +1,94 @@
+"""Change the coordinates of awkward designs, and find which of their columns are aliased."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from .batch import Batch
+from .estimates import State
+from .problem import Problem, diagonal
+
+# A column is aliased if this share of it, or less, is left after the earlier columns. A calendar year's
+# square leaves about 1e-6, so the test needs QR: X'X would square that into the rounding noise.
+_ALIASED = 1e-9
+
+
+class Frame(NamedTuple):
+    """How the coordinates being solved relate to the caller's."""
+
+    basis: np.ndarray  # the caller's coefficients are basis @ solved
+    state: np.ndarray
+    # The caller's column holds only 0 and 1, or only 1.
+    indicator: np.ndarray
+    intercept: np.ndarray
+
+
+def plain_frame(problem: Problem) -> Frame:
+    size = diagonal(problem.geometry.metric)
+    indicator, intercept = np.ones(size.shape, bool), np.ones(size.shape, bool)
+    for name, found in problem.surveys.items():
+        span = problem.layout.spans[name]
+        indicator[:, span] = np.abs(diagonal(found.gram) - found.centre) <= 1e-12 * found.centre
+        intercept[:, span] = indicator[:, span] & (np.abs(found.centre - 1) < 1e-12)
+    basis = np.broadcast_to(np.eye(size.shape[1]), problem.geometry.metric.shape)
+    return Frame(basis, np.where(size == 0, State.ALIASED, State.ESTIMATED).astype(np.int8), indicator, intercept)
+
+
+def _orthonormal(design: np.ndarray, margins: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """A triangular basis in which the kept columns are orthonormal, and each column's state."""
+    width = design.shape[1]
+    unit = np.abs(design).max(axis=0, initial=0)
+    kept = list(np.flatnonzero(unit))
+    full = np.linalg.qr(design / np.where(unit > 0, unit, 1), mode="r")
+    norms, state = np.linalg.norm(full, axis=0), np.full(width, State.ALIASED)
+    changed = np.zeros(width, bool)
+    while True:
+        root = np.linalg.qr(full[:, kept], mode="r")
+        left = np.pad(np.abs(np.diagonal(root)), (0, len(kept) - len(root))) / norms[kept]
+        if not (left <= _ALIASED).any():
+            break
+        place = int(np.argmax(left <= _ALIASED))
+        column, earlier = kept.pop(place), np.array(kept[:place])
+        mix = scipy.linalg.solve_triangular(root[:place, :place], root[:place, place])
+        involved = earlier[np.abs(mix) * norms[earlier] > 1e-7 * norms[column]]
+        if margins is not None and margins[column, involved].all():
+            changed[[*involved, column]] = True
+    state[kept] = State.ESTIMATED
+    basis = np.zeros((width, width))
+    basis[np.ix_(kept, kept)] = np.linalg.inv(root) / unit[kept, None]
+    return basis, np.where(changed, State.NO_REFERENCE, state)
+
+
+def orthonormal_frame(batch: Batch, frame: Frame) -> Frame:
+    basis, state = frame.basis.copy(), frame.state.copy()
+    ends = np.cumsum(batch.size)
+    for predictor in batch.layout.family.predictors:
+        if predictor.name not in batch.layout.designs:
+            continue
+        span, design = batch.layout.spans[predictor.name], batch.stacked(predictor.name)
+        weights = batch.stacked_weights() * ((batch.stacked("y") > 0) if predictor.positives_only else 1)
+        for fit, rows in enumerate(map(slice, ends - batch.size, ends)):
+            scaled = design[rows] * np.sqrt(weights[rows] / weights[rows].sum())[:, None]
+            basis[fit, span, span], state[fit, span] = _orthonormal(scaled, batch.margins.get(predictor.name))
+    return frame._replace(basis=basis, state=state)
+
+
+def information_basis(problem: Problem, fits: np.ndarray, information: np.ndarray) -> np.ndarray:
+    """A basis in which each design's well and poorly determined directions are separate columns."""
+    basis = np.tile(np.eye(problem.layout.size), (len(fits), 1, 1))
+    for name, found in problem.surveys.items():
+        span = problem.layout.spans[name]
+        for position, fit in enumerate(fits):
+            kept = np.flatnonzero(diagonal(found.gram)[fit] > 0)
+            block = np.ix_(kept + span.start, kept + span.start)
+            basis[position][block] = scipy.linalg.eigh(information[position][block], found.gram[fit][np.ix_(kept, kept)])[1]
+    return basis
+
+
+def rebased(batch: Batch, basis: np.ndarray) -> Batch:
+    designs = {}
+    for name in batch.layout.designs:
+        span, pieces = batch.layout.spans[name], np.split(batch.stacked(name), np.cumsum(batch.size)[:-1])
+        designs[name] = np.concatenate([rows @ own[span, span] for rows, own in zip(pieces, basis, strict=True)])
+    return batch.with_stacked(**designs)

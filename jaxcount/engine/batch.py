@@ -1,0 +1,114 @@
+"""The engine's input: many fits of one model, as spans of shared columns."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ..families.contract import THRESHOLD, Family
+
+
+class Column(NamedTuple):
+    """Fit f reads ``values[start[f]:][:size[f]]``. Fits may share rows. A design has a second axis."""
+
+    values: np.ndarray
+    start: np.ndarray
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each predictor's coefficients lie in the parameter vector. It keys compiled code."""
+
+    family: Family
+    widths: tuple[int, ...]
+    # The predictors with a design matrix. Each of the others is a constant, or the thresholds.
+    designs: tuple[str, ...]
+
+    @cached_property
+    def spans(self) -> dict[str, slice]:
+        ends = zip(self.family.predictors, self.widths, accumulate(self.widths), strict=True)
+        return {predictor.name: slice(end - width, end) for predictor, width, end in ends}
+
+    @property
+    def size(self) -> int:
+        return sum(self.widths)
+
+    @property
+    def ordinal(self) -> bool:
+        return THRESHOLD in self.family.predictors
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows with a NaN outcome or a weight of 0 are left out. All else is finite.
+
+    ``columns`` holds "y", a design under the name of each predictor that has one, the family's row
+    data, and optionally "weights", "offset" and "cluster" (integer codes). An ordinal layout counts a first
+    column of ones that its design leaves out, and has 0 thresholds: the engine finds them.
+    """
+
+    layout: Layout
+    size: np.ndarray
+    columns: dict[str, Column]
+    # By design: [j, i] is true if column j depending on column i means that a reference level is absent.
+    margins: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.size)
+
+    def take(self, fits: np.ndarray | slice) -> "Batch":
+        columns = {name: Column(column.values, column.start[fits]) for name, column in self.columns.items()}
+        return replace(self, size=self.size[fits], columns=columns)
+
+    def stacked(self, name: str) -> np.ndarray:
+        """All the fits' rows of a column, one fit after another."""
+        values, start = self.columns[name]
+        if np.array_equal(start[1:], (start + self.size)[:-1]):
+            return values[start[0] : start[-1] + self.size[-1]]
+        return values[span_rows(start, self.size)]
+
+    def stacked_weights(self) -> np.ndarray:
+        """Stacked weights, with 0 on the rows that do not count."""
+        present = ~np.isnan(self.stacked("y"))
+        return present * (self.stacked("weights") if "weights" in self.columns else 1.0)
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The fit of each stacked row."""
+        return np.repeat(np.arange(len(self)), self.size)
+
+    def predictors(self, theta: np.ndarray) -> dict[str, np.ndarray]:
+        """The linear predictors and row data of the stacked rows, from each fit's coefficients."""
+        at = {name: self.stacked(name) for name in self.layout.family.row_data}
+        for name, span in self.layout.spans.items():
+            if name in self.layout.designs:
+                design = self.stacked(name)
+                columns = theta[:, span.stop - design.shape[1] : span.stop].T
+                terms = (values * np.repeat(slope, self.size) for values, slope in zip(design.T, columns, strict=True))
+                at[name] = sum(terms, np.zeros(len(design)))
+            elif name != THRESHOLD.name:
+                at[name] = np.repeat(theta[:, span.start], self.size)
+        if "offset" in self.columns:
+            at["count"] += self.stacked("offset")
+        return at
+
+    def with_stacked(self, **columns: np.ndarray) -> "Batch":
+        start = np.cumsum(self.size) - self.size
+        return replace(self, columns=self.columns | {name: Column(values, start) for name, values in columns.items()})
+
+
+@dataclass(frozen=True)
+class Options:
+    cov: Literal["model", "sandwich", "cluster"] = "model"
+    # The weights are sampling weights, not frequencies.
+    sampling: bool = False
+    # Estimate a quasi-likelihood scale from this statistic.
+    scale: Literal["pearson", "deviance"] | None = None
+    solver: Literal["newton", "lbfgs"] = "newton"
+
+
+def span_rows(start: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """The row numbers of all the spans, one after another."""
+    return np.repeat(start - (np.cumsum(size) - size), size) + np.arange(size.sum())

@@ -1,0 +1,90 @@
+"""Some fits' rows on the device, in buffers whose shapes do not depend on the data."""
+
+import threading
+from collections.abc import Hashable, Mapping
+from concurrent.futures import CancelledError
+from typing import Any
+
+import jax
+import numpy as np
+
+from . import device
+from .batch import Batch, Column, span_rows
+from .tiles import NARROW, TILE
+
+# A call is cut short at about this many multiplications per evaluation, so that it can be interrupted.
+_WORK_PER_CALL = 1e8
+
+
+def chunk_rows(batch: Batch, plan: device.Plan) -> int:
+    """The rows in a chunk: fewer for wide designs, so that memory stays level."""
+    return plan.rows >> max(0, batch.layout.size.bit_length() - 4)
+
+
+def chunk_fits(batch: Batch, plan: device.Plan) -> int:
+    return max(1, plan.slots >> max(0, 2 * (batch.layout.size.bit_length() - 4)))
+
+
+def _aligned(shape: tuple[int, ...]) -> np.ndarray:
+    size = int(np.prod(shape))
+    memory = np.empty(size + 8)
+    skip = -memory.ctypes.data % 64 // 8
+    return memory[skip : skip + size].reshape(shape)
+
+
+def _pack(column: Column, size: np.ndarray, capacity: int) -> Column:
+    """Copy the fits' rows into a buffer with rows on the last axis. Shared rows are copied once."""
+    first, end = column.start.min(), (column.start + size).max()
+    if end - first <= size.sum():
+        values, start = column.values[first:end], column.start - first
+    else:
+        values, start = column.values[span_rows(column.start, size)], np.cumsum(size) - size
+    # Untouched memory costs nothing. The odd length keeps a design's columns off the same cache sets.
+    buffer = _aligned((*values.shape[1:], capacity + TILE + 40))
+    # In pieces, so that a transposition reads from cache.
+    for low in range(0, len(values), 1 << 14):
+        piece = values[low : low + (1 << 14)]
+        buffer[..., low : low + len(piece)] = piece.T
+    buffer[..., len(values) : len(values) + TILE] = 0
+    return Column(buffer, start)
+
+
+class Chunk:
+    def __init__(self, batch: Batch, plan: device.Plan, cancelled: threading.Event) -> None:
+        self.batch, self.layout, self.plan, self.cancelled = batch, batch.layout, plan, cancelled
+        capacity = chunk_rows(batch, plan)
+        while capacity < batch.size.sum():
+            capacity *= 4
+        packed = {name: _pack(column, batch.size, capacity) for name, column in batch.columns.items() if name != "cluster"}
+        self._start = {name: column.start for name, column in packed.items()}
+        self._data = {name: device.put(plan, column.values) for name, column in packed.items()}
+
+    def run(
+        self,
+        kernel: device.Kernel,
+        static: Hashable,
+        fits: np.ndarray,
+        tasks: Mapping[str, Any],
+        columns: Mapping[str, str] | None = None,
+        small: bool = True,
+    ) -> Any:
+        """One result for each task, which works on the rows of its entry in ``fits``.
+
+        ``columns`` maps the names that the kernel sees to the batch's. The default is all of them.
+        """
+        columns = columns or {name: name for name in self._data}
+        small = small and max(self.layout.widths) <= NARROW
+        data = {seen: self._data[name] for seen, name in columns.items() if name in self._data}
+        start = {seen: self._start[columns[seen]][fits] for seen in data}
+        tasks = {**tasks, "start": start, "size": self.batch.size[fits]}
+        step = slots = chunk_fits(self.batch, self.plan)
+        if self.plan.width == 1:
+            work = (self.batch.size.max() + self.layout.size) * self.layout.size**2
+            step = int(np.clip(_WORK_PER_CALL // work, 1, slots))
+        results = []
+        for low in range(0, len(fits), step):
+            if self.cancelled.is_set():
+                raise CancelledError
+            piece = jax.tree.map(lambda values, low=low: values[low : low + step], tasks)
+            results.append(device.call(self.plan, kernel, static, data, piece, slots, small))
+        return results[0] if len(results) == 1 else jax.tree.map(lambda *parts: np.concatenate(parts), *results)

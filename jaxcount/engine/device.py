@@ -1,0 +1,130 @@
+"""Run a function of one fit over many, on the default device."""
+
+import math
+import os
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+from ..families.rowwise import own_settings
+
+Kernel = Callable[[Any, Mapping[str, Array], Mapping[str, Any]], Any]
+
+# Use the widest vectors there are. Threads of our own already fill the cores.
+_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_multi_thread_eigen": False}
+# XLA's CPU runtime dispatches each operation of a loop on its own, which can take longer than the
+# arithmetic. These marks make it compile the whole loop to one function, which cannot call libraries.
+_ONE_FUNCTION = {"xla_cpu_small_call": "true", "inlineable": "false"}
+_NO_LIBRARY_CALLS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+_programs: dict[Hashable, Any] = {}
+_compiling: dict[Hashable, threading.Lock] = {}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How work is cut up for a device. Results do not depend on it."""
+
+    # Fits that advance together. A CPU is fastest with one, which stays in cache and stops when done.
+    width: int
+    # Fits in one call of a compiled program, and values of one column in one chunk.
+    slots: int
+    rows: int
+    threads: int
+    device: Any = field(default_factory=lambda: jax.config.jax_default_device)
+
+
+def default_plan() -> Plan:
+    chosen = jax.config.jax_default_device
+    platform = jax.default_backend() if chosen is None else getattr(chosen, "platform", chosen)
+    if platform != "cpu":
+        # Two threads, so that one packs a chunk while the other's is on the device.
+        return Plan(width=4096, slots=4096, rows=1 << 22, threads=2)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return Plan(width=1, slots=512, rows=1 << 18, threads=cores or 1)
+
+
+class _Packing:
+    """A tree of arrays as the columns of one float matrix, whose first axis is the tasks."""
+
+    def __init__(self, example: Any) -> None:
+        leaves, self.tree = jax.tree.flatten(example)
+        self.kinds = tuple((leaf.shape[1:], np.dtype(leaf.dtype)) for leaf in leaves)
+        self.ends = np.cumsum([0, *(math.prod(shape) for shape, _ in self.kinds)])
+
+    def unpack(self, matrix: Any) -> Any:
+        pieces = zip(self.kinds, self.ends, self.ends[1:], strict=False)
+        leaves = [matrix[:, low:high].reshape(len(matrix), *shape).astype(kind) for (shape, kind), low, high in pieces]
+        return jax.tree.unflatten(self.tree, leaves)
+
+
+def _flat(tree: Any) -> list[Any]:
+    return [leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(tree)]
+
+
+def _compile(
+    kernel: Kernel, static: Hashable, width: int, whole: bool, inputs: _Packing, arguments: tuple
+) -> tuple[Any, _Packing]:
+    """A program that runs the kernel on as many packed tasks as it is told to, and its results' packing."""
+
+    @partial(jax.jit, inline=True)
+    def group(data: Mapping[str, Array], packed: Array) -> Any:
+        one, tasks = partial(kernel, static, data), inputs.unpack(packed)
+        if width > 1:
+            return jax.vmap(one)(tasks)
+        return jax.tree.map(lambda result: result[None], one(jax.tree.map(lambda task: task[0], tasks)))
+
+    outputs = _Packing(group.eval_shape(arguments[0], arguments[1][:width]))
+
+    @jax.jit
+    def loop(data: Mapping[str, Array], packed: Array, count: Array) -> Array:
+        def store(index: Array, results: Array) -> Array:
+            new = _flat(group(data, lax.dynamic_slice_in_dim(packed, index * width, width)))
+            return lax.dynamic_update_slice_in_dim(results, jnp.concatenate(new, 1, dtype=float), index * width, 0)
+
+        empty = jnp.zeros((len(packed), outputs.ends[-1]))
+        return lax.fori_loop(jnp.zeros_like(count), (count + width - 1) // width, store, empty)
+
+    def program(*arguments: Any) -> Array:
+        return set_xla_metadata(loop(*arguments), **_ONE_FUNCTION) if whole else loop(*arguments)
+
+    program.__name__ = kernel.__name__
+    try:
+        options = _CPU_OPTIONS | _NO_LIBRARY_CALLS if whole else _CPU_OPTIONS
+        return jax.jit(program, compiler_options=options).lower(*arguments).compile(), outputs
+    except jax.errors.JaxRuntimeError:
+        # The tuning is not part of XLA's stable interface, and changes nothing but speed.
+        return loop.lower(*arguments).compile(), outputs
+
+
+def call(plan: Plan, kernel: Kernel, static: Hashable, data: Mapping[str, Array], tasks: Any, slots: int, small: bool) -> Any:
+    """``kernel(static, data, task)`` for up to ``slots`` tasks, as NumPy arrays with tasks on the first axis.
+
+    ``small`` says that the kernel has only small operations, and no need of a linear algebra library.
+    """
+    count, width, inputs = len(tasks["size"]), min(plan.width, slots), _Packing(tasks)
+    packed = np.zeros((slots, inputs.ends[-1]))
+    np.concatenate(_flat(tasks), axis=1, out=packed[:count])
+    arguments = dict(data), packed, np.int64(count)
+    shapes = tuple((name, values.shape) for name, values in data.items())
+    key = kernel, static, width, slots, small, plan.device, inputs.tree, inputs.kinds, shapes
+    with own_settings(), jax.default_device(plan.device):
+        if key not in _programs:
+            with _compiling.setdefault(key, threading.Lock()):
+                if key not in _programs:
+                    _programs[key] = _compile(kernel, static, width, small and width == 1, inputs, arguments)
+        program, outputs = _programs[key]
+        return outputs.unpack(np.asarray(program(*arguments))[:count])
+
+
+def put(plan: Plan, values: np.ndarray) -> Array:
+    """On CPU this shares the memory of an aligned array."""
+    with own_settings(), jax.default_device(plan.device):
+        return jax.device_put(values, may_alias=True)

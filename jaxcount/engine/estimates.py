@@ -1,0 +1,87 @@
+"""The engine's output: arrays with one row per fit."""
+
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+Record = TypeVar("Record", bound=tuple)
+
+
+class Status(IntEnum):
+    """A fit has the highest that applies."""
+
+    CONVERGED = 0
+    BOUNDARY = 1
+    SEPARATED = 2
+    NOT_CONVERGED = 3
+    DEGENERATE = 4
+
+
+class Void(IntEnum):
+    """Why a fit is degenerate."""
+
+    NOT = 0
+    NO_ROWS = 1
+    ALL_ZERO = 2
+    ALL_ONE = 3
+    ONE_LEVEL = 4
+    FEW_ROWS = 5
+    NO_RESIDUALS = 6
+
+
+class State(IntEnum):
+    """What became of one coefficient."""
+
+    ESTIMATED = 0
+    ALIASED = 1
+    NO_REFERENCE = 2  # it would have changed its meaning, because a reference level is absent
+    INFINITE = 3
+    VANISHED = 4  # its part of the model has dropped out: alpha = 0, or no inflation
+    AT_BOUND = 5
+    UNLISTED = 6  # a nuisance parameter, or a threshold that this fit does not have
+
+
+class Estimates(NamedTuple):
+    # On the reported scale, and not finite where there is no estimate or no error.
+    params: np.ndarray
+    covariance: np.ndarray
+    state: np.ndarray
+    # Finite coefficients of the linear predictors that reproduce the fitted values.
+    theta: np.ndarray
+    status: np.ndarray
+    void: np.ndarray
+    loglik: np.ndarray
+    # The log-likelihood of the second-best maximum, where several were found.
+    runner_up: np.ndarray
+    n_obs: np.ndarray
+    rows: np.ndarray
+    k: np.ndarray
+    # The estimated variance scale and its degrees of freedom, for least squares and quasi-likelihood.
+    scale: np.ndarray
+    df: np.ndarray
+    clusters: np.ndarray
+    evaluations: np.ndarray
+    # An ordinal fit's observed values, padded with NaN.
+    levels: np.ndarray
+
+    @classmethod
+    def blank(cls, fits: int, size: int, levels: int = 0) -> "Estimates":
+        shapes = {"params": (size,), "covariance": (size, size), "theta": (size,), "levels": (levels,)}
+        arrays = {name: np.full((fits, *shapes.get(name, ())), np.nan) for name in cls._fields}
+        arrays["state"] = np.full((fits, size), State.UNLISTED, np.int8)
+        arrays["status"] = np.full(fits, Status.DEGENERATE, np.int8)
+        arrays["void"] = np.zeros(fits, np.int8)
+        arrays["evaluations"] = np.zeros(fits, np.int64)
+        return cls(**arrays)
+
+
+def take(record: Record, fits: Any) -> Record:
+    """Some rows of a named tuple of arrays."""
+    return type(record)(*(values[fits] for values in record))
+
+
+def put(record: Record, fits: Any, source: Record) -> None:
+    """Overwrite some rows. The source may be narrower, as for an ordinal chunk with fewer levels."""
+    for target, values in zip(record, source, strict=True):
+        target[(fits, *map(slice, values.shape[1:]))] = values

@@ -1,0 +1,214 @@
+"""One fit's log-likelihood, gradient and Hessian.
+
+Autodiff works per row, on the few linear predictors. The chain rule through the designs is then a
+set of sums X'g and X'WX, which is many times cheaper than differentiating by coefficient.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..families.contract import At, Family
+from ..families.ordinal import FAR
+from ..families.special import log
+from . import tiles
+from .batch import Layout
+
+# A fit that leaves the last bin empty evaluates the count term once per distinct count.
+_TALLY_BINS = 256
+_TALLY_TILE = 32
+
+
+class Point(NamedTuple):
+    value: Array
+    gradient: Array
+    information: Array  # minus the Hessian
+
+
+class RowTerms(NamedTuple):
+    """Per row: a value, a term for each predictor, and a term for each pair in their order."""
+
+    value: Array
+    first: dict[str, Array]
+    second: dict[tuple[str, str], Array]
+
+
+def row_names(layout: Layout) -> list[str]:
+    """The predictors as a row sees them."""
+    return [side for name in layout.spans for side in (("lower", "upper") if name == "threshold" else (name,))]
+
+
+def pairs(names: list[str]) -> list[tuple[str, str]]:
+    return [(a, b) for i, a in enumerate(names) for b in names[i:]]
+
+
+def _partials(function: Callable[[At], Any], at: At, names: list[str]) -> tuple[Any, dict[str, Any]]:
+    """A function's value and its derivative along each name, all from one evaluation."""
+    moving = {name: at[name] for name in names}
+    value, linear = jax.linearize(lambda moving: function({**at, **moving}), moving)
+
+    def along(name: str) -> Any:
+        # Differentiating the linear map again lets JAX drop the terms that are known to be zero.
+        return jax.jvp(lambda one: linear({**moving, name: one}), (moving[name],), (jnp.ones_like(moving[name]),))[1]
+
+    return value, {name: along(name) for name in names}
+
+
+def derivatives(function: Callable[[At], Array], at: At, names: list[str], order: int = 2) -> RowTerms:
+    """Forward-mode derivatives of a row-wise function with respect to the named entries of ``at``."""
+    if order == 1:
+        return RowTerms(*_partials(function, at, names), {})
+    (value, first), along = _partials(lambda at: _partials(function, at, names), at, names)
+    return RowTerms(value, first, {(a, b): along[a][1][b] for a, b in pairs(names)})
+
+
+def predictors(layout: Layout, tile: tiles.Tile, theta: Array) -> dict[str, Array]:
+    at = {name: tile[name] for name in layout.family.row_data}
+    for name, span in layout.spans.items():
+        coefficients = theta[span]
+        if name == "threshold":
+            cuts, level = jnp.pad(coefficients, 1, constant_values=(-FAR, FAR)), tile["y"].astype(jnp.int32)
+            at["lower"], at["upper"] = (side.at[level].get(mode="clip") for side in (cuts[:-1], cuts[1:]))
+        elif name not in layout.designs:
+            at[name] = jnp.broadcast_to(coefficients[0], tile["y"].shape)
+        elif len(coefficients) > tiles.NARROW:
+            at[name] = coefficients @ tile[name]
+        else:
+            at[name] = sum(coefficients[j] * tile[name][j] for j in range(len(coefficients)))
+    if "count" in at and "offset" in tile:
+        at["count"] += tile["offset"]
+    return at
+
+
+def row_designs(layout: Layout, tile: tiles.Tile) -> dict[str, Array | None]:
+    """The derivative of each predictor by its coefficients: (coefficients, rows), or None for a constant."""
+    designs = {name: tile.get(name) for name in row_names(layout)}
+    if layout.ordinal:
+        cut = jnp.arange(layout.widths[-1], dtype=float)[:, None]
+        designs |= {"lower": 1.0 * (tile["y"] == cut + 1), "upper": 1.0 * (tile["y"] == cut)}
+    return designs
+
+
+def load(
+    layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any], theta: Array, index: Array
+) -> tuple[tiles.Tile, At]:
+    tile = tiles.apart(index, lambda: tiles.load(data, task, index))
+    return tile, tiles.apart(index, lambda: predictors(layout, tile, theta))
+
+
+def _partial_sums(layout: Layout, tile: tiles.Tile, terms: RowTerms) -> RowTerms:
+    value, first, second = tiles.weigh(tile["weights"], terms)
+    designs = row_designs(layout, tile)
+
+    def block(a: str, b: str, term: Array) -> Array:
+        # A row has one lower and one upper threshold, so their blocks are bands: see _assemble.
+        return tiles.cross(term, designs[a], None if a in ("lower", "upper") else designs[b])
+
+    return RowTerms(
+        tiles.cross(value),
+        {name: tiles.cross(term, designs[name]) for name, term in first.items()},
+        {pair: block(*pair, term) for pair, term in second.items()},
+    )
+
+
+def _assemble(layout: Layout, sums: RowTerms) -> Point:
+    spans = {name: layout.spans.get(name) or layout.spans["threshold"] for name in row_names(layout)}
+
+    def placed(block: Array, *names: str) -> Array:
+        return jnp.pad(block, [(spans[name].start, layout.size - spans[name].stop) for name in names])
+
+    gradient, hessian = jnp.zeros(layout.size), jnp.zeros((layout.size, layout.size))
+    for name, block in sums.first.items():
+        gradient += placed(block[:, 0], name)
+    for (a, b), block in sums.second.items():
+        if a in ("lower", "upper"):
+            block = block * jnp.eye(len(block), k=int(a != b))
+        hessian += placed(block, a, b) if a == b else placed(block, a, b) + placed(block.T, b, a)
+    return Point(sums.value[0, 0], gradient, -hessian)
+
+
+def total(
+    layout: Layout,
+    data: Mapping[str, Array],
+    task: Mapping[str, Any],
+    theta: Array,
+    row_terms: Callable[[tiles.Tile, At], RowTerms],
+) -> Point:
+    """Weighted sums of any row terms, carried from predictors to coefficients."""
+
+    def partial_sums(index: Array) -> RowTerms:
+        tile, at = load(layout, data, task, theta, index)
+        return _partial_sums(layout, tile, row_terms(tile, at))
+
+    return _assemble(layout, tiles.add_up(partial_sums, tiles.count(task["size"])))
+
+
+def _by_distinct_count(
+    layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any], order: int
+) -> Callable[[Array], Point]:
+    """The summed count term as a function of constant predictors, from a tally where counts are small."""
+    counts = {name: data[name] for name in ("y", "weights") if name in data}
+
+    def add_tile(index: Array, tally: Array) -> Array:
+        tile = tiles.load(counts, task, index)
+        return tiles.tally(tally, jnp.minimum(tile["y"], _TALLY_BINS - 1), tile["weights"])
+
+    tally = lax.fori_loop(0, tiles.count(task["size"]), add_tile, jnp.zeros(_TALLY_BINS))
+    tallied = tally[-1] == 0
+    table = {"y": jnp.arange(_TALLY_BINS, dtype=float), "weights": tally}
+    table_task = {"start": {"y": 0, "weights": 0}, "size": _TALLY_BINS}
+    entries = jnp.where(tallied, jnp.max(jnp.where(tally > 0, jnp.arange(_TALLY_BINS) + 1, 0)), task["size"])
+    reads = list(layout.family.count_term_reads)
+
+    def evaluate(theta: Array) -> Point:
+        def partial_sums(index: Array) -> RowTerms:
+            tile = lax.cond(
+                tallied,
+                lambda: tiles.load(table, table_task, index, _TALLY_TILE),
+                lambda: tiles.load(counts, task, index, _TALLY_TILE),
+            )
+            at = tiles.apart(index, lambda: {name: jnp.full(_TALLY_TILE, theta[layout.spans[name]][0]) for name in reads})
+            terms = derivatives(lambda at: layout.family.count_term(tile["y"], at), at, reads, order)
+            return _partial_sums(layout, tile, terms)
+
+        return _assemble(layout, tiles.add_up(partial_sums, tiles.count(entries, _TALLY_TILE)))
+
+    return evaluate
+
+
+def log_likelihood(
+    layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any], order: int = 2
+) -> Callable[[Array], Point]:
+    """The fit's objective. A task with a "barrier" adds that multiple of the log of the family's slack."""
+    family = layout.family
+    has_count_term = type(family).count_term is not Family.count_term
+    apart = has_count_term and not family.row_data and not set(family.count_term_reads) & set(layout.designs)
+
+    def row_terms(tile: tiles.Tile, at: At) -> RowTerms:
+        def objective(at: At) -> Array:
+            value = (family.kernel if apart else family.log_prob)(tile["y"], at)
+            if "barrier" not in task:
+                return value
+            return value + task["barrier"] * sum(map(log, bound_slack(layout, tile["y"], at)))
+
+        return derivatives(objective, at, row_names(layout), order)
+
+    def by_row(theta: Array) -> Point:
+        return total(layout, data, task, theta, row_terms)
+
+    if not apart:
+        return by_row
+    by_count = _by_distinct_count(layout, data, task, order)
+    if family.count_term_reads:
+        return lambda theta: jax.tree.map(jnp.add, by_row(theta), by_count(theta))
+    constant = by_count(jnp.zeros(layout.size)).value
+    return lambda theta: (point := by_row(theta))._replace(value=point.value + constant)
+
+
+def bound_slack(layout: Layout, y: Array, at: At) -> list[Array]:
+    """The family's slack on the rows that its bound applies to, and 1 on the others."""
+    applies = y > (0 if layout.family.predictors[0].positives_only else -1)
+    return [jnp.where(applies, gap, 1.0) for gap in layout.family.slack(at)]

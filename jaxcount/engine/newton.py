@@ -1,0 +1,152 @@
+"""The damped Newton solver for one fit.
+
+Steps are measured by how far they move the linear predictors (root mean square over rows), so the
+path does not depend on a covariate's units. Where the maximum lies at infinity, the solver follows
+that direction until its information is lost in rounding, holds it there, and finishes the rest.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .likelihood import Point
+from .sweep import sweep
+
+# Information below this share of a coefficient's usual size is rounding noise.
+NOISE = 1e-13
+_FIRST_RADIUS = 2.0
+# The last step is taken but not evaluated, so this bounds the relative error of the information.
+_SMALL_STEP = 3e-6
+
+
+class Geometry(NamedTuple):
+    """The scale of one fit's parameters."""
+
+    metric: Array  # step' metric step is the mean square change of the predictors
+    rulers: Array  # its pivots, and 0 for a parameter that is held
+    weight: Array  # the total weight of the rows
+
+
+class Climb(NamedTuple):
+    theta: Array
+    loglik: Array
+    gradient: Array
+    information: Array
+    covariance: Array
+    finished: Array
+    # Every pivot was positive and far above the noise.
+    regular: Array
+    evaluations: Array
+
+
+class _Step(NamedTuple):
+    direction: Array
+    length: Array
+    shift: Array  # the Levenberg damping that it took to fit the radius
+    inverse: Array
+    regular: Array
+
+
+class _State(NamedTuple):
+    theta: Array
+    point: Point
+    step: _Step
+    stretch: Array
+    radius: Array
+    longest_stretch: Array
+    evaluations: Array
+    finished: Array
+
+
+def _quadratic(matrix: Array, vector: Array) -> Array:
+    return jnp.sum(vector[:, None] * matrix * vector)
+
+
+def _propose(point: Point, geometry: Geometry, radius: Array) -> _Step:
+    """The Newton step, damped until it fits the radius. A negative pivot is used by its size."""
+    free = geometry.rulers > 0
+    diagonal = jnp.abs(jnp.diagonal(point.information))
+    floor = NOISE * (diagonal + geometry.weight * geometry.rulers)
+    least = 1e-15 * diagonal + 1e-30 * geometry.rulers
+
+    def inverse_pivot(pivots: Array, residuals: Array) -> Array:
+        flat = (jnp.abs(pivots) <= floor) & (residuals**2 * geometry.rulers <= floor**2)
+        return jnp.where(flat | ~free, 0.0, 1 / jnp.maximum(jnp.abs(pivots), least))
+
+    def attempt(state: tuple[_Step, Array, Array]) -> tuple[_Step, Array, Array]:
+        _, shift, tries = state
+        direction, inverse, pivots = sweep(point.information + shift * geometry.metric, point.gradient, inverse_pivot)
+        length = jnp.sqrt(jnp.abs(_quadratic(geometry.metric, direction)))
+        regular = jnp.all(~free | ((pivots > floor) & (jnp.diagonal(inverse) * floor < 1e-4)))
+        # This would put the step just inside the radius if it were an eigenvector.
+        more = jnp.sum(point.gradient * direction) / length * (1.2 / radius - 1 / length)
+        return _Step(direction, length, shift, inverse, regular), jnp.maximum(shift + more, 2 * shift), tries + 1
+
+    zero = jnp.zeros(())
+    unset = _Step(point.gradient, zero + jnp.inf, zero, point.information, zero > 0)
+    step, _, _ = lax.while_loop(lambda s: (s[0].length > radius) & (s[2] < 30), attempt, (unset, zero, zero))
+    return step
+
+
+def _gain(point: Point, direction: Array) -> Array:
+    return jnp.sum(point.gradient * direction) - 0.5 * _quadratic(point.information, direction)
+
+
+def climb(
+    evaluate: Callable[[Array], Point], theta: Array, geometry: Geometry, limit: Array, tolerance: Array
+) -> Climb:
+    """Maximise from ``theta`` in at most ``limit`` evaluations, until a step would gain under ``tolerance``."""
+
+    def iterate(state: _State) -> _State:
+        last, stretched, first = state.step, state.stretch > 1, state.evaluations == 0
+        trial_theta = state.theta + state.stretch * last.direction
+        trial = evaluate(trial_theta)
+        expected, gained = _gain(state.point, last.direction), trial.value - state.point.value
+        # Rounding the predictors disturbs the value by about this much.
+        spread = jnp.sum(jnp.abs(jnp.diagonal(state.point.information)) * jnp.minimum(state.theta**2, 1e4))
+        noise = 1e-13 * (jnp.abs(state.point.value) + geometry.weight) + 1e-15 * jnp.sqrt(spread * geometry.weight)
+        finite = jnp.isfinite(trial.value + jnp.sum(trial.gradient) + jnp.sum(trial.information))
+        accept = finite & (first | (gained > 1e-4 * expected - noise))
+        theta, point = jax.tree.map(
+            lambda new, old: jnp.where(accept, new, old), (trial_theta, trial), (state.theta, state.point)
+        )
+
+        good, poor = gained > 0.75 * expected - noise, ~accept | (gained < 0.1 * expected - noise)
+        radius = jnp.where(good, jnp.maximum(state.radius, 3 * last.length), state.radius)
+        radius = jnp.where(first | stretched, state.radius, jnp.where(poor, 0.3 * last.length, radius))
+        step = _propose(point, geometry, radius)
+        gain = _gain(point, step.direction)
+        settled = (step.length < _SMALL_STEP) | (gain < 1e-19 * geometry.weight)
+        finished = (step.shift == 0) & settled & (gain < tolerance) & jnp.isfinite(point.value)
+
+        # On the way to infinity, Newton steps keep their length and gain e times less each. Skip ahead.
+        marching = accept & ~stretched & (step.shift == 0) & (jnp.abs(step.length - last.length) < 0.3 * last.length)
+        marching &= (gain < 0.05) & (gain > 0) & (step.length > 0.02)
+        to_go = jnp.log(gain / (NOISE * geometry.weight * jnp.minimum(step.length, 1) ** 2)) + 3
+        longest = jnp.where(stretched & ~accept, state.stretch / 4, state.longest_stretch)
+        stretch = jnp.minimum(jnp.minimum(to_go, lax.rsqrt(gain)), longest)
+        stretch = jnp.where(marching & (stretch > 2), stretch, 1.0)
+        return _State(theta, point, step, stretch, radius, longest, state.evaluations + 1, finished)
+
+    def going(state: _State) -> Array:
+        stuck = (state.evaluations > 0) & ~(jnp.isfinite(state.point.value) & (state.radius > 1e-12))
+        return ~state.finished & ~stuck & (state.evaluations < limit)
+
+    zero, zeros, square = jnp.zeros(()), jnp.zeros_like(theta), jnp.zeros_like(geometry.metric)
+    nowhere, no_step = Point(zero - jnp.inf, zeros, square), _Step(zeros, zero, zero, square, zero > 0)
+    start = _State(theta, nowhere, no_step, zero + 1, zero + _FIRST_RADIUS, zero + 40, jnp.zeros((), int), zero > 0)
+    theta, point, step, *_, evaluations, finished = lax.while_loop(going, iterate, start)
+    last = jnp.where(finished, step.direction, 0.0)
+    return Climb(
+        theta + last,
+        point.value + _gain(point, last),
+        point.gradient,
+        point.information,
+        step.inverse,
+        finished,
+        step.regular,
+        evaluations,
+    )

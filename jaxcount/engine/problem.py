@@ -1,0 +1,185 @@
+"""A chunk of fits made ready to climb: their scales, their first starts, and which are hopeless."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from ..families.contract import Sketch
+from ..families.ordinal import FAR
+from . import newton
+from .batch import Layout, Options
+from .chunk import Chunk
+from .estimates import Void, take
+from .lbfgs import lbfgs
+from .levels import Levels
+from .likelihood import log_likelihood
+from .survey import Survey, survey
+
+MOST_EVALUATIONS = 300
+
+
+def climb(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any]) -> newton.Climb:
+    evaluate = log_likelihood(layout, data, task)
+    return newton.climb(evaluate, task["theta"], task["geometry"], task["limit"], task["tolerance"])
+
+
+def diagonal(matrices: np.ndarray) -> np.ndarray:
+    return np.einsum("fii->fi", matrices)
+
+
+def variance(found: Survey, coefficients: np.ndarray) -> np.ndarray:
+    """The variance over rows of a linear predictor."""
+    square = np.einsum("fi,fij,fj->f", coefficients, found.gram, coefficients)
+    return np.maximum(square - np.einsum("fi,fi->f", coefficients, found.centre) ** 2, 0)
+
+
+def _log_link_start(found: Survey) -> tuple[np.ndarray, np.ndarray]:
+    """Coefficients of the log mean, and the log of E[mu^2] / E[mu]^2 that they imply.
+
+    For small counts the slopes are those of y / mean(y), and for large ones those of log(y).
+    """
+    means, fits = found.means, found.fits
+    exposure = means.get("exposure", 1.0)
+    linear = fits["y"] / means["y"][:, None] - fits.get("exposure", fits["ones"]) / np.reshape(exposure, (-1, 1))
+    # A straight line exaggerates large effects on the log scale.
+    steepness = np.maximum(np.sqrt(variance(found, linear)) - 0.5, 1e-9)
+    linear *= (np.log1p(steepness) / steepness)[:, None]
+    large = means["linked"] + np.log(exposure) > 1.5
+    slopes = np.where(large[:, None], fits["linked"], linear)
+    spread = variance(found, slopes)
+    centre = np.einsum("fi,fi->f", slopes, found.centre)
+    level = np.log(means["y"] / exposure) - spread / 2
+    level = np.where(large, np.clip(level, centre, centre + 3), level)
+    spread += np.log(means.get("exposure^2", 1.0) / exposure**2)
+    return slopes + (level - centre)[:, None] * fits["ones"], spread
+
+
+class Problem:
+    def __init__(self, chunk: Chunk, options: Options, levels: Levels | None) -> None:
+        self.chunk, self.options, self.levels = chunk, options, levels
+        self.layout, self.family = chunk.layout, chunk.layout.family
+        self.fits = np.arange(len(chunk.batch))
+        self.whole = self._survey("count", positives=False)
+        self.surveys = {
+            predictor.name: self._survey_of(predictor.name, predictor.positives_only)
+            for predictor in self.family.predictors
+            if predictor.name in self.layout.designs
+        }
+        self.start, self.sketch, self.spread = self.first_start(self.surveys["count"])
+        self.geometry = self._geometry()
+
+    def _survey(self, name: str, positives: bool) -> Survey:
+        columns = {"y": "y", "weights": "weights", "design": name} | ({"offset": "offset"} if name == "count" else {})
+        above = np.full(len(self.fits), 0.0 if positives else -np.inf)
+        link = self.family.link if name == "count" else None
+        return self.chunk.run(survey, link, self.fits, {"above": above}, columns)
+
+    def _survey_of(self, name: str, positives: bool) -> Survey:
+        if name != "count":
+            return self._survey(name, positives)
+        return self.positives if positives else self.whole
+
+    @cached_property
+    def positives(self) -> Survey:
+        return self._survey("count", positives=True)
+
+    def ones(self, name: str) -> np.ndarray:
+        """Coefficients that make a predictor 1 on every row, or as nearly as its design allows."""
+        return self.surveys[name].fits["ones"] if name in self.surveys else np.ones((len(self.fits), 1))
+
+    def can_vanish(self, name: str) -> np.ndarray:
+        """Whether the predictor's design can make it constant."""
+        if name not in self.surveys:
+            return np.ones(len(self.fits), bool)
+        return np.einsum("fi,fi->f", self.ones(name), self.surveys[name].centre) > 1 - 1e-8
+
+    def with_constant(self, fits: np.ndarray, theta: np.ndarray, name: str, value: Any) -> np.ndarray:
+        """A copy of ``theta`` in which one predictor has the same value on every row."""
+        theta = theta.copy()
+        theta[:, self.layout.spans[name]] = self.ones(name)[fits] * np.reshape(value, (-1, 1))
+        return theta
+
+    def first_start(self, found: Survey) -> tuple[np.ndarray, Sketch, np.ndarray]:
+        """Starting values from a survey of the count design, and the moments and spread behind them."""
+        theta, spans = np.zeros((len(self.fits), self.layout.size)), self.layout.spans
+        nothing = np.zeros(len(self.fits))
+        sketch, spread = Sketch(nothing, nothing, nothing, nothing), nothing
+        if self.family.link == "log":
+            theta[:, spans["count"]], spread = _log_link_start(found)
+            ratio = (found.means["y^2"] / found.means["y"] - 1) * np.exp(-spread)
+            sketch = Sketch(found.means["y"], self.whole.means["zero"], ratio, nothing)
+        elif self.levels is None:
+            theta[:, spans["count"]] = fitted = found.fits["linked"]
+            square = found.means["linked^2"]
+            left = square - np.einsum("fi,fij,fj->f", fitted, found.gram, fitted)
+            sketch = sketch._replace(residual_sd=np.sqrt(np.maximum(left, 1e-12 * square)))
+        else:
+            # The first threshold is held at 0, and the design's column of ones takes its place.
+            below = self.levels.weights.cumsum(axis=1)
+            cuts = np.log(below[:, :-1] / (below[:, -1:] - below[:, :-1]))
+            theta[:, spans["count"]] = -cuts[:, :1] * found.fits["ones"] + found.fits["linked"]
+            theta[:, spans["threshold"]] = np.where(self.levels.weights[:, 1:] > 0, cuts - cuts[:, :1], FAR)
+        for name, value in self.family.guess(sketch).items():
+            theta[:, spans[name]] += self.ones(name) * value[:, None]
+        return theta, sketch, spread
+
+    def _geometry(self) -> newton.Geometry:
+        metric = np.tile(np.eye(self.layout.size), (len(self.fits), 1, 1))
+        rulers = np.ones((len(self.fits), self.layout.size))
+        for name, found in self.surveys.items():
+            span = self.layout.spans[name]
+            unit = self.sketch.residual_sd[:, None] ** 2 if self.family.link == "identity" else np.ones((1, 1))
+            metric[:, span, span], rulers[:, span] = found.gram / unit[..., None], found.pivots / unit
+        if self.levels is not None:
+            cuts = rulers[:, self.layout.spans["threshold"]]
+            cuts[:] = self.levels.weights[:, 1:] > 0
+            cuts[:, 0] = 0
+        return newton.Geometry(metric, np.maximum(rulers, 0), self.whole.weight)
+
+    @cached_property
+    def awkward(self) -> np.ndarray:
+        """The fits whose designs are aliased, nearly collinear, or of a scale that squares badly."""
+        found = np.zeros(len(self.fits), bool)
+        for design in self.surveys.values():
+            size = diagonal(design.gram)
+            sound = (design.pivots > 1e-4 * size) & (size > 1e-60) & (size < 1e60)
+            found |= (~sound & ((size != 0) | (design.centre != 0))).any(axis=1)
+        return found
+
+    @cached_property
+    def void(self) -> np.ndarray:
+        """Why nothing can be estimated, for the fits where that is so."""
+        present = (diagonal(self.geometry.metric) != 0).sum(axis=1)
+        reasons = {Void.NO_ROWS: self.whole.rows == 0}
+        if self.levels is not None:
+            reasons[Void.ONE_LEVEL] = self.levels.weights[:, 1] == 0
+            present -= 1 + (self.levels.weights[:, 1:] == 0).sum(axis=1)
+        elif self.family.link == "log":
+            reasons[Void.ALL_ZERO] = self.whole.means["y"] == 0
+            if self.family.smallest_count:
+                reasons[Void.ALL_ONE] = self.whole.means["y"] == self.whole.means["ones"]
+        else:
+            reasons[Void.NO_RESIDUALS] = self.sketch.residual_sd == 0
+        reasons[Void.FEW_ROWS] = np.round(self.whole.weight) < present + (self.options.scale is not None)
+        return np.select(list(reasons.values()), list(reasons), Void.NOT)
+
+    def climb(
+        self,
+        fits: np.ndarray,
+        theta: np.ndarray,
+        held: np.ndarray,
+        limit: int = MOST_EVALUATIONS,
+        barrier: float | None = None,
+    ) -> newton.Climb:
+        """Climb from each start, moving all coefficients but the ``held``."""
+        geometry, each = take(self.geometry, fits), np.ones(len(fits))
+        task = {"theta": theta, "geometry": geometry._replace(rulers=geometry.rulers * ~held)}
+        if barrier is not None:
+            task["barrier"] = barrier * each
+        elif self.options.solver == "lbfgs" and limit > 1:
+            task["theta"] = self.chunk.run(lbfgs, self.layout, fits, task, small=False)
+        tolerance = 1e-6 if barrier is None else 1e-4 * barrier
+        return self.chunk.run(climb, self.layout, fits, task | {"limit": limit * each, "tolerance": tolerance * each})

@@ -1,0 +1,68 @@
+"""Spread batches over the cores, a chunk at a time."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+
+import numpy as np
+
+from .batch import Batch, Options
+from .chunk import chunk_fits, chunk_rows
+from .device import Plan, default_plan
+from .estimates import Estimates, put
+from .solve import solve
+from .tiles import TILE
+
+# Below this many rows, a chunk's fixed cost outweighs a second thread.
+_LEAST_ROWS = 1 << 14
+
+
+def _chunks(batch: Batch, plan: Plan) -> list[np.ndarray]:
+    """Runs of fits that fill a chunk, or an equal share of the threads. An outsize fit runs alone."""
+    # Fits that advance together all wait for the largest, so they should be alike.
+    order = np.argsort(batch.size, kind="stable") if plan.width > 1 else np.arange(len(batch))
+    ends = np.cumsum(np.maximum(batch.size[order], TILE))
+    most, total = chunk_rows(batch, plan), int(ends[-1])
+    rounds = -(-total // (most * plan.threads))
+    rows = min(most, max(total // (rounds * plan.threads) + TILE, _LEAST_ROWS))
+    chunks, first = [], 0
+    while first < len(order):
+        last = np.searchsorted(ends, rows + (ends[first - 1] if first else 0), side="right")
+        chunks.append(order[first : int(np.clip(last, first + 1, first + chunk_fits(batch, plan)))])
+        first += len(chunks[-1])
+    return chunks
+
+
+def _join(parts: list[tuple[np.ndarray, Estimates]], fits: int) -> Estimates:
+    widest = max((estimates for _, estimates in parts), key=lambda estimates: estimates.params.shape[1])
+    whole = Estimates.blank(fits, widest.params.shape[1], widest.levels.shape[1])
+    while parts:
+        put(whole, *parts.pop())
+    return whole
+
+
+def fit_batches(
+    jobs: Sequence[tuple[Batch, Options]], plan: Plan | None = None, done: Callable[[int], object] | None = None
+) -> list[Estimates]:
+    """Fit every batch. ``done`` is told the number of fits in each chunk that finishes."""
+    plan, cancelled = plan or default_plan(), threading.Event()
+    # Each model's first chunk comes first, so that models compile side by side.
+    work = [(place, job, fits) for job, (batch, _) in enumerate(jobs) for place, fits in enumerate(_chunks(batch, plan))]
+    work.sort(key=lambda entry: entry[0] > 0)
+    parts: list[list[tuple[np.ndarray, Estimates]]] = [[] for _ in jobs]
+    # Even a single chunk goes to a thread: the caller's then stays free to see Ctrl-C.
+    pool = ThreadPoolExecutor(plan.threads, "jaxcount")
+    try:
+        futures = {
+            pool.submit(solve, jobs[job][0].take(fits), jobs[job][1], plan, cancelled): (job, fits)
+            for _, job, fits in work
+        }
+        for future in as_completed(futures):
+            job, fits = futures.pop(future)
+            parts[job].append((fits, future.result()))
+            if done:
+                done(len(fits))
+    finally:
+        cancelled.set()
+        pool.shutdown(wait=False, cancel_futures=True)
+    return [_join(own, len(batch)) for own, (batch, _) in zip(parts, jobs, strict=True)]

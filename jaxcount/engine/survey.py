@@ -1,0 +1,65 @@
+"""A first look at one design of one fit: its scale, its rank, and a least-squares start.
+
+It depends on the link but not on the family, so families share its compiled code.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ..families.special import exp, log
+from . import tiles
+from .sweep import sweep
+
+
+class Survey(NamedTuple):
+    """Means are over the surveyed rows, by weight."""
+
+    rows: Array
+    weight: Array
+    gram: Array  # the mean of x x'
+    pivots: Array
+    centre: Array  # the mean of x
+    means: dict[str, Array]
+    # Least-squares coefficients for a target of 1 ("ones") and for functions of the outcome.
+    fits: dict[str, Array]
+
+
+def survey(link: str | None, data: Mapping[str, Array], task: Mapping[str, Any]) -> Survey:
+    """Survey ``data["design"]`` on the rows whose outcome is above ``task["above"]``."""
+
+    def partial_sums(index: Array) -> Any:
+        tile = tiles.apart(index, lambda: tiles.load(data, task, index))
+        y, x, offset = tile["y"], tile["design"], tile.get("offset", 0.0)
+        weights = jnp.where(y > task["above"], tile["weights"], 0.0)
+        targets, others = {"ones": jnp.ones_like(y)}, {}
+        if link == "log":
+            targets |= {"y": y, "linked": log(y + 0.5) - offset}
+            others |= {"y^2": y * y, "zero": 1.0 * (y == 0)}
+            if "offset" in tile:
+                targets["exposure"] = exp(tile["offset"])
+                others["exposure^2"] = targets["exposure"] ** 2
+        elif link == "identity":
+            targets["linked"] = y - offset
+            others["linked^2"] = (y - offset) ** 2
+        elif link == "cumulative":
+            targets["linked"] = jnp.zeros_like(y) - offset
+        targets, others = tiles.weigh(weights, (targets, others))
+        return (
+            tiles.cross(1.0 * (weights > 0)),
+            tiles.cross(targets["ones"], x, x),
+            {name: tiles.cross(target, x) for name, target in targets.items()},
+            {name: tiles.cross(values) for name, values in (targets | others).items()},
+        )
+
+    rows, gram, pulls, totals = tiles.add_up(partial_sums, tiles.count(task["size"]))
+    weight = totals["ones"][0, 0]
+    gram, pulls, totals = jax.tree.map(lambda total: total / jnp.where(weight > 0, weight, 1.0), (gram, pulls, totals))
+    least = 1e-12 * jnp.diagonal(gram)
+    _, inverse, pivots = sweep(gram, least, lambda pivots, _: jnp.where(pivots > least, 1 / pivots, 0.0))
+    means = {name: total[0, 0] for name, total in totals.items()}
+    fits = {name: jnp.sum(inverse * pull, axis=0) for name, pull in pulls.items()}
+    return Survey(rows[0, 0], weight, gram, pivots, pulls["ones"][:, 0], means, fits)

@@ -1,0 +1,93 @@
+"""Sums over one fit's rows, a fixed-size tile at a time.
+
+The number of tiles is a run-time value, so groups of any size share one compiled program, and a fit
+adds up in the same order whichever batch it is in.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+TILE = 256
+# XLA keeps floating-point sums in order, which rules out SIMD. So each sum is this many, side by side.
+LANES = 16
+# Measured: above this many columns, a matrix product is faster than the lanes.
+NARROW = 20
+
+Tile = dict[str, Array]
+
+
+def load(data: Mapping[str, Array], task: Mapping[str, Any], index: Array, rows: int = TILE) -> Tile:
+    """One tile of each column. Rows that do not count get harmless values and a weight of 0."""
+
+    tile = {
+        name: lax.dynamic_slice_in_dim(values, task["start"][name] + index * rows, rows, -1, allow_negative_indices=False)
+        for name, values in data.items()
+    }
+    present = (jnp.arange(rows) < task["size"] - index * rows) & (tile["y"] == tile["y"])
+    return {**tile, "y": jnp.where(present, tile["y"], 1.0), "weights": jnp.where(present, tile.get("weights", 1.0), 0.0)}
+
+
+def apart(index: Array, compute: Callable[[], Any]) -> Any:
+    """``compute()``, written to memory before anything uses it.
+
+    XLA would otherwise fuse slices and scalars into the long loops that follow, and then fail to
+    vectorise them. It fuses across an optimization barrier but not across a branch, even one that
+    is always taken.
+    """
+    traced = jax.jit(compute, inline=True)
+    return lax.cond(index >= 0, traced, lambda: jax.tree.map(jnp.zeros_like, traced.eval_shape()))
+
+
+def tally(totals: Array, bins: Array, weights: Array) -> Array:
+    """Add each weight to its bin. A loop, because a scatter cannot be part of a single CPU kernel."""
+    whole = bins.astype(jnp.uint32)
+
+    def add(row: Array, totals: Array) -> Array:
+        place = lax.dynamic_index_in_dim(whole, row, keepdims=False)
+        more = lax.dynamic_index_in_dim(totals, place) + lax.dynamic_index_in_dim(weights, row)
+        return lax.dynamic_update_index_in_dim(totals, more, place, 0)
+
+    return lax.fori_loop(jnp.uint32(0), jnp.uint32(len(bins)), add, totals)
+
+
+def weigh(weights: Array, values: Any) -> Any:
+    """Weighted copies of per-row values, computed together in one loop.
+
+    XLA on CPU gives each output its own loop and repeats the shared work, except for the outputs of
+    one reduction. This one merely picks the last of two copies.
+    """
+    leaves, tree = jax.tree.flatten(values)
+    pairs = [jnp.broadcast_to(jnp.where(weights > 0, weights * leaf, 0.0)[:, None], (len(weights), 2)) for leaf in leaves]
+    return jax.tree.unflatten(tree, lax.reduce(pairs, [0.0] * len(pairs), lambda _, last: last, [1]))
+
+
+@jax.jit
+def cross(value: Array, left: Array | None = None, right: Array | None = None) -> Array:
+    """Partial sums of ``value * left[i] * right[j]`` over rows: (i, j, lanes). None is a row of ones."""
+    if left is not None and right is not None and len(left) * len(right) > NARROW**2:
+        return ((value * left) @ right.T)[..., None]
+    total = None
+    for start in range(0, len(value), LANES):
+        part = lax.slice_in_dim(value, start, start + LANES)[None, None]
+        if left is not None:
+            part = part * lax.slice_in_dim(left, start, start + LANES, axis=1)[:, None]
+        if right is not None:
+            part = part * lax.slice_in_dim(right, start, start + LANES, axis=1)[None]
+        total = part if total is None else total + part
+    return jnp.asarray(total)
+
+
+def add_up(partial_sums: Callable[[Array], Any], tiles: Array) -> Any:
+    """Total a tree of ``cross`` results over tile numbers 0, 1, ..., and then over lanes."""
+    traced = jax.jit(partial_sums, inline=True)
+    zeros = jax.tree.map(jnp.zeros_like, traced.eval_shape(tiles))
+    totals = lax.fori_loop(jnp.zeros_like(tiles), tiles, lambda i, sums: jax.tree.map(jnp.add, sums, traced(i)), zeros)
+    return jax.tree.map(lambda lanes: lanes.sum(axis=-1), totals)
+
+
+def count(size: Array, rows: int = TILE) -> Array:
+    return lax.div(size + (rows - 1), jnp.asarray(rows, size.dtype))

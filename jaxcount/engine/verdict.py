@@ -1,0 +1,130 @@
+"""From the best point found to what is reported: statuses, estimates and covariances."""
+
+import numpy as np
+
+from . import robust
+from .basis import Frame
+from .estimates import Estimates, State, Status, Void, take
+from .flat import FLAT, Split, split
+from .problem import Problem
+from .search import Best
+
+# A coefficient is infinite if its squared cosine with the flat directions is above this.
+_LOADING = 1e-10
+# A log or logit beyond this size, with no information left, was on its way to infinity.
+_FAR_OUT = 4.0
+
+
+def _held(problem: Problem, fits: np.ndarray, best: Best) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients of parts that have vanished, and those at the family's bound."""
+    vanished, bound = best.vanished.copy(), np.zeros_like(best.vanished)
+    for predictor in problem.family.predictors:
+        span = problem.layout.spans[predictor.name]
+        if predictor.stops:
+            bound[best.at_bound, span] = True
+        if predictor.vanishes_at is not None and predictor.name not in problem.layout.designs:
+            # A constant that slid down by itself needs no nested fit to say so.
+            j = span.start
+            spent = np.abs(best.climb.information[:, j, j]) < FLAT * problem.geometry.weight[fits]
+            vanished[:, j] |= spent & (best.climb.theta[:, j] < -_FAR_OUT)
+    return vanished, bound
+
+
+def _infinite(found: Split, basis: np.ndarray, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
+    """Which reported coefficients have no finite value, and their limit: infinite, or NaN if any will do."""
+    along = ((basis @ found.flat) ** 2).sum(axis=2)
+    infinite = along > _LOADING * np.einsum("fij,fij->fi", basis @ found.reach, basis)
+    drift = (basis @ found.drift[..., None])[..., 0]
+    # With several flat directions a coefficient may be free to go either way, unless it led the way out.
+    single = found.flat.any(axis=1).sum(axis=1, keepdims=True) == 1
+    signed = np.where(frame.indicator, np.abs(drift) > np.where(single, _FAR_OUT, 15), single)
+    return infinite, np.where(signed, np.sign(drift) * np.inf, np.nan)
+
+
+def _scale(problem: Problem, fits: np.ndarray, theta: np.ndarray, out: Estimates, rank: np.ndarray) -> np.ndarray:
+    """Fill in an estimated variance scale, and return its factor for the model-based covariance."""
+    options = problem.options
+    if options.scale is not None:
+        # Separated rows fit perfectly whatever the scale, so they are no degrees of freedom.
+        live = out.n_obs.copy()
+        if len(some := np.flatnonzero(rank < out.k)):
+            live[some] = robust.statistic(problem, fits[some], theta[some], "live")
+        out.df[:] = np.round(live) - rank
+        out.scale[:] = robust.statistic(problem, fits, theta, options.scale) / out.df
+        out.void[(out.df < 1) | (out.scale < 1e-12)] = Void.NO_RESIDUALS
+        return out.scale
+    if problem.family.link == "identity":
+        variance = np.exp(2 * theta[:, -1])
+        out.df[:] = out.n_obs - (out.k - 1)
+        out.scale[:] = variance * out.n_obs / out.df
+        out.void[variance < 1e-24 * problem.whole.means["linked^2"][fits]] = Void.NO_RESIDUALS
+        return out.n_obs / out.df
+    return np.ones(len(fits))
+
+
+def _to_natural_scale(problem: Problem, out: Estimates) -> None:
+    for predictor in problem.family.predictors:
+        j = problem.layout.spans[predictor.name].start
+        if predictor.natural is not None and predictor.name not in problem.layout.designs:
+            # The complex step gives the derivative for the delta method exactly.
+            slope = predictor.natural(out.theta[:, j] + 1e-100j).imag * 1e100
+            out.params[:, j] = predictor.natural(out.params[:, j])
+            out.covariance[:, j] *= slope[:, None]
+            out.covariance[:, :, j] *= slope[:, None]
+        if predictor.nuisance:
+            out.state[:, j] = State.UNLISTED
+
+
+def judge(problem: Problem, fits: np.ndarray, best: Best, frame: Frame) -> tuple[Estimates, np.ndarray]:
+    """The estimates, and which fits should be finished in better coordinates."""
+    climb, layout, geometry = best.climb, problem.layout, take(problem.geometry, fits)
+    basis, state = frame.basis, frame.state.copy()
+    if problem.levels is not None:
+        # Thresholds were solved relative to the first, whose place the column of ones took.
+        cuts, basis = layout.spans["threshold"], basis.copy()
+        basis[:, cuts] -= basis[:, :1]
+        state[:, cuts] = np.where(problem.levels.weights[fits, 1:] > 0, state[:, :1], State.UNLISTED)
+        state[:, 0] = State.UNLISTED
+
+    out = Estimates.blank(len(fits), layout.size)._replace(state=state, runner_up=best.runner_up)
+    out.theta[:] = out.params[:] = (basis @ climb.theta[..., None])[..., 0]
+    out.loglik[:], out.evaluations[:] = climb.loglik, climb.evaluations
+    out.n_obs[:], out.rows[:] = np.round(geometry.weight), problem.whole.rows[fits]
+    out.k[:] = rank = (geometry.rulers > 0).sum(axis=1)
+
+    vanished, bound = _held(problem, fits, best)
+    free = (geometry.rulers > 0) & ~vanished & ~bound
+    covariance, failed = climb.covariance * free[:, None] * free[..., None], ~climb.finished
+    infinite, blurred = np.zeros_like(free), np.zeros(len(fits), bool)
+    if len(odd := np.flatnonzero(~climb.regular & np.isfinite(climb.loglik))):
+        found = split(climb.information[odd], climb.theta[odd], take(geometry, odd), free[odd])
+        infinite[odd], limit = _infinite(found, basis[odd], take(frame, odd))
+        infinite[failed] = False
+        out.params[odd] = np.where(infinite[odd], limit, out.params[odd])
+        covariance[odd], blurred[odd] = found.covariance, found.blurred
+        failed[odd] |= found.saddle
+        rank[odd] -= found.flat.any(axis=1).sum(axis=1)
+
+    factor = _scale(problem, fits, climb.theta, out, rank)
+    if problem.options.cov == "model":
+        covariance *= factor[:, None, None]
+    else:
+        covariance, out.clusters[:] = robust.sandwich(problem, fits, climb.theta, covariance)
+    out.covariance[:] = basis @ covariance @ basis.mT
+
+    listed = state == State.ESTIMATED
+    for kind, which in ((State.INFINITE, infinite), (State.VANISHED, vanished), (State.AT_BOUND, bound)):
+        state[listed & which & ~failed[:, None]] = kind
+    out.params[state == State.VANISHED] = np.where(frame.intercept, -np.inf, np.nan)[state == State.VANISHED]
+    _to_natural_scale(problem, out)
+    out.status[:] = np.select(
+        [out.void > 0, failed, infinite.any(axis=1), (vanished | bound).any(axis=1)],
+        [Status.DEGENERATE, Status.NOT_CONVERGED, Status.SEPARATED, Status.BOUNDARY],
+        Status.CONVERGED,
+    )
+    out.params[np.isin(state, (State.ALIASED, State.NO_REFERENCE, State.UNLISTED)) | (out.void > 0)[:, None]] = np.nan
+    known = (state == State.ESTIMATED) & (out.status < Status.NOT_CONVERGED)[:, None]
+    out.covariance[~(known[:, None] & known[..., None])] = np.nan
+    for values in (out.theta, out.loglik, out.k, out.scale):
+        values[out.void > 0] = np.nan
+    return out, blurred

@@ -1,0 +1,1 @@
+"""The mathematics: distributions of one row, as functions of its linear predictors."""

@@ -1,0 +1,57 @@
+"""The negative binomial, NB2: variance mu + alpha mu^2. Alpha is SAS's k and 1 / theta in R.
+
+With r = 1 / alpha,
+log f = lgamma(y + r) - lgamma(r) - log(y!) + y log(alpha mu) - (y + r) log(1 + alpha mu).
+It is arranged here so that nothing cancels as alpha goes to 0 or as y grows.
+"""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .contract import COUNT, At, Family, Guess, Predictor, Sketch
+from .poisson import saturated
+from .special import at_least_one, exp, log1p, log_ratio, polynomial, reciprocal, stirling_error
+
+ALPHA = Predictor("dispersion", term="alpha", natural=np.exp, vanishes_at=-70.0)
+_LOG1P_OVER_X_SERIES = [1, -1 / 2, 1 / 3, -1 / 4, 1 / 5, -1 / 6]
+
+
+@dataclass(frozen=True)
+class NegBin(Family):
+    predictors = (COUNT, ALPHA)
+    count_term_reads = ("dispersion",)
+
+    def kernel(self, y: Array, at: At) -> Array:
+        mu, alpha = exp(at["count"]), exp(at["dispersion"])
+        shrink = reciprocal(1 + alpha * mu)
+        score = (y - mu) * shrink
+        ratio, excess = (1 + alpha * y) * shrink, alpha * score
+        near_poisson = jnp.abs(excess) < 1e-3
+        from_size = jnp.where(
+            near_poisson,
+            score * polynomial(jnp.where(near_poisson, excess, 0.0), _LOG1P_OVER_X_SERIES),
+            reciprocal(alpha) * log_ratio(ratio, excess),
+        )
+        per_count = reciprocal(at_least_one(y))
+        from_count = y * log_ratio(jnp.where(y > 0, ratio * mu * per_count, 1.0), -score * per_count)
+        return from_size + jnp.where(y > 0, from_count, 0.0)
+
+    def count_term(self, y: Array, at: At) -> Array:
+        alpha = exp(at["dispersion"])
+        size = reciprocal(alpha)
+        gammas = stirling_error(y + size) - stirling_error(size) - 0.5 * log1p(alpha * y)
+        return saturated(y) + jnp.where(y > 0, gammas, 0.0)
+
+    def moments(self, at: At) -> tuple[Array, Array]:
+        mu = exp(at["count"])
+        return mu, mu * (1 + exp(at["dispersion"]) * mu)
+
+    def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
+        alpha = np.exp(at["dispersion"])
+        return rng.poisson(np.exp(at["count"]) * rng.gamma(1 / alpha, alpha))
+
+    def guess(self, sketch: Sketch) -> Guess:
+        return {"dispersion": np.log(np.clip(sketch.factorial_ratio / sketch.mean - 1, 0.1, 10))}

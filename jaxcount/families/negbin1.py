@@ -1,0 +1,30 @@
+"""The negative binomial, NB1: variance mu (1 + alpha). It is NB2 with alpha / mu for its alpha."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jax import Array
+
+from .contract import COUNT, At, Family, Guess, Sketch
+from .negbin import ALPHA, NegBin
+
+
+def _as_nb2(at: At) -> At:
+    return {"count": at["count"], "dispersion": at["dispersion"] - at["count"]}
+
+
+@dataclass(frozen=True)
+class NegBin1(Family):
+    predictors = (COUNT, ALPHA)
+
+    def kernel(self, y: Array, at: At) -> Array:
+        return NegBin().log_prob(y, _as_nb2(at))
+
+    def moments(self, at: At) -> tuple[Array, Array]:
+        return NegBin().moments(_as_nb2(at))
+
+    def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
+        return NegBin().sample(rng, _as_nb2(at))
+
+    def guess(self, sketch: Sketch) -> Guess:
+        return {"dispersion": np.log(np.maximum(sketch.factorial_ratio - sketch.mean, 0.2))}

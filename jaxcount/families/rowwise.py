@@ -1,0 +1,62 @@
+"""Call JAX functions from NumPy code without touching the host program's JAX settings."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+
+# Two block sizes, so that a new number of rows never compiles again.
+_SMALL_BLOCK, _LARGE_BLOCK = 1 << 10, 1 << 15
+
+
+@contextmanager
+def own_settings() -> Iterator[None]:
+    """64-bit JAX with default rules, in this thread only. Trial steps may be NaN by design."""
+    with (
+        jax.enable_x64(True),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        jax.disable_jit(False),
+        jax.transfer_guard("allow"),
+    ):
+        yield
+
+
+@cache
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.jit(function, static_argnums=0)
+
+
+def on_rows(function: Callable[..., Any], static: Hashable, *columns: Any) -> Any:
+    """``function(static, *columns)`` as NumPy arrays, for a function that treats each row alone."""
+    rows = len(jax.tree.leaves(columns)[0])
+    block = _SMALL_BLOCK if rows <= 8 * _SMALL_BLOCK else _LARGE_BLOCK
+
+    def cut(column: np.ndarray, start: int) -> np.ndarray:
+        piece = np.zeros((block, *column.shape[1:]))
+        piece[: rows - start] = column[start : start + block]
+        return piece
+
+    with own_settings():
+        pieces = [
+            _compiled(function)(static, *jax.tree.map(lambda column, start=start: cut(column, start), columns))
+            for start in range(0, max(rows, 1), block)
+        ]
+        return jax.tree.map(lambda *parts: np.concatenate([np.asarray(part) for part in parts])[:rows], *pieces)
+
+
+def log_prob(family: Any, y: np.ndarray, at: Any) -> np.ndarray:
+    return on_rows(type(family).log_prob, family, y, dict(at))
+
+
+def moments(family: Any, at: Any) -> tuple[np.ndarray, np.ndarray]:
+    return on_rows(type(family).moments, family, dict(at))
+
+
+def take(at: Any, rows: np.ndarray) -> dict[str, np.ndarray]:
+    return {name: values[rows] for name, values in at.items()}

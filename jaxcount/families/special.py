@@ -1,0 +1,153 @@
+"""Elementary functions in plain arithmetic, accurate to a few units in the last place.
+
+XLA's float64 ``log`` is a scalar library call on CPU, and its ``exp`` and divisions split a fused
+loop in two. These stay in one vectorised loop. Each has its textbook derivative rule, so autodiff
+never walks through a polynomial.
+"""
+
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+# log 2 in two parts, the first short enough for its multiples to be exact.
+_LOG2_HIGH, _LOG2_LOW = 0.693145751953125, 1.42860682030941723212e-6
+_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+_RECIPROCAL_BITS = 0x7FDE623822FC16E6
+_EXPM1_SERIES = [1 / math.factorial(k) for k in range(1, 14)]
+_ATANH_SERIES = [2 / k for k in range(1, 21, 2)]
+_STIRLING_SERIES = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400]
+HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+
+
+def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+    """Lowest power first. Estrin's scheme, whose short dependency chains suit a pipelined core."""
+    terms: list = list(coefficients)
+    while True:
+        terms = [terms[i] + terms[i + 1] * x if i + 1 < len(terms) else terms[i] for i in range(0, len(terms), 2)]
+        if len(terms) == 1:
+            return terms[0]
+        x = x * x
+
+
+@jax.custom_jvp
+@jax.jit
+def reciprocal(x: Array) -> Array:
+    """1 / x for 1e-307 < |x| < 1e307. Negating the exponent's bits is within 5%, and iteration does the rest."""
+    guess = lax.bitcast_convert_type(_RECIPROCAL_BITS - lax.bitcast_convert_type(x, jnp.int64), jnp.float64)
+    error = 1 - x * guess
+    guess += guess * (error + error * error)
+    error = 1 - x * guess
+    guess += guess * (error + error * error)
+    error = 1 - x * guess
+    return guess + guess * error
+
+
+@reciprocal.defjvp
+def _reciprocal_rule(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    inverse = reciprocal(primals[0])
+    return inverse, -inverse * (inverse * tangents[0])
+
+
+@jax.custom_jvp
+@jax.jit
+def exp_and_expm1(x: Array) -> tuple[Array, Array]:
+    # At these ends the power of two below is exactly 0 or infinity.
+    x = lax.clamp(-709.0, x, 710.0)
+    power = jnp.floor(x * (1 / math.log(2)) + 0.5)
+    rest = x - power * _LOG2_HIGH - power * _LOG2_LOW
+    excess = rest * polynomial(rest, _EXPM1_SERIES)
+    # Adding 2**52 leaves an integer in the low bits, which is quicker than a conversion.
+    bits = lax.bitcast_convert_type(power + (2.0**52 + 1023), jnp.int64) << 52
+    scale = lax.bitcast_convert_type(bits, jnp.float64)
+    return scale * (1 + excess), scale * excess + (scale - 1)
+
+
+@exp_and_expm1.defjvp
+def _exp_rule(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    values = exp_and_expm1(primals[0])
+    change = values[0] * tangents[0]
+    return values, (change, change)
+
+
+def exp(x: Array) -> Array:
+    return exp_and_expm1(x)[0]
+
+
+def expm1(x: Array) -> Array:
+    return exp_and_expm1(x)[1]
+
+
+@jax.custom_jvp
+@jax.jit
+def log_ratio(ratio: Array, excess: Array) -> Array:
+    """log(ratio), given also ``excess = ratio - 1`` computed without cancellation."""
+    bits = lax.bitcast_convert_type(ratio, jnp.int64)
+    power = (bits - _SQRT_HALF_BITS) >> 52
+    mantissa = lax.bitcast_convert_type(bits - (power << 52), jnp.float64)
+    small = jnp.where(power == 0, excess, mantissa - 1)
+    s = small * reciprocal(2 + small)
+    value = power.astype(jnp.float64) * math.log(2) + s * polynomial(s * s, _ATANH_SERIES)
+    return jnp.where(ratio > 0, jnp.where(ratio < jnp.inf, value, jnp.inf), jnp.where(ratio == 0, -jnp.inf, jnp.nan))
+
+
+@log_ratio.defjvp
+def _log_rule(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    change = jnp.where(primals[0] < 0.5, *tangents)
+    return log_ratio(*primals), change * reciprocal(primals[0])
+
+
+@jax.custom_jvp
+def _log(ratio: Array, excess: Array) -> Array:
+    """``log_ratio`` where the two arguments have the same tangent."""
+    return log_ratio(ratio, excess)
+
+
+_log.defjvp(lambda primals, tangents: (_log(*primals), tangents[0] * reciprocal(primals[0])))
+
+
+def log(x: Array) -> Array:
+    return _log(x, x - 1)
+
+
+def log1p(x: Array) -> Array:
+    return _log(1 + x, x)
+
+
+def log1mexp(x: Array) -> Array:
+    """log(1 - exp(x)) for x < 0."""
+    value, excess = exp_and_expm1(x)
+    return _log(-excess, -value)
+
+
+def log_sigmoids(x: Array) -> tuple[Array, Array]:
+    """log p and log(1 - p) for p = 1 / (1 + exp(-x))."""
+    # One comparison throughout: max and abs would give wrong second derivatives at exactly 0.
+    high = x > 0
+    shared = log1p(exp(jnp.where(high, -x, x)))
+    return jnp.where(high, 0.0, x) - shared, jnp.where(high, -x, 0.0) - shared
+
+
+def logaddexp(a: Array, b: Array) -> Array:
+    high = a > b
+    return jnp.where(high, a, b) + log1p(exp(jnp.where(high, b - a, a - b)))
+
+
+def stirling_error(x: Array) -> Array:
+    """log Gamma(x) less Stirling's formula. Differences of it stay accurate where those of lgamma cancel."""
+    low = x < 8
+    inverse = reciprocal(jnp.where(low, x + 8, x))
+    series = inverse * polynomial(inverse * inverse, _STIRLING_SERIES)
+    # Below 8, step up by the recurrence: (x + 1) ... (x + 7), multiplied in pairs.
+    x = jnp.where(low, x, 1.0)
+    pair = x * (x + 8)
+    product = (pair + 7) * (pair + 12) * (pair + 15) * (x + 4) * jnp.where(low, inverse, 1.0) ** 7
+    return series + jnp.where(low, (x + 0.5) * log1p(8 * reciprocal(x)) - 8 - log(product), 0.0)
+
+
+def at_least_one(y: ArrayLike) -> Array:
+    """A count made safe for logs and division."""
+    return jnp.maximum(y, 1.0)

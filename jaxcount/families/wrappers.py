@@ -1,0 +1,146 @@
+"""Truncation, inflation and hurdles, on any base distribution.
+
+The zero predictor always models the probability of a zero, which for a hurdle is the opposite sign
+to ``pscl::hurdle``.
+"""
+
+from dataclasses import dataclass, replace
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from . import rowwise
+from .contract import At, Family, Guess, Predictor, Sketch
+from .links import LOGIT, ZeroLink
+from .special import exp, expm1, log1mexp, logaddexp, reciprocal
+
+
+@dataclass(frozen=True)
+class _Wrapper(Family):
+    base: Family
+
+    def __post_init__(self) -> None:
+        for name in ("row_data", "count_term_reads", "bounded"):
+            object.__setattr__(self, name, getattr(self.base, name))
+        object.__setattr__(self, "predictors", self._predictors())
+
+    def _predictors(self) -> tuple[Predictor, ...]:
+        return self.base.predictors
+
+    def count_term(self, y: Array, at: At) -> Array:
+        return self.base.count_term(y, at)
+
+    def slack(self, at: At) -> tuple[Array, ...]:
+        return self.base.slack(at)
+
+    def _guess_base(self, sketch: Sketch, mean: np.ndarray) -> Guess:
+        return {**self.base.guess(sketch._replace(mean=mean)), "count": np.log(mean / sketch.mean)}
+
+
+@dataclass(frozen=True)
+class Truncated(_Wrapper):
+    """P(y) = f(y) / (1 - f(0)) for y > 0. The count predictor is the log mean before truncation."""
+
+    smallest_count = 1
+
+    def _log_zero(self, at: At) -> Array:
+        return self.base.kernel(jnp.zeros_like(at["count"]), at)
+
+    def kernel(self, y: Array, at: At) -> Array:
+        return jnp.where(y > 0, self.base.kernel(y, at) - log1mexp(self._log_zero(at)), -jnp.inf)
+
+    def moments(self, at: At) -> tuple[Array, Array]:
+        mean, variance = self.base.moments(at)
+        scale = reciprocal(-expm1(self._log_zero(at)))
+        return mean * scale, (variance + mean**2 * (1 - scale)) * scale
+
+    def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
+        draws = self.base.sample(rng, at)
+        for _ in range(8):
+            again = np.flatnonzero(draws == 0)
+            draws[again] = self.base.sample(rng, rowwise.take(at, again))
+        # What is left is mostly rows with a tiny mean, where walking up the distribution is quick.
+        waiting = np.flatnonzero(draws == 0)
+        left, first = rng.random(len(waiting)), 1
+        while len(waiting):
+            counts = np.arange(first, first + max(1, min(first, 2**20 // len(waiting))))
+            grid = rowwise.take(at, np.repeat(waiting, len(counts)))
+            mass = np.exp(rowwise.log_prob(self, np.tile(counts, len(waiting)), grid))
+            passed = mass.reshape(len(waiting), -1).cumsum(axis=1)
+            # A negative delta leaves a sliver of probability beyond the last possible count.
+            found = (passed[:, -1] >= left) | ~(passed[:, -1] > 0)
+            draws[waiting] = np.where(passed[:, -1] > 0, first + (passed < left[:, None]).sum(axis=1), first - 1)
+            waiting, left, first = waiting[~found], (left - passed[:, -1])[~found], counts[-1] + 1
+        return draws
+
+    def guess(self, sketch: Sketch) -> Guess:
+        # Overdispersion raises the factorial ratio above the mean, so lean below it.
+        lean = 0.8 if len(self.base.predictors) > 1 else 1.0
+        return self._guess_base(sketch, np.clip(lean * sketch.factorial_ratio, 0.05, lean**0.5 * sketch.mean))
+
+
+@dataclass(frozen=True)
+class _TwoPart(_Wrapper):
+    """A zero with probability pi, and otherwise a draw from ``_rest``."""
+
+    zero_link: ZeroLink = LOGIT
+
+    @property
+    def _rest(self) -> Family:
+        return self.base
+
+    def zero_part(self, at: At) -> Array:
+        return exp(self.zero_link.log_probs(at["zero"])[0])
+
+    def moments(self, at: At) -> tuple[Array, Array]:
+        mean, variance = self._rest.moments(at)
+        zero, rest = map(exp, self.zero_link.log_probs(at["zero"]))
+        return rest * mean, rest * (variance + zero * mean**2)
+
+    def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
+        zero = rowwise.on_rows(_TwoPart.zero_part, self, {"zero": at["zero"]})
+        return np.where(rng.random(len(zero)) < zero, 0, self._rest.sample(rng, at))
+
+
+@dataclass(frozen=True)
+class Inflated(_TwoPart):
+    """P(0) = pi + (1 - pi) f(0), and P(y) = (1 - pi) f(y) for y > 0."""
+
+    inflated = True
+
+    def _predictors(self) -> tuple[Predictor, ...]:
+        count, *others = self.base.predictors
+        return count, Predictor("zero", vanishes_at=self.zero_link.vanishes_at), *others
+
+    def kernel(self, y: Array, at: At) -> Array:
+        log_zero, log_rest = self.zero_link.log_probs(at["zero"])
+        counted = log_rest + self.base.kernel(y, at)
+        return jnp.where(y > 0, counted, logaddexp(log_zero, counted))
+
+    def guess(self, sketch: Sketch) -> Guess:
+        latent = np.clip(sketch.factorial_ratio, sketch.mean, sketch.mean / (1 - sketch.zero_share))
+        # A base with its own dispersion accounts for some of the zeros itself.
+        share = 0.7 if len(self.base.predictors) > 1 else 1.0
+        pi = np.clip(share * (1 - sketch.mean / latent), 0.05, 0.95)
+        return {**self._guess_base(sketch, sketch.mean / (1 - pi)), "zero": self.zero_link.near(pi)}
+
+
+@dataclass(frozen=True)
+class Hurdle(_TwoPart):
+    """P(0) = pi, and P(y) = (1 - pi) f(y) / (1 - f(0)) for y > 0."""
+
+    @property
+    def _rest(self) -> Family:
+        return Truncated(self.base)
+
+    def _predictors(self) -> tuple[Predictor, ...]:
+        count, *others = (replace(predictor, positives_only=True) for predictor in self.base.predictors)
+        return count, Predictor("zero"), *others
+
+    def kernel(self, y: Array, at: At) -> Array:
+        log_zero, log_rest = self.zero_link.log_probs(at["zero"])
+        return jnp.where(y > 0, log_rest + self._rest.kernel(y, at), log_zero)
+
+    def guess(self, sketch: Sketch) -> Guess:
+        return {**self._rest.guess(sketch), "zero": self.zero_link.near(np.clip(sketch.zero_share, 1e-3, 1 - 1e-3))}

@@ -1,0 +1,1 @@
+"""Tables in and tables out: models, formulas, input checks and results."""

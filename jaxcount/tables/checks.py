@@ -1,0 +1,84 @@
+"""Checks on values, shared by tables and arrays. NaN always means missing."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from ..errors import MAX_COUNT, InputError
+from ..families.contract import Family
+
+_PIECE = 1 << 15
+
+
+def _refuse(values: np.ndarray, bad: Callable[[np.ndarray], np.ndarray], what: str, rule: str, advice: str) -> None:
+    flat = values.reshape(-1)
+    # In pieces, so that the temporaries stay in cache.
+    for low in range(0, len(flat), _PIECE):
+        if (found := bad(flat[low : low + _PIECE])).any():
+            place = low + int(found.argmax())
+            index = [int(i) for i in np.unravel_index(place, values.shape)]
+            where = f"row {place + 1}" if values.ndim == 1 else f"entry {index}"
+            raise InputError(f"{what} {rule}, but {where} has {flat[place]:.12g}. {advice}")
+
+
+def _fractional(values: np.ndarray) -> np.ndarray:
+    return np.floor(values) < values
+
+
+def finite(values: np.ndarray, what: str) -> None:
+    advice = "The log of 0 is the usual cause. Correct the value, or make it missing."
+    _refuse(values, lambda v: np.abs(v) > 1e100, what, "must be finite, and under 1e100 in size", advice)
+
+
+def outcome(values: np.ndarray, what: str, family: Family) -> None:
+    if family.link != "log":
+        return finite(values, what)
+    if values.size and np.fmin.reduce(values, axis=None) < family.smallest_count:
+        _refuse(values, lambda v: v < 0, what, "must be a count", "If that is a code for missing, make it NaN.")
+        advice = "Drop the zeros, or model them with a hurdle family."
+        _refuse(values, lambda v: v < 1, what, "must be 1 or more for a truncated family", advice)
+    if values.size and np.fmax.reduce(values, axis=None) > MAX_COUNT:
+        _refuse(values, lambda v: v > MAX_COUNT, what, f"may be at most {MAX_COUNT:g}", "Is it an ID, or a code?")
+    if values.dtype.kind == "f":
+        advice = "For a rate, model the count and give its denominator as the exposure."
+        _refuse(values, _fractional, what, "must be a whole number", advice)
+    return None
+
+
+def exposure(values: np.ndarray, what: str) -> None:
+    advice = "A row with no exposure says nothing about a rate: correct it or drop it."
+    _refuse(values, lambda v: (v <= 0) | np.isinf(v), what, "must be positive and finite", advice)
+
+
+def weights(values: np.ndarray, what: str, sampling: bool) -> None:
+    most = 1e100 if sampling else MAX_COUNT
+    _refuse(values, lambda v: (v < 0) | (v > most), what, f"must be between 0 and {most:g}", "Correct or drop that row.")
+    if not sampling:
+        advice = "Weights are frequencies. Give survey or inverse-probability weights as sampling_weights."
+        _refuse(values, _fractional, what, "must be whole numbers", advice)
+
+
+def text_factor(values: pd.Categorical, name: str) -> None:
+    """Refuse a text column that is more likely a slip than a factor."""
+
+    def first_row(level: int) -> int:
+        return int(np.argmax(values.codes == level)) + 1
+
+    levels = values.categories
+    numeric = pd.to_numeric(levels.str.replace(",", "."), errors="coerce").notna()
+    counts = np.bincount(values.codes[values.codes >= 0], minlength=len(levels))
+    if 2 * counts[numeric].sum() > counts.sum():
+        odd = int(np.argmin(numeric))
+        raise InputError(
+            f"Column {name!r} looks numeric but is text: row {first_row(odd)} has {levels[odd]!r}. "
+            f"Make it numeric, or write C({name}) in the formula if it is a factor."
+        )
+    folded = levels.str.strip().str.casefold()
+    if (repeated := folded.duplicated()).any():
+        second = int(repeated.argmax())
+        first = int(np.argmax(folded == folded[second]))
+        raise InputError(
+            f"Column {name!r} has both {levels[first]!r} (row {first_row(first)}) and {levels[second]!r} "
+            f"(row {first_row(second)}). Spell them alike, or write C({name}) in the formula if they differ."
+        )

@@ -1,0 +1,175 @@
+"""Design matrices from formula terms, coded once for a whole table."""
+
+import math
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from formulaic import ModelSpec, SimpleFormula
+from formulaic.errors import FormulaicError
+from formulaic.materializers import PandasMaterializer
+from formulaic.transforms import C
+
+from ..errors import MAX_COLUMNS, MAX_DESIGN_CELLS, MAX_FACTOR_LEVELS, InputError
+from . import checks
+from .formula import factor_variables, is_offset, variables
+from .frame import Frame
+
+
+def check_size(rows: int, columns: int, what: str) -> None:
+    if columns > MAX_COLUMNS or rows * columns > MAX_DESIGN_CELLS:
+        raise InputError(
+            f"{what} needs at least {columns:,} columns for {rows:,} rows. The limits are {MAX_COLUMNS:,} columns and "
+            f"{MAX_DESIGN_CELLS:,} cells. Use fewer levels or interactions, or fit by group."
+        )
+
+
+class _Materializer(PandasMaterializer):
+    """formulaic's, but it refuses unseen levels and oversized designs before it builds them."""
+
+    INTERFACE_EXPLICIT_OVERRIDES = False
+
+    def _init(self) -> None:
+        self.width = 0
+        self.levels: dict[str, pd.Categorical] = {}
+
+    def _evaluate_factor(self, factor: Any, spec: Any, drop_rows: Any) -> Any:
+        found = super()._evaluate_factor(factor, spec, drop_rows)
+        if found.metadata.kind.value == "categorical":
+            values = self.levels[factor.expr] = pd.Categorical(found.values.__wrapped__)
+            if (count := len(values.categories)) > MAX_FACTOR_LEVELS:
+                raise InputError(
+                    f"The factor {factor.expr!r} has {count:,} levels, and the limit is {MAX_FACTOR_LEVELS:,}. "
+                    "Is it an ID, or a number stored as text? To fit each level apart, use by=."
+                )
+            check_size(self.nrows, count - 1, f"The factor {factor.expr!r}")
+            if (values.codes < 0).any():
+                raise InputError(f"The factor {factor.expr!r} gives some rows no level. Give every row one.")
+            if (known := self.params["known"].get(factor.expr)) is not None:
+                refuse_unseen(factor.expr, values, known)
+        return found
+
+    def _get_columns_for_term(self, factors: Any, spec: Any, scale: float = 1) -> Any:
+        self.width += math.prod(map(len, factors))
+        check_size(self.nrows, self.width, f"The formula '{spec.formula}'")
+        return super()._get_columns_for_term(factors, spec, scale)
+
+    def _combine_columns(self, cols: Any, spec: Any, drop_rows: Any) -> Any:
+        return [values for _, values in cols]
+
+
+def refuse_unseen(name: str, values: pd.Categorical, known: Sequence[Any]) -> None:
+    if len(unseen := values.remove_unused_categories().categories.difference(pd.Index(known), sort=False)):
+        listed = ", ".join(map(repr, list(known)[:20]))
+        raise InputError(f"{name!r} has the level {unseen.tolist()[0]!r}, which this fit never saw. Its levels are {listed}.")
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How one part's terms became columns."""
+
+    spec: ModelSpec
+    variables: tuple[str, ...]
+    kinds: dict[str, Any]
+    names: tuple[str, ...]
+    # The formula term behind each column.
+    terms: tuple[str, ...]
+    margins: np.ndarray
+
+
+class Design(NamedTuple):
+    coding: Coding
+    matrix: np.ndarray  # (rows, columns), with zeros on incomplete rows
+    offset: np.ndarray | None
+    complete: np.ndarray
+    # Each factor's values on the complete rows.
+    levels: dict[str, pd.Categorical]
+
+
+def _margins(scopes: list[Any], factors: Container[str]) -> np.ndarray:
+    """Whether column i could stand in for a level of column j: the same numeric factors, and no other contrast."""
+    numeric = [{part.factor.expr for part in scope.factors if part.factor.expr not in factors} for scope in scopes]
+    reduced = [{part.factor.expr for part in scope.factors if part.reduced} for scope in scopes]
+    places = range(len(scopes))
+    found = [[bool(reduced[j]) and numeric[i] == numeric[j] and reduced[i] <= reduced[j] for i in places] for j in places]
+    return np.array(found, bool).reshape(len(scopes), len(scopes))
+
+
+def _column_scopes(entry: Any, levels: dict[str, pd.Categorical]) -> list[Any]:
+    """The scoped term of each of a term's columns. All but the last scope span a whole number of levels."""
+    scopes: list[Any] = []
+    for scope in entry.scoped_terms[:-1]:
+        sizes = (len(levels[f.factor.expr].categories) - f.reduced for f in scope.factors if f.factor.expr in levels)
+        scopes += [scope] * math.prod(sizes)
+    return (scopes + entry.scoped_terms[-1:] * len(entry.columns))[: len(entry.columns)]
+
+
+def _evaluate(terms: Any, frame: Frame, names: Sequence[str], kinds: dict[str, Any], known: dict[str, Any]) -> Any:
+    complete = ~np.logical_or.reduce([np.zeros(frame.rows, bool), *map(frame.missing, names)])
+    rows = slice(None) if complete.all() else complete
+    table = pd.DataFrame({name: frame.values(name)[rows] for name in names}, pd.RangeIndex(complete.sum()), copy=False)
+
+    def as_factor(values: Any, *arguments: Any, **options: Any) -> Any:
+        # Whole numbers were made floats for arithmetic, but their levels are named as they came.
+        kind = kinds.get(getattr(values, "name", ""), float)
+        if kind is not float and getattr(values, "dtype", None) == np.float64 and (values == values.astype(kind)).all():
+            values = values.astype(kind)
+        return C(values, *arguments, **options)
+
+    # formulaic's own exp10 is the tenth power.
+    context = {"C": as_factor, "offset": lambda values: values, "exp10": lambda values: 10.0**values}
+    materializer = _Materializer(table, context, known=known)
+    try:
+        with np.errstate(all="ignore"):
+            columns = materializer.get_model_matrix(terms, na_action="ignore", output="numpy")
+    except InputError:
+        raise
+    except (FormulaicError, ValueError, TypeError) as error:
+        raise InputError(f"Cannot evaluate '{getattr(terms, 'formula', terms)}': {error}") from None
+    return columns, complete, materializer.levels
+
+
+def _collect(columns: Any, complete: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    spec = columns.model_spec
+    offsets = np.array([is_offset(entry.term) for entry in spec.structure for _ in entry.columns], bool)
+    # A column at a time is how formulaic makes them and how the engine reads them.
+    matrix = np.zeros((len(offsets), len(complete)))
+    for row, name, values in zip(matrix, spec.column_names, columns.__wrapped__, strict=True):
+        row[slice(None) if complete.all() else complete] = getattr(values, "__wrapped__", values)
+        if not (row.min(initial=0) >= -1e100 and row.max(initial=0) <= 1e100):
+            checks.finite(row, f"The term {name!r}")
+            raise InputError(
+                f"The term {name!r} is not a number at row {np.isnan(row).argmax() + 1}, whose inputs are present. "
+                "The log or root of a negative value is the usual cause. Correct it, or make it missing."
+            )
+    return (matrix[~offsets].T, matrix[offsets].sum(axis=0)) if offsets.any() else (matrix.T, None)
+
+
+def build(terms: SimpleFormula, frame: Frame) -> Design:
+    names = variables(terms, frame.names)
+    for factor in (factor for term in terms for factor in term.factors if factor.eval_method.value == "lookup"):
+        (name,) = factor_variables(factor, frame.names)
+        if isinstance(values := frame.values(name), pd.Categorical) and not frame.declared(name):
+            checks.text_factor(values, name)
+    columns, complete, levels = _evaluate(terms, frame, names, frame.kinds, {})
+    entries = [entry for entry in columns.model_spec.structure if not is_offset(entry.term)]
+    coding = Coding(
+        columns.model_spec.update(materializer_params=None),
+        tuple(names),
+        {name: frame.kinds[name] for name in names if name in frame.kinds},
+        tuple(name for entry in entries for name in entry.columns),
+        tuple(str(entry.term) for entry in entries for _ in entry.columns),
+        _margins([scope for entry in entries for scope in _column_scopes(entry, levels)], levels),
+    )
+    return Design(coding, *_collect(columns, complete), complete, levels)
+
+
+def rebuild(coding: Coding, frame: Frame) -> Design:
+    """The same columns for new rows."""
+    for name in coding.variables:
+        frame.recast(name, numeric=name in coding.kinds)
+    known = {name: state["categories"] for name, (_, state) in coding.spec.encoder_state.items() if "categories" in state}
+    columns, complete, levels = _evaluate(coding.spec, frame, coding.variables, coding.kinds, known)
+    return Design(coding, *_collect(columns, complete), complete, levels)

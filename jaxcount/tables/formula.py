@@ -1,0 +1,99 @@
+"""Split a formula into its outcome and parts, and find the columns that they read."""
+
+import ast
+import builtins
+from collections.abc import Container, Iterable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from formulaic import Formula, SimpleFormula
+from formulaic.errors import FormulaicError
+from formulaic.parser.algos import tokenize
+from formulaic.transforms import TRANSFORMS
+from formulaic.utils.code import sanitize_variable_names
+
+from ..errors import InputError
+
+
+class Parsed(NamedTuple):
+    outcome: SimpleFormula | None
+    count: SimpleFormula
+    zero: SimpleFormula | None
+    without_zero: str
+
+
+def _formula(text: str, columns: tuple[str, ...]) -> Any:
+    if not isinstance(text, str):
+        raise InputError(f"A formula is text such as 'y ~ x', not a {type(text).__name__}. The data comes second.")
+    try:
+        return Formula(text, _context={"__formulaic_variables_available__": columns})
+    except (FormulaicError, SyntaxError, ValueError) as error:
+        reason = str(error).split("\n")[0]
+        raise InputError(f"Cannot read the formula {text!r}: {reason} Put a name with spaces in `backticks`.") from None
+
+
+def is_offset(term: Any) -> bool:
+    marked = [factor.eval_method.value == "python" and factor.expr.startswith("offset(") for factor in term.factors]
+    if any(marked) and len(marked) > 1:
+        raise InputError(f"offset(...) must be a term of its own, not part of {term}.")
+    return any(marked)
+
+
+def _without_offset(terms: Any, part: str) -> SimpleFormula:
+    if not isinstance(terms, SimpleFormula):
+        raise InputError(f"The {part} formula has only a right-hand side, such as '~ age + site'.")
+    if any(map(is_offset, terms)):
+        raise InputError(f"offset(...) belongs in the count part. The {part} part takes none.")
+    return terms
+
+
+@lru_cache(256)
+def _parse(text: str, columns: tuple[str, ...]) -> Parsed:
+    whole = _formula(text, columns)
+    outcome, right = (whole.lhs, whole.rhs) if hasattr(whole, "lhs") else (None, getattr(whole, "root", whole))
+    if outcome is not None and (not isinstance(outcome, SimpleFormula) or len(outcome) != 1):
+        raise InputError(f"The formula {text!r} needs one outcome before '~'. For several, use fit_many's outcomes=.")
+    if isinstance(right, SimpleFormula):
+        if any("|" in token.token for token in tokenize(text) if token.kind and token.kind.value == "operator"):
+            raise InputError(f"Cannot read the '|' in {text!r}. Random effects such as (1 | site) are not supported.")
+        return Parsed(outcome, right, None, text)
+    if not isinstance(right, tuple) or len(right) != 2:
+        raise InputError(f"The formula {text!r} has more than one '|'. Give a dispersion formula as dispersion=.")
+    bar = next(token for token in tokenize(text) if token.kind and token.kind.value == "operator" and "|" in token.token)
+    return Parsed(outcome, right[0], _without_offset(right[1], "zero"), text[: bar.source_start].rstrip())
+
+
+def parse(text: str, columns: tuple[str, ...]) -> Parsed:
+    return _parse(text, columns if "." in text else ()) if isinstance(text, str) else _formula(text, ())
+
+
+def parse_part(text: str, part: str, columns: tuple[str, ...]) -> SimpleFormula:
+    parsed = parse(text, columns)
+    return _without_offset(parsed.count if parsed.outcome is None and parsed.zero is None else None, part)
+
+
+def factor_variables(factor: Any, columns: Container[str]) -> list[str]:
+    """The columns that a factor reads, and the names in it that can only be missing columns."""
+    if factor.eval_method.value != "python":
+        return [factor.expr] if factor.eval_method.value == "lookup" else []
+    aliases: dict[str, str] = {}
+    nodes = list(ast.walk(ast.parse(sanitize_variable_names(factor.expr, {}, aliases), mode="eval")))
+    calls = [node for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)]
+    found = []
+    for call in calls:
+        name = ast.unparse(call.func)
+        if name == "lag":
+            raise InputError("lag(...) would reach across groups and missing rows. Make the lagged column first.")
+        if name == "Q" and call.args and isinstance(call.args[0], ast.Constant):
+            found.append(str(call.args[0].value))
+    for node in nodes:
+        if isinstance(node, ast.Name) and not any(node is call.func for call in calls):
+            name = aliases.get(node.id, node.id)
+            if name in columns or not (name in TRANSFORMS or hasattr(builtins, name)):
+                found.append(name)
+    return found
+
+
+def variables(terms: Iterable[Any], columns: Container[str]) -> list[str]:
+    found = (name for term in terms for factor in term.factors for name in factor_variables(factor, columns))
+    return list(dict.fromkeys(found))

@@ -1,0 +1,109 @@
+"""Read columns from any kind of table, as floats or as factors."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from ..errors import MAX_ROWS, InputError, unknown
+
+_NUMBERS = {"integer": np.int64, "boolean": bool, "floating": float, "mixed-integer-float": float, "decimal": float}
+
+
+class Frame:
+    """A pandas, polars or pyarrow table, or a dict of arrays. Columns are converted when first asked for."""
+
+    def __init__(self, data: Any) -> None:
+        self._source: Any = _from_dict(data) if isinstance(data, Mapping) else data
+        if isinstance(self._source, pd.DataFrame):
+            self.names = tuple(self._source.columns)
+        else:
+            table = nw.from_native(data, pass_through=True)
+            if not isinstance(table, nw.DataFrame | nw.LazyFrame):
+                raise InputError(
+                    f"The data must be a pandas, polars or pyarrow table or a dict of arrays, not a {type(data).__name__}."
+                )
+            self._source = table.collect() if isinstance(table, nw.LazyFrame) else table
+            self.names = tuple(self._source.columns)
+        self.rows = len(self._source)
+        if self.rows > MAX_ROWS:
+            raise InputError(f"The table has {self.rows:,} rows, and the limit is {MAX_ROWS:,}. Fit it in parts.")
+        self._values: dict[str, Any] = {}
+        # The type that each numeric column had, which names its levels if it is used as a factor.
+        self.kinds: dict[str, Any] = {}
+
+    def raw(self, name: str) -> pd.Series:
+        if name not in self.names:
+            raise unknown("column", name, self.names)
+        if self.names.count(name) > 1:
+            raise InputError(f"The table has more than one column called {name!r}. Rename or drop the others.")
+        column = self._source[name]
+        if isinstance(column, pd.Series):
+            return column
+        # Outside pandas, only an enum's levels have an order that someone chose.
+        if column.dtype == nw.Categorical and not nw.is_ordered_categorical(column):
+            column = column.cast(nw.String)
+        return column.to_pandas()
+
+    def values(self, name: str) -> np.ndarray | pd.Categorical:
+        """Floats with NaN for missing, so that no formula can overflow an integer, or a factor."""
+        if name not in self._values:
+            self._values[name] = self._convert(name, self.raw(name))
+        return self._values[name]
+
+    def _convert(self, name: str, column: pd.Series) -> np.ndarray | pd.Categorical:
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            return pd.Categorical(column)
+        kind = pd.api.types.infer_dtype(column, skipna=True)
+        if kind in _NUMBERS or kind == "empty":
+            self.kinds[name] = _NUMBERS.get(kind, float)
+            return column.to_numpy(float, na_value=np.nan) if column.dtype != float else column.to_numpy()
+        if kind.startswith(("date", "time", "period", "complex")):
+            raise InputError(f"Column {name!r} holds {kind} values. Turn it into numbers, such as days, or into text.")
+        codes, levels = pd.factorize(column if kind == "string" else column.map(str, na_action="ignore"), sort=True)
+        return pd.Categorical.from_codes(codes, levels, validate=False)
+
+    def declared(self, name: str) -> bool:
+        """Whether the column is a factor by its type, and not merely because it holds text."""
+        return isinstance(self.raw(name).dtype, pd.CategoricalDtype)
+
+    def numbers(self, name: str, role: str) -> np.ndarray:
+        values = self.values(name)
+        if isinstance(values, np.ndarray):
+            return values
+        parsed = pd.to_numeric(values.categories, errors="coerce").to_numpy(float)
+        text = np.isnan(parsed)[values.codes] & (values.codes >= 0)
+        if text.any():
+            row = int(text.argmax())
+            raise InputError(
+                f"The {role} {name!r} must be numeric, but row {row + 1} has {values[row]!r}. "
+                "Correct it, or leave it empty if it is missing."
+            )
+        return np.append(parsed, np.nan)[values.codes]
+
+    def recast(self, name: str, numeric: bool) -> None:
+        """Read a column of new rows as the kind that it was when fitted."""
+        values = self.values(name)
+        if numeric:
+            self._values[name] = self.numbers(name, "covariate")
+        elif isinstance(values, np.ndarray):
+            self._values[name] = pd.Categorical(self.raw(name))
+
+    def missing(self, name: str) -> np.ndarray:
+        values = self.values(name)
+        return np.isnan(values) if isinstance(values, np.ndarray) else values.codes < 0
+
+    def labels(self, name: str) -> tuple[np.ndarray, pd.Index]:
+        """Codes, with -1 for missing, and the values that they stand for, in order."""
+        codes, values = pd.factorize(self.raw(name), sort=True)
+        return codes, pd.Index(np.asarray(values)) if isinstance(values, pd.CategoricalIndex) else values
+
+
+def _from_dict(data: Mapping[str, Any]) -> pd.DataFrame:
+    columns = {name: values.array if isinstance(values, pd.Series) else values for name, values in data.items()}
+    shapes = {name: np.shape(values) for name, values in columns.items()}
+    if len(set(shapes.values())) > 1 or any(len(shape) != 1 for shape in shapes.values()):
+        raise InputError(f"The columns must be one-dimensional and of one length, but their shapes are {shapes}.")
+    return pd.DataFrame(columns, copy=False)

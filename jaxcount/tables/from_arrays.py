@@ -1,0 +1,101 @@
+"""Jobs from arrays, which are read in place."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..engine.batch import Column
+from ..errors import MAX_ROWS, InputError
+from . import checks
+from .job import Job, make_batch
+from .model import Model, accepts
+
+# The argument that holds each part's design.
+DESIGN_ARGUMENTS = {"count": "X", "zero": "Z", "dispersion": "D"}
+
+
+def numeric(values: Any, name: str) -> np.ndarray:
+    try:
+        array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"its type is {array.dtype}")
+        return array if array.dtype in (np.float64, np.int64, np.int32) else array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a rectangular array of numbers: {error}.") from None
+
+
+def _fit_shape(array: np.ndarray, name: str, y: tuple[int, ...], design: bool) -> np.ndarray:
+    """The array with a first axis for fits, of length 1 if they share it."""
+    rank = 3 if design else 2
+    full = array[None] if array.ndim == rank - 1 else array
+    if full.ndim != rank or full.shape[0] not in (1, y[0]) or full.shape[1] != y[1]:
+        tail = ", p" if design else ""
+        raise InputError(
+            f"{name} has shape {array.shape}, but y has {y[0]} fits of {y[1]} rows. "
+            f"{name} must be ({y[1]}{tail or ','}) if the fits share it, or ({y[0]}, {y[1]}{tail})."
+        )
+    return full[:1] if full.strides[0] == 0 else full
+
+
+def _gaps(array: np.ndarray, name: str) -> np.ndarray | None:
+    """Where values are missing. One quick pass clears the usual array that has none."""
+    with np.errstate(all="ignore"):
+        if array.dtype.kind != "f" or abs(np.einsum(array, range(array.ndim), ())) < 1e100:
+            return None
+    checks.finite(array, name)
+    return np.isnan(array)
+
+
+class ArrayJobs:
+    def __init__(self, y: Any, given: Mapping[str, Any], names: Mapping[str, Sequence[str]]) -> None:
+        self.y = np.atleast_2d(numeric(y, "y"))
+        if self.y.ndim != 2 or not self.y.size or self.y.shape[1] > MAX_ROWS:
+            raise InputError(f"y must have shape (fits, rows), with 1 to {MAX_ROWS:,} rows, not {np.shape(y)}.")
+        self.arrays: dict[str, np.ndarray] = {}
+        self.gaps: dict[str, np.ndarray] = {}
+        self.names: dict[str, tuple[str, ...]] = {}
+        for option, values in given.items():
+            self._add(option, values)
+        for part, argument in DESIGN_ARGUMENTS.items():
+            if part in given:
+                width = self.arrays[part].shape[2]
+                default = getattr(given[part], "columns", [f"{argument.lower()}{j}" for j in range(width)])
+                self.names[part] = tuple(map(str, names.get(part, default)))
+                if len(set(self.names[part])) != width:
+                    raise InputError(f"{argument} needs {width} different column names, not {self.names[part]}.")
+
+    def _add(self, option: str, values: Any) -> None:
+        name = DESIGN_ARGUMENTS.get(option, option)
+        if option == "cluster":
+            codes = pd.factorize(np.ravel(values))[0].reshape(np.shape(values))
+            values = np.where(codes < 0, np.nan, codes)
+        array = _fit_shape(numeric(values, name), name, self.y.shape, option in DESIGN_ARGUMENTS)
+        if option == "exposure":
+            checks.exposure(array, name)
+            array = np.log(array)
+        elif option in ("weights", "sampling_weights"):
+            checks.weights(array, name, sampling=option != "weights")
+        if (gaps := _gaps(array, name)) is not None:
+            array, self.gaps[option] = np.where(gaps, 0.0, array), gaps.any(axis=2) if gaps.ndim == 3 else gaps
+        self.arrays[option] = array.astype(np.int64) if option == "cluster" else array
+
+    def job(self, model: Model) -> Job:
+        (fits, rows), y = self.y.shape, self.y
+        checks.outcome(y, "y", model.distribution)
+        arrays = {option: array for option, array in self.arrays.items() if accepts(model.family, option)}
+        for option in arrays.keys() & self.gaps.keys():
+            y = np.where(self.gaps[option], np.nan, y)
+        if "exposure" in arrays:
+            exposure = arrays.pop("exposure")
+            arrays["offset"] = exposure + arrays["offset"] if "offset" in arrays else exposure
+        if "sampling_weights" in arrays:
+            arrays["weights"] = arrays.pop("sampling_weights")
+        columns = {
+            name: Column(array.reshape(len(array) * rows, *array.shape[2:]), np.arange(fits) * rows * (len(array) > 1))
+            for name, array in {"y": y, **arrays}.items()
+        }
+        dropped = np.isnan(y).sum(axis=1) if y.dtype.kind == "f" and np.isnan(y.min()) else np.zeros(fits, int)
+        names = {part: own for part, own in self.names.items() if part in arrays}
+        return Job(model, make_batch(model, np.full(fits, rows), columns), names, dropped, np.full(fits, "y", object))

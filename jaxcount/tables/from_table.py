@@ -1,0 +1,134 @@
+"""Jobs from a table: every outcome in every group, on designs that are built once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic import Formula, SimpleFormula
+
+from ..engine.batch import Column
+from ..errors import InputError
+from . import checks
+from .design import Design, build
+from .formula import variables
+from .frame import Frame
+from .groups import group
+from .job import Job, Source, make_batch
+from .model import COLUMN_OPTIONS, Model
+
+
+def offset_of(model: Model, frame: Frame, design: Design) -> np.ndarray | None:
+    """Everything that is added to the count predictor."""
+    pieces = [] if design.offset is None else [design.offset]
+    if model.offset is not None:
+        pieces.append(frame.numbers(model.offset, "offset"))
+        checks.finite(pieces[-1], f"The offset {model.offset!r}")
+    if model.exposure is not None:
+        exposure = frame.numbers(model.exposure, "exposure")
+        checks.exposure(exposure, f"The exposure {model.exposure!r}")
+        pieces.append(np.log(exposure))
+    return sum(pieces[1:], pieces[0]) if pieces else None
+
+
+def _with_intercept(terms: SimpleFormula) -> SimpleFormula:
+    """An ordinal model's thresholds are its intercept, so its factors are coded as if it had one."""
+    return SimpleFormula([*Formula("1"), *(term for term in terms if str(term) != "1")])
+
+
+class TableJobs:
+    def __init__(self, data: Any, by: Sequence[str], outcomes: Sequence[str] | None) -> None:
+        self.frame, self.by, self.outcomes = Frame(data), by, outcomes
+        if not self.frame.rows:
+            raise InputError("The table has no rows.")
+        self.groups = group(self.frame, by)
+        if not len(self.groups.size):
+            raise InputError(f"No row has a value for {', '.join(map(repr, by))}, so there are no groups to fit.")
+        self._designs: dict[str, tuple[Design, np.ndarray]] = {}
+        self._outcomes: dict[Any, tuple[np.ndarray, dict[str, tuple[str, ...]]]] = {}
+
+    def _design(self, terms: SimpleFormula) -> tuple[Design, np.ndarray]:
+        if (key := repr(list(terms))) not in self._designs:
+            design = build(terms, self.frame)
+            # The design keeps the arranged matrix only, so that a large one is held once.
+            self._designs[key] = design._replace(matrix=design.matrix[:0]), self.groups.arrange(design.matrix)
+        return self._designs[key]
+
+    def _outcome(self, model: Model, name: str, terms: SimpleFormula | None) -> tuple[np.ndarray, tuple[str, ...]]:
+        family = model.distribution
+        if terms is not None and name not in self.frame.names and terms[0].factors[0].eval_method.value != "lookup":
+            design = build(terms, self.frame)
+            if design.matrix.shape[1] != 1:
+                raise InputError(f"The outcome {name!r} must be one column of numbers.")
+            values = np.where(design.complete, design.matrix[:, 0], np.nan)
+        elif family.link == "cumulative" and isinstance(factor := self.frame.values(name), pd.Categorical):
+            if factor.ordered:
+                return np.where(factor.codes < 0, np.nan, factor.codes), tuple(map(str, factor.categories))
+            values = self.frame.numbers(name, "outcome, unless it is an ordered categorical,")
+        else:
+            values = self.frame.numbers(name, "outcome")
+        checks.outcome(values, f"The outcome {name!r}", family)
+        return values, ()
+
+    def _all_outcomes(self, model: Model, names: Sequence[str], terms: SimpleFormula | None) -> Any:
+        family = model.distribution
+        if (key := (tuple(names), family.link, family.smallest_count)) not in self._outcomes:
+            values, labels = zip(*(self._outcome(model, name, terms) for name in names), strict=True)
+            arranged = [self.groups.arrange(column) for column in values]
+            stacked = arranged[0][None] if len(arranged) == 1 else np.stack(arranged)
+            self._outcomes[key] = stacked, {name: own for name, own in zip(names, labels, strict=True) if own}
+        return self._outcomes[key]
+
+    def _row_columns(self, model: Model, count: Design) -> dict[str, np.ndarray]:
+        columns = {}
+        if (offset := offset_of(model, self.frame, count)) is not None:
+            columns["offset"] = offset
+        if (name := model.weights or model.sampling_weights) is not None:
+            columns["weights"] = self.frame.numbers(name, "weights")
+            checks.weights(columns["weights"], f"The weights {name!r}", sampling=model.weights is None)
+        if model.cluster is not None:
+            columns["cluster"] = self.frame.labels(model.cluster)[0]
+        return columns
+
+    def job(self, model: Model) -> Job:
+        """Its fits run through the groups for the first outcome, then for the next."""
+        frame, groups, left = self.frame, self.groups, model.parsed().outcome
+        if (left is None) == (self.outcomes is None):
+            raise InputError(
+                f"Name the outcome once, either before '~' in the formula {model.formula!r} or in fit_many's outcomes=."
+            )
+        names = self.outcomes or [":".join(factor.expr for factor in left[0].factors)]  # type: ignore[index]
+        responses = self.outcomes or variables(left, frame.names)  # type: ignore[arg-type]
+        taken = {*responses, *self.by, *(getattr(model, option) for option in COLUMN_OPTIONS)}
+        parts = model.parts(tuple(name for name in frame.names if name not in taken))
+        ordinal = model.distribution.link == "cumulative"
+        if ordinal:
+            parts["count"] = _with_intercept(parts["count"])
+        y, labels = self._all_outcomes(model, names, left)
+        built = {part: self._design(terms) for part, terms in parts.items()}
+        designs = {part: design for part, (design, _) in built.items()}
+
+        complete = np.logical_and.reduce([design.complete for design in designs.values()])
+        values = {part: matrix[:, int(ordinal) :] for part, (_, matrix) in built.items()}
+        for name, column in self._row_columns(model, designs["count"]).items():
+            gaps = column < 0 if name == "cluster" else np.isnan(column)
+            complete = complete & ~gaps
+            values[name] = groups.arrange(np.where(gaps, 0, column) if gaps.any() else column)
+        if not complete.all():
+            y = np.where(groups.arrange(complete), y, np.nan)
+
+        start = np.tile(groups.start, len(names))
+        columns = {name: Column(column, start) for name, column in values.items()}
+        columns["y"] = Column(y.reshape(-1), start + np.repeat(np.arange(len(names)) * y.shape[1], len(groups.size)))
+        gaps = np.flatnonzero(np.isnan(columns["y"].values))
+        dropped = np.diff(np.searchsorted(gaps, columns["y"].start), append=len(gaps))
+        margins = {part: design.coding.margins for part, design in designs.items()}
+        return Job(
+            model,
+            make_batch(model, np.tile(groups.size, len(names)), columns, margins),
+            {part: design.coding.names[int(ordinal) :] for part, design in designs.items()},
+            dropped,
+            np.repeat(np.array(names, object), len(groups.size)),
+            Source(frame, designs, groups.order),
+            labels,
+        )

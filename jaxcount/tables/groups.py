@@ -1,0 +1,44 @@
+"""Put a table's rows in order of their groups."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .frame import Frame
+
+
+class Groups(NamedTuple):
+    keys: pd.DataFrame
+    size: np.ndarray
+    # The table's row at each place, or None if the rows are in order already.
+    order: np.ndarray | None
+
+    @property
+    def start(self) -> np.ndarray:
+        return np.cumsum(self.size) - self.size
+
+    def arrange(self, values: np.ndarray) -> np.ndarray:
+        return values if self.order is None else values.T.take(self.order, axis=-1).T
+
+
+def group(frame: Frame, by: Sequence[str]) -> Groups:
+    """Rows with a missing key are in no group."""
+    if not by:
+        return Groups(pd.DataFrame(index=range(1)), np.array([frame.rows]), None)
+    labels = [frame.labels(name) for name in by]
+    codes = labels[0][0]
+    for more, values in labels[1:]:
+        present = (codes >= 0) & (more >= 0)
+        codes = np.where(present, codes * len(values) + more, -1)
+        codes[present] = pd.factorize(codes[present], sort=True)[0]
+    ungrouped, *size = np.bincount(codes + 1)
+    order = None
+    if ungrouped or (codes[1:] < codes[:-1]).any():
+        # NumPy sorts 16-bit keys in linear time.
+        order = np.argsort(codes.astype(np.int16) if len(size) < 2**15 else codes, kind="stable")[ungrouped:]
+    groups = Groups(pd.DataFrame(), np.array(size, int), order)
+    first = groups.start if order is None else order[groups.start]
+    keys = {name: values.take(own[first]) for name, (own, values) in zip(by, labels, strict=True)}
+    return groups._replace(keys=pd.DataFrame(keys))

@@ -1,0 +1,81 @@
+"""One model with the rows of all its fits: what the engine gets, and the names to read its answer by."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ..engine.batch import Batch, Column, Layout, span_rows
+from ..engine.estimates import Estimates, take
+from ..errors import InputError
+from .design import Design, check_size
+from .frame import Frame
+from .model import Model
+
+
+@dataclass(frozen=True)
+class Source:
+    """The table behind a formula's fits."""
+
+    frame: Frame
+    designs: dict[str, Design]
+    # The table's row at each place in the batch's columns, or None if they agree.
+    order: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Job:
+    model: Model
+    batch: Batch
+    # The column names of each part that has a design.
+    names: Mapping[str, tuple[str, ...]]
+    dropped: np.ndarray
+    outcomes: np.ndarray  # each fit's outcome name
+    source: Source | None = None
+    # The names of an ordinal outcome's levels, where it came as ordered text.
+    labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def take(self, fits: Any) -> "Job":
+        return replace(self, batch=self.batch.take(fits), dropped=self.dropped[fits], outcomes=self.outcomes[fits])
+
+    def table_rows(self) -> np.ndarray:
+        """The source table's row for each stacked row."""
+        places = span_rows(self.batch.columns["count"].start, self.batch.size)
+        return places if self.source is None or self.source.order is None else self.source.order[places]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A job and its estimates."""
+
+    job: Job
+    estimates: Estimates
+
+    def __len__(self) -> int:
+        return len(self.job.batch)
+
+    def take(self, fits: Any) -> "Run":
+        return Run(self.job.take(fits), take(self.estimates, fits))
+
+    @property
+    def layout(self) -> Layout:
+        """The batch's layout, with the thresholds that the engine found."""
+        layout = self.job.batch.layout
+        return replace(layout, widths=(*layout.widths[:-1], self.estimates.theta.shape[1] - sum(layout.widths[:-1])))
+
+
+def make_batch(
+    model: Model, size: np.ndarray, columns: dict[str, Column], margins: dict[str, np.ndarray] | None = None
+) -> Batch:
+    family, widths = model.distribution, []
+    for predictor in family.predictors:
+        width = columns[predictor.name].values.shape[1] if predictor.name in columns else 1
+        if family.link == "cumulative":
+            width = width + 1 if predictor.name == "count" else 0
+        elif width == 0:
+            raise InputError(f"The {predictor.name} part has no columns. Give it an intercept or a covariate.")
+        widths.append(width)
+    check_size(int(size.max()), sum(widths), "The model")
+    designs = tuple(predictor.name for predictor in family.predictors if predictor.name in columns)
+    return Batch(Layout(family, tuple(widths), designs), size, columns, margins or {})

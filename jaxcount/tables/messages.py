@@ -1,0 +1,119 @@
+"""Each fit's status in words: what happened, and what to try."""
+
+import numpy as np
+
+from ..engine.estimates import State, Status, Void
+from .job import Run
+from .terms import terms
+
+STATUS_NAMES = tuple(status.name.lower() for status in Status)
+_MOST_NAMED = 8
+_VOID = {
+    Void.NO_ROWS: "No row is complete, so nothing can be estimated. Look for a column that is missing throughout.",
+    Void.ALL_ZERO: "Every count is zero, so nothing can be estimated. Pool groups or outcomes, or report an exact "
+    "upper limit for the rate.",
+    Void.ALL_ONE: "Every count is 1, the least that a truncated family allows, so nothing can be estimated. Pool groups.",
+    Void.ONE_LEVEL: "The outcome takes only one value, so nothing can be estimated. Pool groups or outcomes.",
+    Void.FEW_ROWS: "There are too few rows for the number of parameters, so nothing can be estimated. Use a smaller "
+    "model, or pool groups.",
+    Void.NO_RESIDUALS: "The model fits every row exactly, so there is no residual variance to base errors on. Use a "
+    "smaller model, and check that no covariate is the outcome itself.",
+}
+_NOT_CONVERGED = (
+    "No maximum was reached, so the estimates are only the last ones tried and have no errors. Try fewer terms or a "
+    "simpler family, and look for extreme covariate or offset values."
+)
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
+
+
+def _separation(run: Run, named: list[str], parts: set[str], dispersion_runs_up: bool) -> str:
+    family = run.layout.family
+    start = f"No finite estimate exists for {_listed(named)}"
+    rest = "The other estimates are those of the limiting model."
+    if dispersion_runs_up and "count" in parts:
+        limit = "a log-series distribution" if not family.bounded else "an infinite mean"
+        return f"{start}: the counts are so skewed that the fit tends to {limit}. {rest} Its slopes are still usable."
+    if family.link == "cumulative":
+        cause = "some combination of covariates sorts rows perfectly into the lower or higher levels"
+    elif "zero" in parts and family.inflated:
+        cause = "some rows show no excess zeros, or are all zeros"
+    elif "zero" in parts:
+        cause = "the covariates pick out rows that are all zeros, or that have none"
+    elif "count" in parts:
+        least = "ones" if family.smallest_count or family.predictors[0].positives_only else "zeros"
+        cause = f"the covariates pick out rows whose counts are all {least}"
+    else:
+        cause = "the dispersion of some rows runs to a limit"
+    return f"{start} (separation): {cause}. {rest} Merge sparse levels or drop the term, or report it as infinite."
+
+
+def _boundaries(run: Run, vanished: set[str], at_bound: bool) -> list[str]:
+    found = []
+    if "zero" in vanished:
+        found.append("The inflation probability is 0: there are no more zeros than the count part expects.")
+    if "dispersion" in vanished:
+        found.append("alpha is 0: the counts vary no more than Poisson counts do.")
+    if vanished:
+        without = " or ".join({"zero": "inflation", "dispersion": "overdispersion"}[part] for part in sorted(vanished))
+        found.append(f"The results are those of the model without {without}, which is the one to report.")
+    if at_bound:
+        found.append(
+            "delta is at its lower bound, max(-1, -min(theta) / 4): the counts vary less than this family can describe. "
+            "The other errors treat delta as known. Compare with poisson, using sandwich errors."
+        )
+    return found
+
+
+def _message(run: Run, fit: int, parts: list[str], names: list[str]) -> str:
+    estimates = run.estimates
+    status, state = estimates.status[fit], estimates.state[fit]
+    if status == Status.DEGENERATE:
+        return _VOID[Void(estimates.void[fit])]
+
+    def named(kind: State) -> list[str]:
+        plain = ("count", "threshold")
+        chosen = np.flatnonzero(state == kind)
+        return [names[j] if parts[j] in plain or names[j] in ("alpha", "delta") else f"{parts[j]} {names[j]}" for j in chosen]
+
+    def parts_in(kind: State) -> set[str]:
+        return {parts[j] for j in np.flatnonzero(state == kind)}
+
+    found = {Status.CONVERGED: ["Converged."], Status.NOT_CONVERGED: [_NOT_CONVERGED]}.get(status, [])
+    if status == Status.SEPARATED:
+        found.append(_separation(run, named(State.INFINITE), parts_in(State.INFINITE), bool(_runs_up(run)[fit])))
+    found += _boundaries(run, parts_in(State.VANISHED), bool(parts_in(State.AT_BOUND)))
+    if lost := named(State.NO_REFERENCE):
+        found.append(
+            f"A factor's reference level is absent from these rows, so {_listed(lost)} cannot keep their meaning and "
+            "are not reported. Choose a reference level that every fit has."
+        )
+    if aliased := named(State.ALIASED):
+        found.append(f"Not estimated, being absent, constant or a combination of earlier columns here: {_listed(aliased)}.")
+    if np.isfinite(estimates.runner_up[fit]):
+        found.append("More than one maximum was found, and this is the highest. Another reading of the data fits less well.")
+    if estimates.clusters[fit] < 2:
+        found.append("There is only one cluster, so there are no cluster errors.")
+    return " ".join(found)
+
+
+def _runs_up(run: Run) -> np.ndarray:
+    """Whether a constant dispersion went to plus infinity."""
+    if "dispersion" not in run.layout.spans or "dispersion" in run.layout.designs:
+        return np.zeros(len(run), bool)
+    j = run.layout.spans["dispersion"].start
+    return (run.estimates.state[:, j] == State.INFINITE) & (run.estimates.theta[:, j] > 0)
+
+
+def messages(run: Run) -> tuple[list[str], np.ndarray]:
+    """The distinct messages, and each fit's index into them."""
+    estimates, (parts, names, codes) = run.estimates, terms(run)
+    flags = [estimates.status, estimates.void, np.isfinite(estimates.runner_up), estimates.clusters < 2, _runs_up(run)]
+    mentioned = (estimates.state != State.ESTIMATED) & (estimates.state != State.UNLISTED)
+    facts = np.column_stack([*flags, estimates.state * mentioned, codes * mentioned]).astype(np.int32)
+    rows = facts.view(f"V{facts.shape[1] * facts.itemsize}")[:, 0]
+    _, first, inverse = np.unique(rows, return_index=True, return_inverse=True)
+    return [_message(run.take([fit]), 0, parts, [names[code] for code in codes[fit]]) for fit in first], inverse

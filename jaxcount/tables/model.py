@@ -1,0 +1,178 @@
+"""A model's description, checked before any data is seen."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from typing import Any
+
+from ..engine.batch import Options
+from ..errors import InputError, unknown
+from ..families.contract import Family
+from ..families.links import ZERO_LINKS
+from ..families.names import families
+from .formula import Parsed, parse, parse_part
+
+_CHOICES = {
+    "zero_link": tuple(ZERO_LINKS),
+    "scale": ("pearson", "deviance"),
+    "cov": ("model", "sandwich", "cluster"),
+    "solver": ("newton", "lbfgs"),
+}
+COLUMN_OPTIONS = ("exposure", "offset", "weights", "sampling_weights", "cluster")
+
+
+def find_family(name: object, zero_link: str | None = None) -> Family:
+    known = families(ZERO_LINKS[zero_link or "logit"])
+    if name is None:
+        raise InputError(f"Give a family: there is no default. Choose from: {', '.join(known)}.")
+    if not isinstance(name, str) or name not in known:
+        raise unknown("family", name, known)
+    return known[name]
+
+
+def accepts(family: str, option: str) -> bool:
+    found = find_family(family)
+    parts = {predictor.name for predictor in found.predictors}
+    return {
+        "zero": "zero" in parts,
+        "zero_link": "zero" in parts,
+        "dispersion": "dispersion" in parts,
+        "exposure": found.link == "log",
+        "scale": family == "quasipoisson",
+    }.get(option, True)
+
+
+def _not_for(option: str, names: Sequence[str]) -> InputError:
+    what = "A zero part" if option == "zero" else f"The option {option!r}"
+    having = [name for name in families() if accepts(name, option)]
+    return InputError(f"{what} does not apply to {', '.join(names)}. Leave it out, or use one of: {', '.join(having)}.")
+
+
+@dataclass(frozen=True, repr=False)
+class Model:
+    """A regression to fit: ``Model("y ~ age + site | age", family="zinb", exposure="months")``.
+
+    Args:
+        formula: The outcome and count part, and optionally the zero part after ``|``.
+        family: The distribution, such as "poisson", "negbin", "zinb" or "hurdle_negbin".
+        zero: The formula of the probability of a zero. The default is "~ 1".
+        zero_link: "logit" (default) or "probit".
+        dispersion: A formula for log(alpha), or for the generalized Poisson's log(variance / mean).
+        exposure: A column whose log is added to the count part.
+        offset: A column that is added to the count part.
+        weights: A column of frequencies: each row stands for that many.
+        sampling_weights: A column of survey or inverse-probability weights. Errors are then sandwich
+            or cluster errors, and there is no log-likelihood or AIC.
+        scale: "pearson" (default) or "deviance", for "quasipoisson".
+        cov: "model" (default), "sandwich" or "cluster".
+        cluster: The column of cluster labels. It implies ``cov="cluster"``.
+        solver: "newton" (default), or "lbfgs" to approach the maximum with jaxopt first.
+    """
+
+    formula: str
+    _: KW_ONLY
+    family: str = None  # type: ignore[assignment]  # required, but with a better error than Python's
+    zero: str | None = None
+    zero_link: str | None = None
+    dispersion: str | None = None
+    exposure: str | None = None
+    offset: str | None = None
+    weights: str | None = None
+    sampling_weights: str | None = None
+    scale: str | None = None
+    cov: str | None = None
+    cluster: str | None = None
+    solver: str = "newton"
+
+    def __post_init__(self) -> None:
+        for option, choices in _CHOICES.items():
+            if getattr(self, option) not in (None, *choices):
+                raise unknown(option, getattr(self, option), choices)
+        find_family(self.family)
+        for option in COLUMN_OPTIONS:
+            if not isinstance(getattr(self, option), str | None):
+                raise InputError(f"{option} must be the name of a column. Put the values in the table and name them.")
+        in_formula = self.parsed().zero is not None
+        if in_formula and self.zero is not None:
+            raise InputError("The zero part is given twice, after '|' in the formula and as zero=. Keep one.")
+        for option in ("zero", "zero_link", "dispersion", "exposure", "scale"):
+            given = getattr(self, option) is not None or (option == "zero" and in_formula)
+            if given and not accepts(self.family, option):
+                raise _not_for(option, [self.family])
+        if (self.cov == "cluster") != (self.cluster is not None) and self.cov is not None:
+            raise InputError("cov='cluster' and cluster=COLUMN go together. Give the column, or drop the other option.")
+        if self.sampling_weights is not None and (self.weights is not None or self.cov == "model"):
+            raise InputError("sampling_weights need sandwich or cluster errors, and cannot be combined with weights.")
+        self.parts()
+
+    def __repr__(self) -> str:
+        changed = (field for field in fields(self)[1:] if getattr(self, field.name) != field.default)
+        return f"Model({self.formula!r}, {', '.join(f'{f.name}={getattr(self, f.name)!r}' for f in changed)})"
+
+    @property
+    def distribution(self) -> Family:
+        return find_family(self.family, self.zero_link)
+
+    @property
+    def options(self) -> Options:
+        sampling = self.sampling_weights is not None
+        cov: Any = self.cov or ("cluster" if self.cluster else "sandwich" if sampling else "model")
+        scale: Any = (self.scale or "pearson") if self.family == "quasipoisson" else None
+        return Options(cov, sampling, scale, "lbfgs" if self.solver == "lbfgs" else "newton")
+
+    def parsed(self, columns: tuple[str, ...] = ()) -> Parsed:
+        return parse(self.formula, columns)
+
+    def parts(self, columns: tuple[str, ...] = ()) -> dict[str, Any]:
+        """The terms of each part that has more than an intercept. A "." stands for ``columns``."""
+        parsed = self.parsed(columns)
+        found = {"count": parsed.count, "zero": parsed.zero}
+        for part in ("zero", "dispersion"):
+            if getattr(self, part) is not None:
+                found[part] = parse_part(getattr(self, part), part, columns)
+        return {part: terms for part, terms in found.items() if part == "count" or (terms is not None and str(terms) != "1")}
+
+
+def one_model(model: "str | Model", family: str | None, options: Mapping[str, Any]) -> Model:
+    known = [field.name for field in fields(Model)[2:]]
+    if wrong := [option for option in options if option not in known]:
+        raise unknown("option", wrong[0], known)
+    if isinstance(model, Model):
+        return replace(model, family=family or model.family, **options)
+    if isinstance(family, list | tuple):
+        raise InputError("Give one family here. To fit several, use fit_many or compare.")
+    return Model(model, family=family, **options)  # type: ignore[arg-type]
+
+
+def by_family(model: "str | Model", names: Sequence[str], options: Mapping[str, Any]) -> dict[str, Model]:
+    """A model for each family, each with the options that it has."""
+    if not names or len(set(names)) < len(names):
+        raise InputError(f"List one or more families, each once: got {list(names)}.")
+    if isinstance(model, Model):
+        own = {field.name: getattr(model, field.name) for field in fields(Model)[2:]}
+        model, options = model.formula, own | dict(options)
+    given = {option: value for option, value in options.items() if value is not None}
+    parsed = parse(model, ())
+    for option in [*given, *(["zero"] if parsed.zero is not None else [])]:
+        if not any([accepts(name, option) for name in names]):
+            raise _not_for(option, names)
+    return {
+        name: one_model(
+            model if accepts(name, "zero") else parsed.without_zero,
+            name,
+            {option: value for option, value in given.items() if accepts(name, option)},
+        )
+        for name in names
+    }
+
+
+def named_models(models: Any, family: Any, options: Mapping[str, Any]) -> dict[Any, Model]:
+    """The models of a call by name. A lone model's name is None."""
+    if isinstance(models, list | tuple):
+        raise InputError("Give several models as a dict, so that each has a name: {'small': ..., 'large': ...}.")
+    if isinstance(models, Mapping):
+        if not models:
+            raise InputError("The dict of models is empty.")
+        return {name: one_model(model, family, options) for name, model in models.items()}
+    if family is None or isinstance(family, str):
+        return {None: one_model(models, family, options)}
+    return by_family(models, list(family), options)

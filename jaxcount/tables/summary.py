@@ -1,0 +1,76 @@
+"""Results as text for people to read."""
+
+import textwrap
+
+import numpy as np
+import pandas as pd
+
+from .job import Run
+
+WIDTH = 100
+
+
+class Text(str):
+    """A string that shows itself unquoted at a prompt and in a notebook."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def number(value: float) -> str:
+    if np.isnan(value):
+        return ""
+    return f"{value:.4f}" if 1e-3 <= abs(value) < 1e5 or value == 0 else f"{value:.3e}"
+
+
+def p_value(value: float) -> str:
+    return "" if np.isnan(value) else "<0.0001" if value < 1e-4 else f"{value:.4f}"
+
+
+def _heading(run: Run, part: str) -> str:
+    family, model = run.layout.family, run.job.model
+    if part == "count":
+        return {"log": "Count part (log link)", "identity": "Mean", "cumulative": "Slopes (log odds of a higher level)"}[
+            family.link
+        ]
+    if part == "zero":
+        return f"Zero part ({model.zero_link or 'logit'} of the probability of a {'structural ' * family.inflated}zero)"
+    return part.capitalize() + {"threshold": "s"}.get(part, " (log scale)" if part in run.layout.designs else "")
+
+
+def describe(run: Run, glance: pd.Series, tidy: pd.DataFrame, level: float, notes: list[str]) -> Text:
+    model = run.job.model
+    settings = ("zero", "dispersion", "exposure", "offset", "weights", "sampling_weights", "cluster")
+    lines = [f"{model.family} regression of {run.job.outcomes[0]}"]
+    if run.job.source is not None:
+        given = [f"{name}: {getattr(model, name)}" for name in settings if getattr(model, name)]
+        lines.append("; ".join([model.formula, *given]))
+    dropped = f" ({glance.n_dropped:,} rows dropped for missing values)" if glance.n_dropped else ""
+    measures = {"log-likelihood": glance.loglik, "AIC": glance.aic, "BIC": glance.bic, "scale": glance.scale}
+    found = [f"{name} {value:.6g}" for name, value in measures.items() if np.isfinite(value)]
+    lines.append(", ".join([f"n = {glance.n_obs:,}{dropped}", f"k = {glance.k}", *found]))
+    if model.options.cov != "model":
+        clusters = f" ({glance.n_clusters:.0f} clusters)" if glance.n_clusters > 0 else ""
+        lines.append(f"Standard errors: {model.options.cov}{clusters}")
+    for paragraph in [f"Status: {glance.status}. {glance.message.removeprefix('Converged.').strip()}", *notes]:
+        lines += textwrap.wrap(paragraph, WIDTH)
+    if glance.status == "degenerate":
+        return Text("\n".join(lines))
+
+    statistic, percent = "z" if np.isnan(run.estimates.df[0]) else "t", f"{100 * level:g}%"
+    cells = pd.DataFrame(
+        {
+            "estimate": [number(value) or "NaN" for value in tidy.estimate],
+            "std error": tidy.std_error.map(number),
+            statistic: ["" if np.isnan(value) else f"{value:.2f}" for value in tidy.statistic],
+            "p": tidy.p_value.map(p_value),
+            f"{percent} low": tidy.conf_low.map(number),
+            f"{percent} high": tidy.conf_high.map(number),
+        }
+    )
+    header, *rows = cells.set_axis(list(tidy.term)).to_string(col_space=10).split("\n")
+    for part in tidy.part.unique():
+        lines += ["", _heading(run, part), header, *(row.rstrip() for row in np.array(rows)[tidy.part == part])]
+    return Text("\n".join(lines))

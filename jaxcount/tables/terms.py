@@ -1,0 +1,37 @@
+"""The part and name of each coefficient."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .job import Run
+
+
+class Terms(NamedTuple):
+    parts: list[str]
+    # The distinct names, and each fit's index into them: thresholds are named after its own levels.
+    names: list[str]
+    codes: np.ndarray
+
+
+def level_name(run: Run, fit: int, value: float) -> str:
+    labels = run.job.labels.get(run.job.outcomes[fit])
+    return labels[int(value)] if labels else f"{value:.15g}"
+
+
+def terms(run: Run) -> Terms:
+    layout, parts, names = run.layout, [], []
+    for predictor, width in zip(layout.family.predictors, layout.widths, strict=True):
+        own = run.job.names.get(predictor.name, (predictor.term,))
+        parts += [predictor.name] * width
+        names += ["Intercept"] * (width - len(own)) + list(own)
+    codes = np.broadcast_to(np.arange(layout.size), (len(run), layout.size))
+    if layout.ordinal:
+        codes, levels, cuts = codes.copy(), np.nan_to_num(run.estimates.levels), layout.spans["threshold"]
+        named = np.unique(run.job.outcomes, return_inverse=True)[1] if run.job.labels else np.zeros(len(run))
+        keys = np.stack(np.broadcast_arrays(named[:, None], levels[:, :-1], levels[:, 1:]), axis=-1).reshape(-1, 3)
+        pairs, first, inverse = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        codes[:, cuts] = len(names) + inverse.reshape(len(run), -1)
+        for (_, *pair), fit in zip(pairs, first // layout.widths[-1], strict=True):
+            names.append("|".join(level_name(run, fit, value) for value in pair))
+    return Terms(parts, names, codes)

@@ -1,0 +1,137 @@
+"""The result tables of one run. Each has a column "fit" with the fit's place in the run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ..engine.estimates import State, Status
+from ..errors import InputError
+from .job import Run
+from .messages import STATUS_NAMES, messages
+from .terms import terms
+
+Columns = dict[str, Any]
+
+
+def text(values: Sequence[str], codes: np.ndarray) -> Any:
+    return pd.array(list(values), dtype="str").take(codes)
+
+
+def standard_errors(run: Run) -> np.ndarray:
+    return np.sqrt(np.maximum(np.einsum("fii->fi", run.estimates.covariance), 0))
+
+
+def critical_value(level: float, df: Any) -> np.ndarray:
+    """The normal quantile, or Student's where ``df`` is not NaN."""
+    if not 0 < level < 1:
+        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
+    found, students = np.full(np.shape(df), special.ndtri(0.5 + level / 2)), ~np.isnan(df)
+    distinct, inverse = np.unique(df[students], return_inverse=True)
+    found[students] = special.stdtrit(distinct, 0.5 + level / 2)[inverse]
+    return found
+
+
+def wald(estimate: np.ndarray, error: np.ndarray, df: np.ndarray, level: float) -> Columns:
+    with np.errstate(all="ignore"):
+        statistic, margin = estimate / error, critical_value(level, df) * error
+        tail, students = special.ndtr(-np.abs(statistic)), ~np.isnan(df)
+        tail[students] = special.stdtr(df[students], -np.abs(statistic[students]))
+        return {
+            "estimate": estimate,
+            "std_error": error,
+            "statistic": statistic,
+            "p_value": 2 * tail,
+            "conf_low": estimate - margin,
+            "conf_high": estimate + margin,
+        }
+
+
+def listed(run: Run) -> tuple[np.ndarray, np.ndarray]:
+    """The fit and the coefficient behind each row of the tidy table."""
+    shown = run.estimates.state != State.UNLISTED
+    # A degenerate fit still has its rows, all NaN, so that it cannot vanish from the table.
+    shown[run.estimates.status == Status.DEGENERATE] = always_listed(run)
+    shown[~shown.any(axis=1), 0] = True
+    return np.nonzero(shown)  # type: ignore[return-value]
+
+
+def always_listed(run: Run) -> np.ndarray:
+    layout = run.layout
+    shown = np.repeat([not p.nuisance and p.name != "threshold" for p in layout.family.predictors], layout.widths)
+    shown[0] = not layout.ordinal
+    return shown
+
+
+def measures(run: Run) -> list[str]:
+    """What the exponential of each coefficient is. It is "" where the exponential means nothing."""
+    family, (parts, names, _) = run.layout.family, terms(run)
+    logit = (run.job.model.zero_link or "logit") == "logit"
+    kinds = {
+        "count": {"log": "rate", "cumulative": "odds"}.get(family.link, ""),
+        "zero": "odds" if logit else "",
+        "dispersion": "dispersion" if "dispersion" in run.layout.designs else "",
+    }
+    found = [kinds.get(part, "") for part in parts]
+    return [kind and (kind if name == "Intercept" else f"{kind} ratio") for kind, name in zip(found, names, strict=False)]
+
+
+def coefficients(run: Run, level: float) -> Columns:
+    estimates, (parts, names, codes), (fit, j) = run.estimates, terms(run), listed(run)
+    table = wald(estimates.params[fit, j], standard_errors(run)[fit, j], estimates.df[fit], level)
+    for predictor in run.layout.family.predictors:
+        if predictor.natural is np.exp and predictor.name not in run.layout.designs:
+            # A positive parameter: its interval is on the log scale, and 0 is no null for a Wald test.
+            rows = np.flatnonzero(j == run.layout.spans[predictor.name].start)
+            estimate = table["estimate"][rows]
+            with np.errstate(all="ignore"):
+                fold = np.exp((table["conf_high"][rows] - estimate) / estimate)
+                table["conf_low"][rows], table["conf_high"][rows] = estimate / fold, estimate * fold
+            table["statistic"][rows] = table["p_value"][rows] = np.nan
+    labels = {"fit": fit, "part": text(parts, j), "term": text(names, codes[fit, j])}
+    return labels | table | {"status": text(STATUS_NAMES, estimates.status[fit])}
+
+
+def exponentiated(run: Run, table: Columns) -> Columns:
+    kinds, j = measures(run), listed(run)[1]
+    rows = np.array([bool(kind) for kind in kinds])[j]
+    with np.errstate(over="ignore"):
+        ratios = {name: np.where(rows, np.exp(table[name]), table[name]) for name in ("estimate", "conf_low", "conf_high")}
+    return table | ratios | {"measure": text([kind or "coefficient" for kind in kinds], j)}
+
+
+def criteria(run: Run) -> Columns:
+    estimates, options = run.estimates, run.job.model.options
+    # Neither a quasi-likelihood nor a pseudo-likelihood is a probability of the data.
+    loglik = np.full(len(run), np.nan) if options.scale or options.sampling else estimates.loglik
+    deviance = np.where(estimates.status == Status.NOT_CONVERGED, np.nan, -2 * loglik)
+    bic = deviance + estimates.k * np.log(np.maximum(estimates.n_obs, 1))
+    return {"loglik": loglik, "aic": deviance + 2 * estimates.k, "bic": bic}
+
+
+def overview(run: Run) -> Columns:
+    estimates = run.estimates
+    return {
+        "fit": np.arange(len(run)),
+        "status": text(STATUS_NAMES, estimates.status),
+        "message": text(*messages(run)),
+        "n_obs": estimates.n_obs.astype(np.int64),
+        "n_dropped": run.job.dropped,
+        "k": np.nan_to_num(estimates.k).astype(np.int64),
+        **criteria(run),
+        "family": text([run.job.model.family], np.zeros(len(run), int)),
+        "scale": estimates.scale,
+        "df_residual": np.where(np.isnan(estimates.df), estimates.n_obs - estimates.k, estimates.df),
+        "n_clusters": estimates.clusters,
+        "second_loglik": estimates.runner_up,
+        "evaluations": estimates.evaluations,
+    }
+
+
+# A key with one of these names would be overwritten.
+RESULT_COLUMNS = frozenset(
+    "part term estimate std_error statistic p_value p_adjusted conf_low conf_high status measure message n_obs "
+    "n_dropped k loglik aic bic family scale df_residual n_clusters second_loglik evaluations".split()
+)
