@@ -23,6 +23,8 @@ _CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_mul
 # XLA's CPU runtime dispatches each operation of a loop on its own, which can take longer than the
 # arithmetic. These marks make it compile the whole loop to one function, which cannot call libraries.
 _ONE_FUNCTION = {"xla_cpu_small_call": "true", "inlineable": "false"}
+# The marks are internal to XLA, so they are used only on the versions that they were tested with.
+_ONE_FUNCTION_TESTED = jax.__version_info__ < (0, 13)
 _NO_LIBRARY_CALLS = {"xla_cpu_experimental_ynn_fusion_type": ""}
 _programs: dict[Hashable, Any] = {}
 _compiling: dict[Hashable, threading.Lock] = {}
@@ -89,7 +91,9 @@ def _compile(
             new = _flat(group(data, lax.dynamic_slice_in_dim(packed, index * width, width)))
             return lax.dynamic_update_slice_in_dim(results, jnp.concatenate(new, 1, dtype=float), index * width, 0)
 
-        empty = jnp.zeros((len(packed), outputs.ends[-1]))
+        # XLA aborts on a single function with an argument that nothing reads, so seem to read them all.
+        unread = jnp.where(count < 0, sum(values.ravel()[0] for values in (packed, *data.values())), 0.0)
+        empty = jnp.full((len(packed), outputs.ends[-1]), unread)
         return lax.fori_loop(jnp.zeros_like(count), (count + width - 1) // width, store, empty)
 
     def program(*arguments: Any) -> Array:
@@ -119,7 +123,7 @@ def call(plan: Plan, kernel: Kernel, static: Hashable, data: Mapping[str, Array]
         if key not in _programs:
             with _compiling.setdefault(key, threading.Lock()):
                 if key not in _programs:
-                    _programs[key] = _compile(kernel, static, width, small and width == 1, inputs, arguments)
+                    _programs[key] = _compile(kernel, static, width, small and width == 1 and _ONE_FUNCTION_TESTED, inputs, arguments)
         program, outputs = _programs[key]
         return outputs.unpack(np.asarray(program(*arguments))[:count])
 
