@@ -1,7 +1,6 @@
 """Maximise within a family's bound. Only fits whose free maximum breaks it pay for this."""
 
 from collections.abc import Mapping
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -12,11 +11,11 @@ from . import likelihood
 from .batch import Layout
 from .estimates import put, take
 from .newton import Climb
-from .problem import MOST_EVALUATIONS, Problem
+from .problem import Problem
 
-# The weights of the log barrier. The maximum moves linearly with the last few, so 0 is extrapolated.
-_BARRIERS = (3e-2, 1e-3, 3e-5, 1e-6)
-_TOUCHING = 1e-6
+# Of the penalty on rows beyond the bound. It is 0 inside, so a maximum there is exact at once.
+_STIFFNESS = (1e1, 3e2, 1e4, 3e5, 1e7)
+_TOUCHING = 1e-7
 
 
 class Summit(NamedTuple):
@@ -40,53 +39,31 @@ def _closer_than(problem: Problem, fits: np.ndarray, theta: np.ndarray, margin: 
 
 
 def maximise(problem: Problem, fits: np.ndarray, theta: np.ndarray, held: np.ndarray) -> Summit:
-    if not problem.family.bounded:
-        return Summit(problem.climb(fits, theta, held), np.zeros(len(fits), bool))
-    # Beyond the bound there may be no maximum at all, so look early.
-    found = problem.climb(fits, theta, held, limit=12)
-    outside = _closer_than(problem, fits, found.theta, 0.0)
-    if len(slow := np.flatnonzero(~found.finished & ~outside)):
-        put(found, slow, problem.climb(fits[slow], found.theta[slow], held[slow], MOST_EVALUATIONS // 3))
-        outside[slow] = _closer_than(problem, fits[slow], found.theta[slow], 0.0)
+    found = problem.climb(fits, theta, held, stiffness=_STIFFNESS[0])
     at_bound = np.zeros(len(fits), bool)
-    if len(again := np.flatnonzero(outside | ~found.finished)):
-        inside, at_bound[again] = _within_bound(problem, fits[again], theta[again], held[again])
-        put(found, again, inside)
+    if problem.family.bounded and len(outside := np.flatnonzero(_closer_than(problem, fits, found.theta, 0.0))):
+        inside, at_bound[outside] = _back_to_bound(problem, fits[outside], take(found, outside), held[outside])
+        put(found, outside, inside)
     return Summit(found, at_bound)
 
 
-def _within_bound(problem: Problem, fits: np.ndarray, theta: np.ndarray, held: np.ndarray) -> Summit:
-    part = next(predictor for predictor in problem.family.predictors if predictor.stops)
-    span = problem.layout.spans[part.name]
-    theta = problem.with_constant(fits, theta, part.name, max(part.stops) + 0.1)
-    path: list[np.ndarray] = []
-    evaluations = np.zeros(len(fits), int)
-    for stage, (barrier, following) in enumerate(pairwise((*_BARRIERS, 0.0))):
-        found = problem.climb(fits, theta, held, barrier=barrier)
-        path.append(theta := found.theta)
-        evaluations += found.evaluations
-        if stage:
-            ahead = theta + (theta - path[-2]) * (following - barrier) / (barrier - _BARRIERS[stage - 1])
-            # Where the path is not yet straight, the prediction can overshoot.
-            wild = _closer_than(problem, fits, ahead, 1e-300 if following else -1e-9)
-            theta = np.where(wild[:, None], theta, ahead)
-
+def _back_to_bound(problem: Problem, fits: np.ndarray, found: Climb, held: np.ndarray) -> Summit:
+    """Stiffen the penalty step by step. The maximum moves linearly with its reciprocal, so extrapolate to 0."""
+    theta, evaluations = found.theta, found.evaluations
+    give = [1 / stiffness for stiffness in _STIFFNESS] + [0.0]
+    for before, now, after in zip(give, give[1:], give[2:], strict=False):
+        last, found = found, problem.climb(fits, theta, held, stiffness=1 / now)
+        evaluations = evaluations + found.evaluations
+        move = (found.theta - last.theta) * (after - now) / (now - before)
+        # A coefficient on its way to infinity moves by its own rule.
+        steady = np.einsum("fi,fij,fj->f", move, problem.geometry.metric[fits], move) < 1e4 * now
+        theta = found.theta + np.where(steady[:, None], move, 0)
     at_bound = _closer_than(problem, fits, theta, _TOUCHING)
-    held = held.copy()
-    held[at_bound, span] = True
+    for part in problem.family.predictors:
+        for stop in part.stops:
+            exact = problem.with_constant(fits, theta, part.name, stop)
+            theta = np.where((at_bound & (np.abs(exact - theta).max(axis=1) < _TOUCHING))[:, None], exact, theta)
     # With everything held, a climb is one evaluation.
-    result = problem.climb(fits, theta, np.ones_like(held), limit=1)
-    result = result._replace(finished=found.finished & result.finished, regular=np.zeros(len(fits), bool))
-
-    # Away from the bound, or at a stop that leaves the other coefficients free, a plain climb can finish.
-    exact, free = theta.copy(), ~at_bound
-    for stop in part.stops:
-        snapped = problem.with_constant(fits, theta, part.name, stop)
-        near = at_bound & (np.abs(snapped - theta).max(axis=1) < 1e-4)
-        exact[near], free = snapped[near], free | near
-    if len(chosen := np.flatnonzero(free)):
-        plain = problem.climb(fits[chosen], exact[chosen], held[chosen])
-        sound = plain.finished & (plain.loglik > result.loglik[chosen] - 1e-6)
-        sound &= ~_closer_than(problem, fits[chosen], plain.theta, -1e-12)
-        put(result, chosen[sound], take(plain, sound))
-    return Summit(result._replace(evaluations=result.evaluations + evaluations), at_bound)
+    final = problem.climb(fits, theta, np.ones_like(held), limit=1)
+    final = final._replace(finished=found.finished & final.finished, evaluations=evaluations)
+    return Summit(final._replace(regular=np.zeros(len(fits), bool)), at_bound)

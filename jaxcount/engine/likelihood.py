@@ -13,7 +13,6 @@ from jax import Array, lax
 
 from ..families.contract import At, Family
 from ..families.ordinal import FAR
-from ..families.special import log
 from . import tiles
 from .batch import Layout
 
@@ -182,7 +181,7 @@ def _by_distinct_count(
 def log_likelihood(
     layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any], order: int = 2
 ) -> Callable[[Array], Point]:
-    """The fit's objective. A task with a "barrier" adds that multiple of the log of the family's slack."""
+    """The fit's objective. Rows beyond the family's bound pay a quadratic penalty of the task's "stiffness"."""
     family = layout.family
     has_count_term = type(family).count_term is not Family.count_term
     apart = has_count_term and not family.row_data and not set(family.count_term_reads) & set(layout.designs)
@@ -190,9 +189,9 @@ def log_likelihood(
     def row_terms(tile: tiles.Tile, at: At) -> RowTerms:
         def objective(at: At) -> Array:
             value = (family.kernel if apart else family.log_prob)(tile["y"], at)
-            if "barrier" not in task:
-                return value
-            return value + task["barrier"] * sum(map(log, bound_slack(layout, tile["y"], at)))
+            for gap in bound_slack(layout, tile["y"], at):
+                value -= 0.5 * task["stiffness"] * jnp.where(gap < 0, gap * gap, 0.0)
+            return value
 
         return derivatives(objective, at, row_names(layout), order)
 

@@ -20,6 +20,7 @@ NOISE = 1e-13
 _FIRST_RADIUS = 2.0
 # The last step is taken but not evaluated, so this bounds the relative error of the information.
 _SMALL_STEP = 3e-6
+_SMALL_GAIN = 1e-6
 
 
 class Geometry(NamedTuple):
@@ -95,10 +96,8 @@ def _gain(point: Point, direction: Array) -> Array:
     return jnp.sum(point.gradient * direction) - 0.5 * _quadratic(point.information, direction)
 
 
-def climb(
-    evaluate: Callable[[Array], Point], theta: Array, geometry: Geometry, limit: Array, tolerance: Array
-) -> Climb:
-    """Maximise from ``theta`` in at most ``limit`` evaluations, until a step would gain under ``tolerance``."""
+def climb(evaluate: Callable[[Array], Point], theta: Array, geometry: Geometry, limit: Array) -> Climb:
+    """Maximise from ``theta`` in at most ``limit`` evaluations."""
 
     def iterate(state: _State) -> _State:
         last, stretched, first = state.step, state.stretch > 1, state.evaluations == 0
@@ -120,7 +119,7 @@ def climb(
         step = _propose(point, geometry, radius)
         gain = _gain(point, step.direction)
         settled = (step.length < _SMALL_STEP) | (gain < 1e-19 * geometry.weight)
-        finished = (step.shift == 0) & settled & (gain < tolerance) & jnp.isfinite(point.value)
+        finished = (step.shift == 0) & settled & (gain < _SMALL_GAIN) & jnp.isfinite(point.value)
 
         # On the way to infinity, Newton steps keep their length and gain e times less each. Skip ahead.
         marching = accept & ~stretched & (step.shift == 0) & (jnp.abs(step.length - last.length) < 0.3 * last.length)

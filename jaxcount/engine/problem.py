@@ -23,7 +23,7 @@ MOST_EVALUATIONS = 300
 
 def climb(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any]) -> newton.Climb:
     evaluate = log_likelihood(layout, data, task)
-    return newton.climb(evaluate, task["theta"], task["geometry"], task["limit"], task["tolerance"])
+    return newton.climb(evaluate, task["theta"], task["geometry"], task["limit"])
 
 
 def diagonal(matrices: np.ndarray) -> np.ndarray:
@@ -172,14 +172,12 @@ class Problem:
         theta: np.ndarray,
         held: np.ndarray,
         limit: int = MOST_EVALUATIONS,
-        barrier: float | None = None,
+        stiffness: float = 0.0,
     ) -> newton.Climb:
-        """Climb from each start, moving all coefficients but the ``held``."""
-        geometry, each = take(self.geometry, fits), np.ones(len(fits))
-        task = {"theta": theta, "geometry": geometry._replace(rulers=geometry.rulers * ~held)}
-        if barrier is not None:
-            task["barrier"] = barrier * each
-        elif self.options.solver == "lbfgs" and limit > 1:
+        """Climb from each start, moving all coefficients but the ``held``. The stiffness is per unit of weight."""
+        geometry = take(self.geometry, fits)
+        geometry = geometry._replace(rulers=geometry.rulers * ~held)
+        task = {"theta": theta, "geometry": geometry, "stiffness": stiffness * geometry.weight}
+        if self.options.solver == "lbfgs" and limit > 1:
             task["theta"] = self.chunk.run(lbfgs, self.layout, fits, task, small=False)
-        tolerance = 1e-6 if barrier is None else 1e-4 * barrier
-        return self.chunk.run(climb, self.layout, fits, task | {"limit": limit * each, "tolerance": tolerance * each})
+        return self.chunk.run(climb, self.layout, fits, task | {"limit": np.full(len(fits), limit)})

@@ -15,7 +15,7 @@ from jax import Array
 from . import rowwise
 from .contract import COUNT, At, Family, Guess, Predictor, Sketch
 from .poisson import Poisson, saturated
-from .special import at_least_one, exp, exp_and_expm1, expm1, log, log_ratio, reciprocal
+from .special import at_least_one, exp, exp_and_expm1, log, log_ratio, reciprocal
 
 
 def _delta(log_variance_ratio: np.ndarray) -> np.ndarray:
@@ -44,10 +44,8 @@ class GenPoisson(Family):
 
     def slack(self, at: At) -> tuple[Array, ...]:
         """delta >= max(-1, -theta / 4). Beyond that the probabilities sum to well over 1."""
-        odds = expm1(0.5 * at["dispersion"])  # delta / (1 - delta)
-        # Each is scaled to stay below 1, so that a barrier on it has no pull far from the bound.
-        gaps = odds + 0.5, odds + 0.25 * exp(at["count"])
-        return tuple(gap * reciprocal(1 + gap) for gap in gaps)
+        one_less_delta, minus_delta = exp_and_expm1(-0.5 * at["dispersion"])
+        return 1 - minus_delta, 0.25 * exp(at["count"]) * one_less_delta - minus_delta
 
     def moments(self, at: At) -> tuple[Array, Array]:
         return exp(at["count"]), exp(at["count"] + at["dispersion"])

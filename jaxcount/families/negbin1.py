@@ -7,6 +7,7 @@ from jax import Array
 
 from .contract import COUNT, At, Family, Guess, Sketch
 from .negbin import ALPHA, NegBin
+from .special import exp, saturate
 
 
 def _as_nb2(at: At) -> At:
@@ -18,10 +19,11 @@ class NegBin1(Family):
     predictors = (COUNT, ALPHA)
 
     def kernel(self, y: Array, at: At) -> Array:
-        return NegBin().log_prob(y, _as_nb2(at))
+        return NegBin().log_prob(y, _as_nb2({**at, "count": saturate(at["count"], -1, y == 0)}))
 
     def moments(self, at: At) -> tuple[Array, Array]:
-        return NegBin().moments(_as_nb2(at))
+        mu = exp(at["count"])
+        return mu, mu * (1 + exp(at["dispersion"]))
 
     def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
         return NegBin().sample(rng, _as_nb2(at))

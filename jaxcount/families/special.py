@@ -148,6 +148,14 @@ def stirling_error(x: Array) -> Array:
     return series + jnp.where(low, (x + 0.5) * log1p(8 * reciprocal(x)) - 8 - log(product), 0.0)
 
 
+def saturate(log_mean: Array, side: int, rows: Array) -> Array:
+    """Stop a log mean short of overflow on one side, on rows whose probability has long since settled there.
+
+    Separated fits go that far: their nearest row may need -30 and their farthest -30,000.
+    """
+    return jnp.where(rows & (side * log_mean > 250), side * 250.0, log_mean)
+
+
 def at_least_one(y: ArrayLike) -> Array:
     """A count made safe for logs and division."""
     return jnp.maximum(y, 1.0)

@@ -13,7 +13,7 @@ from jax import Array
 from . import rowwise
 from .contract import At, Family, Guess, Predictor, Sketch
 from .links import LOGIT, ZeroLink
-from .special import exp, expm1, log1mexp, logaddexp, reciprocal
+from .special import exp, expm1, log1mexp, logaddexp, reciprocal, saturate
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,11 @@ class Truncated(_Wrapper):
         return self.base.kernel(jnp.zeros_like(at["count"]), at)
 
     def kernel(self, y: Array, at: At) -> Array:
+        at = {**at, "count": saturate(at["count"], -1, y < 2)}
         return jnp.where(y > 0, self.base.kernel(y, at) - log1mexp(self._log_zero(at)), -jnp.inf)
 
     def moments(self, at: At) -> tuple[Array, Array]:
+        at = {**at, "count": saturate(at["count"], -1, jnp.asarray(True))}
         mean, variance = self.base.moments(at)
         scale = reciprocal(-expm1(self._log_zero(at)))
         return mean * scale, (variance + mean**2 * (1 - scale)) * scale
@@ -115,7 +117,7 @@ class Inflated(_TwoPart):
 
     def kernel(self, y: Array, at: At) -> Array:
         log_zero, log_rest = self.zero_link.log_probs(at["zero"])
-        counted = log_rest + self.base.kernel(y, at)
+        counted = log_rest + self.base.kernel(y, {**at, "count": saturate(at["count"], 1, y == 0)})
         return jnp.where(y > 0, counted, logaddexp(log_zero, counted))
 
     def guess(self, sketch: Sketch) -> Guess:
