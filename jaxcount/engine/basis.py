@@ -26,11 +26,9 @@ class Frame(NamedTuple):
 
 def plain_frame(problem: Problem) -> Frame:
     size = diagonal(problem.geometry.metric)
-    indicator, intercept = np.ones(size.shape, bool), np.ones(size.shape, bool)
+    indicator, intercept = problem.indicator, problem.indicator.copy()
     for name, found in problem.surveys.items():
-        span = problem.layout.spans[name]
-        indicator[:, span] = np.abs(diagonal(found.gram) - found.centre) <= 1e-12 * found.centre
-        intercept[:, span] = indicator[:, span] & (np.abs(found.centre - 1) < 1e-12)
+        intercept[:, problem.layout.spans[name]] &= np.abs(found.centre - 1) < 1e-12
     basis = np.broadcast_to(np.eye(size.shape[1]), problem.geometry.metric.shape)
     return Frame(basis, np.where(size == 0, State.ALIASED, State.ESTIMATED).astype(np.int8), indicator, intercept)
 

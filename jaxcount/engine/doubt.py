@@ -1,7 +1,13 @@
 """Which first climbs may have missed a better maximum. bench/stress.py measures what these rules let through."""
 
-import numpy as np
+from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
+from jax import Array
+
+from . import likelihood, tiles
+from .batch import Layout
 from .newton import Climb
 from .problem import Problem, diagonal
 
@@ -18,6 +24,28 @@ def _zeros_lie_apart(problem: Problem, fits: np.ndarray) -> np.ndarray:
     return ((whole > 1.5 * positives) & (diagonal(problem.whole.gram)[fits] > 0)).any(axis=1)
 
 
+def curvature_scores(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any]) -> Array:
+    """For each zero covariate, roughly the score statistic for adding its square."""
+
+    def partial_sums(index: Array) -> Any:
+        tile, at = likelihood.load(layout, data, task, task["theta"], index)
+        score = likelihood.derivatives(lambda at: layout.family.kernel(tile["y"], at), at, ["zero"], 1).first["zero"]
+        pull, variance = tiles.weigh(tile["weights"], (score, score**2))
+        bend = tiles.apart(index, lambda: (tile["zero"] - task["centre"][:, None]) ** 2 - task["spread"][:, None])
+        return tiles.cross(pull, bend), tiles.cross(variance, bend**2)
+
+    pull, variance = tiles.add_up(partial_sums, tiles.count(task["size"]))
+    return (pull / variance**0.5)[:, 0]
+
+
+def _inflated_in_both_tails(problem: Problem, fits: np.ndarray, theta: np.ndarray) -> np.ndarray:
+    """A gentle slope can then be a sharp maximum, though a steep one in either direction is far higher."""
+    found = problem.surveys["zero"]
+    task = {"theta": theta, "centre": found.centre[fits], "spread": (diagonal(found.gram) - found.centre**2)[fits]}
+    scores = problem.chunk.run(curvature_scores, problem.layout, fits, task)
+    return ((scores > 2.5) & (task["spread"] > 1e-9 * task["centre"] ** 2)).any(axis=1)
+
+
 def doubtful(problem: Problem, fits: np.ndarray, climb: Climb) -> np.ndarray:
     family, layout = problem.family, problem.layout
     doubt = ~climb.finished
@@ -25,9 +53,13 @@ def doubtful(problem: Problem, fits: np.ndarray, climb: Climb) -> np.ndarray:
         # One dispersion has several maxima only where groups of rows with unlike means each prefer their own.
         sketch, counted = problem.sketch, problem.surveys["count"]
         uneven = (problem.spread > 1) | (sketch.factorial_ratio > 20 * (sketch.mean + 1))
-        doubt |= (uneven | (counted.rows < 15 * layout.size))[fits]
+        doubt |= (uneven | (counted.weight < 15 * layout.size))[fits]
         if family.smallest_count or "zero" in layout.spans or "dispersion" in layout.designs:
             doubt |= ~climb.regular | (_mean_variance(problem, fits, climb, "dispersion") > 0.25)
     if family.inflated:
         doubt |= ~climb.regular | (_mean_variance(problem, fits, climb, "zero") > 0.15) | _zeros_lie_apart(problem, fits)
+        if "zero" in layout.designs:
+            smooth = ~problem.indicator[fits, layout.spans["zero"]].all(axis=1)
+            if len(rest := np.flatnonzero(~doubt & smooth)):
+                doubt[rest] = _inflated_in_both_tails(problem, fits[rest], climb.theta[rest])
     return doubt

@@ -3,6 +3,7 @@
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeVar
 
+import jax
 import numpy as np
 
 Record = TypeVar("Record", bound=tuple)
@@ -77,11 +78,11 @@ class Estimates(NamedTuple):
 
 
 def take(record: Record, fits: Any) -> Record:
-    """Some rows of a named tuple of arrays."""
-    return type(record)(*(values[fits] for values in record))
+    """Some rows of every array in a nest of tuples and dicts."""
+    return jax.tree.map(lambda values: values[fits], record)
 
 
 def put(record: Record, fits: Any, source: Record) -> None:
     """Overwrite some rows. The source may be narrower, as for an ordinal chunk with fewer levels."""
-    for target, values in zip(record, source, strict=True):
+    for target, values in zip(jax.tree.leaves(record), jax.tree.leaves(source), strict=True):
         target[(fits, *map(slice, values.shape[1:]))] = values

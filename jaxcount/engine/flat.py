@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .newton import NOISE, Geometry
+from .newton import NOISE, Climb
 from .problem import diagonal
 
 # The solver stops a direction at NOISE, so this leaves a margin.
@@ -29,10 +29,10 @@ class Split(NamedTuple):
     blurred: np.ndarray
 
 
-def split(information: np.ndarray, theta: np.ndarray, geometry: Geometry, free: np.ndarray) -> Split:
+def split(climb: Climb, metric: np.ndarray, free: np.ndarray) -> Split:
+    information, theta, weight = climb.information, climb.theta, climb.bulk[:, None]
     both, eye = free[:, :, None] & free[:, None, :], np.eye(free.shape[1])
-    metric, own = np.where(both, geometry.metric, eye), np.abs(diagonal(information)) * free
-    weight = geometry.weight[:, None]
+    metric, own = np.where(both, metric, eye), np.abs(diagonal(information)) * free
     noise = FLAT * (own[..., None] * eye + weight[..., None] * metric)
     unit = diagonal(noise) ** -0.5
     whiten = np.linalg.inv(np.linalg.cholesky(noise * unit[..., None] * unit[:, None])) * unit[:, None]

@@ -34,9 +34,9 @@ class Geometry(NamedTuple):
 class Climb(NamedTuple):
     theta: Array
     loglik: Array
-    gradient: Array
     information: Array
     covariance: Array
+    bulk: Array
     finished: Array
     # Every pivot was positive and far above the noise.
     regular: Array
@@ -66,11 +66,18 @@ def _quadratic(matrix: Array, vector: Array) -> Array:
     return jnp.sum(vector[:, None] * matrix * vector)
 
 
+def _bulk(point: Point, geometry: Geometry) -> Array:
+    """The size of the sums whose rounding the gradient carries: the rows, and any huge residuals."""
+    scale = jnp.diagonal(geometry.metric)
+    curvature = jnp.max(jnp.where(scale > 0, jnp.abs(jnp.diagonal(point.information)) / scale, 0.0))
+    return geometry.weight + 3e-3 * jnp.sqrt(jnp.abs(point.value) * curvature)
+
+
 def _propose(point: Point, geometry: Geometry, radius: Array) -> _Step:
     """The Newton step, damped until it fits the radius. A negative pivot is used by its size."""
     free = geometry.rulers > 0
     diagonal = jnp.abs(jnp.diagonal(point.information))
-    floor = NOISE * (diagonal + geometry.weight * geometry.rulers)
+    floor = NOISE * (diagonal + _bulk(point, geometry) * geometry.rulers)
     least = 1e-15 * diagonal + 1e-30 * geometry.rulers
 
     def inverse_pivot(pivots: Array, residuals: Array) -> Array:
@@ -142,9 +149,9 @@ def climb(evaluate: Callable[[Array], Point], theta: Array, geometry: Geometry, 
     return Climb(
         theta + last,
         point.value + _gain(point, last),
-        point.gradient,
         point.information,
         step.inverse,
+        _bulk(point, geometry),
         finished,
         step.regular,
         evaluations,

@@ -140,6 +140,14 @@ class Problem:
         return newton.Geometry(metric, np.maximum(rulers, 0), self.whole.weight)
 
     @cached_property
+    def indicator(self) -> np.ndarray:
+        """Which coefficients' columns hold only 0 and 1."""
+        found = np.ones(self.start.shape, bool)
+        for name, design in self.surveys.items():
+            found[:, self.layout.spans[name]] = np.abs(diagonal(design.gram) - design.centre) <= 1e-12 * design.centre
+        return found
+
+    @cached_property
     def awkward(self) -> np.ndarray:
         """The fits whose designs are aliased, nearly collinear, or of a scale that squares badly."""
         found = np.zeros(len(self.fits), bool)

@@ -3,6 +3,7 @@
 from itertools import combinations
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from . import starts
@@ -24,10 +25,6 @@ class Best(NamedTuple):
     runner_up: np.ndarray
 
 
-def _pick(best: Best, rows: np.ndarray) -> Best:
-    return Best(take(best.climb, rows), best.vanished[rows], best.at_bound[rows], best.runner_up[rows])
-
-
 def _climb(problem: Problem, fits: np.ndarray, theta: np.ndarray, without: tuple[str, ...] = ()) -> Best:
     held = np.zeros(theta.shape, bool)
     for predictor in problem.family.predictors:
@@ -40,14 +37,13 @@ def _climb(problem: Problem, fits: np.ndarray, theta: np.ndarray, without: tuple
 
 def _choose(owners: list[np.ndarray], candidates: list[Best], own: int) -> Best:
     """The best candidate of each owner. The first ``own`` sets are maxima of the model being fitted."""
-    climbs = Climb(*map(np.concatenate, zip(*(candidate.climb for candidate in candidates), strict=True)))
-    pool = Best(climbs, *map(np.concatenate, zip(*(candidate[1:] for candidate in candidates), strict=True)))
-    owner = np.concatenate(owners)
+    pool, owner = jax.tree.map(lambda *parts: np.concatenate(parts), *candidates), np.concatenate(owners)
+    climbs = pool.climb
     score = np.nan_to_num(climbs.loglik, nan=-np.inf, neginf=-np.inf)
     # An unfinished climb wins only if it is clearly higher: then the others are known not to be the answer.
     score += np.where(climbs.finished, _TIE * pool.vanished.sum(axis=1), -1e-5)
     order = np.lexsort((-score, owner))
-    best = _pick(pool, order[np.flatnonzero(np.diff(owner[order], prepend=-1))])
+    best = take(pool, order[np.flatnonzero(np.diff(owner[order], prepend=-1))])
     lower = climbs.finished & climbs.regular & (climbs.loglik < best.climb.loglik[owner] - _DISTINCT)
     lower[sum(map(len, owners[:own])) :] = False
     best.runner_up[:] = np.nan
@@ -81,15 +77,13 @@ def _widen(problem: Problem, fits: np.ndarray, first: Best) -> Best:
             # Without an intercept a part cannot vanish, and its nested fit was only a start.
             real = np.flatnonzero(problem.can_vanish(part)[fits])
             owners.append(real)
-            candidates.append(_pick(found, real))
+            candidates.append(take(found, real))
         solved[without] = _choose(owners, candidates, own)
     return solved[()]
 
 
-def search(problem: Problem, fits: np.ndarray, theta: np.ndarray) -> Best:
-    best = _climb(problem, fits, theta)
+def search(problem: Problem, fits: np.ndarray) -> Best:
+    best = _climb(problem, fits, problem.start[fits])
     if len(again := np.flatnonzero(doubtful(problem, fits, best.climb))):
-        better = _widen(problem, fits[again], _pick(best, again))
-        put(best.climb, again, better.climb)
-        put(best[1:], again, better[1:])
+        put(best, again, _widen(problem, fits[again], take(best, again)))
     return best

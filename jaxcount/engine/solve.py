@@ -6,6 +6,7 @@ import numpy as np
 
 from .basis import Frame, information_basis, orthonormal_frame, plain_frame, rebased
 from .batch import Batch, Options
+from .bound import maximise
 from .chunk import Chunk
 from .device import Plan
 from .estimates import Estimates, put, take
@@ -22,14 +23,15 @@ def _in_basis(problem: Problem, fits: np.ndarray, basis: np.ndarray) -> Problem:
 
 
 def _finish(problem: Problem, fits: np.ndarray, frame: Frame) -> Estimates:
-    best = search(problem, fits, problem.start[fits])
+    best = search(problem, fits)
     out, blurred = judge(problem, fits, best, frame)
     if blurred.any():
         # Counts in the billions beside counts near 0 leave the information too ill-conditioned to read.
         basis = information_basis(problem, fits[blurred], best.climb.information[blurred])
         sharper, outer = _in_basis(problem, fits[blurred], basis), take(frame, blurred)
         theta = np.linalg.solve(basis, best.climb.theta[blurred][..., None])[..., 0]
-        again = search(sharper, sharper.fits, theta)
+        climb, at_bound = maximise(sharper, sharper.fits, theta, best.vanished[blurred])
+        again = take(best, blurred)._replace(climb=climb, at_bound=at_bound)
         put(out, blurred, judge(sharper, sharper.fits, again, outer._replace(basis=outer.basis @ basis))[0])
     return out
 

@@ -4,9 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .estimates import take
 from .newton import Climb
-from .problem import Problem
-from .steps import step_starts, zero_directions
+from .problem import Problem, diagonal
+from .steps import step_starts
+
+_MOST_AXES = 12
+_OBLIQUE = 128
 
 # Positions among the fits, and a start for each.
 Starts = Iterator[tuple[np.ndarray, np.ndarray]]
@@ -21,25 +25,56 @@ def _dispersion(problem: Problem, fits: np.ndarray, base: Climb, plain: Climb | 
     yield each, problem.with_constant(fits, theta, "dispersion", 1.5)
 
 
-def _inflation(problem: Problem, fits: np.ndarray, base: Climb, plain: Climb) -> Starts:
-    each, span = np.arange(len(fits)), problem.layout.spans["zero"]
-    link = problem.family.zero_link  # type: ignore[attr-defined]
-    # The zeros are mostly small counts, or they are mostly structural and the positives set the slopes.
-    rare = problem.with_constant(fits, plain.theta, "zero", link.near(np.array(0.05)))
-    yield each, rare
+def _standardised(problem: Problem, fits: np.ndarray, name: str, mixes: np.ndarray) -> np.ndarray:
+    """Predictors with mean 0 and variance 1, each both ways round: (2 * mixes, fits, coefficients)."""
+    found = take(problem.surveys[name], fits)
+    spread = diagonal(found.gram) - found.centre**2
+    raw = mixes[:, None] * np.where(spread > 1e-9 * diagonal(found.gram), spread**-0.5, 0)
+    mean = np.einsum("dfi,fi->df", raw, found.centre)
+    size = np.sqrt(np.einsum("dfi,fij,dfj->df", raw, found.gram, raw) - mean**2)
+    unit = np.nan_to_num((raw - mean[..., None] * found.fits["ones"]) / size[..., None])
+    return np.stack([unit, -unit], axis=1).reshape(2 * len(mixes), *found.centre.shape)
+
+
+def _mixes(count: int, width: int) -> np.ndarray:
+    """The same on every call, so that a fit never depends on its batch."""
+    return np.random.default_rng(0).normal(size=(count, width))
+
+
+def _inflation(problem: Problem, fits: np.ndarray, plain: Climb) -> Starts:
+    """The zeros are mostly small counts, or they are mostly structural and the positives set the slopes."""
+    each, link = np.arange(len(fits)), problem.family.zero_link  # type: ignore[attr-defined]
+    yield each, problem.with_constant(fits, plain.theta, "zero", link.near(np.array(0.05)))
     share = np.clip(0.9 * problem.sketch.zero_share[fits], 0.01, 0.99)
-    common = problem.with_constant(fits, problem.first_start(problem.positives)[0][fits], "zero", link.near(share))
-    yield each, common
-    if "zero" not in problem.layout.designs:
-        return
-    # Inflation confined to one tail of a covariate.
-    directions = zero_directions(problem, fits)
-    for direction in directions[:12]:
-        theta = problem.with_constant(fits, plain.theta, "zero", -3.5 * link.unit)
-        theta[:, span] += 3 * link.unit * direction
-        usable = np.flatnonzero(direction.any(axis=1))
-        yield usable, theta[usable]
-    yield from step_starts(problem, fits, plain, base.loglik, directions)
+    yield each, problem.with_constant(fits, problem.first_start(problem.positives)[0][fits], "zero", link.near(share))
+
+    # A few events can sit on a steep slope, with inflation taking the zeros above them.
+    few = np.flatnonzero(problem.positives.weight[fits] < 8 + problem.layout.widths[0])
+    span, centre = problem.layout.spans["count"], problem.positives.centre[fits[few]]
+    for number, slope in enumerate(_standardised(problem, fits[few], "count", _mixes(8, centre.shape[1]))):
+        theta = problem.with_constant(fits[few], plain.theta[few], "zero", 2 * link.unit)
+        # Turn about the events, so that they keep their fitted means.
+        level = 1 - (3 + number // 8 * 5) * np.einsum("fi,fi->f", slope, centre)
+        theta[:, span] += (3 + number // 8 * 5) * slope + level[:, None] * problem.ones("count")[fits[few]]
+        yield few, theta
+
+
+def _tails(problem: Problem, fits: np.ndarray, base: Climb, plain: Climb) -> Starts:
+    """Inflation confined to one tail of a covariate, gently, steeply or as a step."""
+    span, link = problem.layout.spans["zero"], problem.family.zero_link  # type: ignore[attr-defined]
+    width, indicator = span.stop - span.start, problem.indicator[fits, span]
+    axes = _standardised(problem, fits, "zero", np.eye(width)[:_MOST_AXES])
+    for number, slope in enumerate(axes):
+        for source, level, steepness, wanted in ((plain, -3.5, 3, True), (base, -9, 5, ~indicator[:, number // 2])):
+            theta = problem.with_constant(fits, source.theta, "zero", level * link.unit)
+            theta[:, span] += steepness * link.unit * slope
+            usable = np.flatnonzero(slope.any(axis=1) & wanted)
+            yield usable, theta[usable]
+    oblique = _standardised(problem, fits, "zero", _mixes(_OBLIQUE * (width > 2), width))
+    # Zeros far out can drag the count slopes, so look for steps from both readings of them.
+    uninflated = problem.with_constant(fits, base.theta, "zero", link.vanishes_at)
+    yield from step_starts(problem, fits, plain.theta, base.loglik, np.concatenate([axes, oblique]))
+    yield from step_starts(problem, fits, uninflated, base.loglik, axes)
 
 
 def _retreat(problem: Problem, fits: np.ndarray, base: Climb) -> Starts:
@@ -60,7 +95,9 @@ def extra(
     if "dispersion" in problem.layout.spans and "dispersion" not in without:
         found += _dispersion(problem, fits, base, nested.get("dispersion"))
     if "zero" in nested:
-        found += _inflation(problem, fits, base, nested["zero"])
+        found += _inflation(problem, fits, nested["zero"])
+        if "zero" in problem.layout.designs:
+            found += _tails(problem, fits, base, nested["zero"])
     if set(nested) & set(problem.layout.designs):
         found += _retreat(problem, fits, base)
     else:

@@ -15,7 +15,7 @@ _LOADING = 1e-10
 _FAR_OUT = 4.0
 
 
-def _held(problem: Problem, fits: np.ndarray, best: Best) -> tuple[np.ndarray, np.ndarray]:
+def _held(problem: Problem, best: Best) -> tuple[np.ndarray, np.ndarray]:
     """The coefficients of parts that have vanished, and those at the family's bound."""
     vanished, bound = best.vanished.copy(), np.zeros_like(best.vanished)
     for predictor in problem.family.predictors:
@@ -25,7 +25,7 @@ def _held(problem: Problem, fits: np.ndarray, best: Best) -> tuple[np.ndarray, n
         if predictor.vanishes_at is not None and predictor.name not in problem.layout.designs:
             # A constant that slid down by itself needs no nested fit to say so.
             j = span.start
-            spent = np.abs(best.climb.information[:, j, j]) < FLAT * problem.geometry.weight[fits]
+            spent = np.abs(best.climb.information[:, j, j]) < FLAT * best.climb.bulk
             vanished[:, j] |= spent & (best.climb.theta[:, j] < -_FAR_OUT)
     return vanished, bound
 
@@ -92,12 +92,12 @@ def judge(problem: Problem, fits: np.ndarray, best: Best, frame: Frame) -> tuple
     out.n_obs[:], out.rows[:] = np.round(geometry.weight), problem.whole.rows[fits]
     out.k[:] = rank = (geometry.rulers > 0).sum(axis=1)
 
-    vanished, bound = _held(problem, fits, best)
+    vanished, bound = _held(problem, best)
     free = (geometry.rulers > 0) & ~vanished & ~bound
     covariance, failed = climb.covariance * free[:, None] * free[..., None], ~climb.finished
     infinite, blurred = np.zeros_like(free), np.zeros(len(fits), bool)
     if len(odd := np.flatnonzero(~climb.regular & np.isfinite(climb.loglik))):
-        found = split(climb.information[odd], climb.theta[odd], take(geometry, odd), free[odd])
+        found = split(take(climb, odd), geometry.metric[odd], free[odd])
         infinite[odd], limit = _infinite(found, basis[odd], take(frame, odd))
         infinite[failed] = False
         out.params[odd] = np.where(infinite[odd], limit, out.params[odd])
