@@ -1,6 +1,8 @@
 """Some fits' rows on the device, in buffers whose shapes do not depend on the data."""
 
+import math
 import threading
+import weakref
 from collections.abc import Hashable, Mapping
 from concurrent.futures import CancelledError
 from typing import Any
@@ -14,6 +16,10 @@ from .tiles import NARROW, TILE
 
 # A call is cut short at about this many multiplications per evaluation, so that it can be interrupted.
 _WORK_PER_CALL = 1e8
+# Buffers are kept for the next chunk, because the page faults of fresh memory cost as much as a Poisson fit.
+_SPARE_BYTES = 128 << 20
+_spare: list[np.ndarray] = []
+_spare_lock = threading.RLock()
 
 
 def chunk_rows(batch: Batch, plan: device.Plan) -> int:
@@ -25,11 +31,21 @@ def chunk_fits(batch: Batch, plan: device.Plan) -> int:
     return max(1, plan.slots >> max(0, 2 * (batch.layout.size.bit_length() - 4)))
 
 
-def _aligned(shape: tuple[int, ...]) -> np.ndarray:
-    size = int(np.prod(shape))
-    memory = np.empty(size + 8)
-    skip = -memory.ctypes.data % 64 // 8
-    return memory[skip : skip + size].reshape(shape)
+def _buffer(shape: tuple[int, ...]) -> np.ndarray:
+    with _spare_lock:
+        for place, buffer in enumerate(_spare):
+            if buffer.shape == shape:
+                return _spare.pop(place)
+    # JAX shares an array's memory only if it is aligned.
+    memory = np.empty(math.prod(shape) + 8)
+    return memory[-memory.ctypes.data % 64 // 8 :][: math.prod(shape)].reshape(shape)
+
+
+def _release(buffers: list[np.ndarray]) -> None:
+    with _spare_lock:
+        _spare.extend(buffers)
+        while sum(buffer.nbytes for buffer in _spare) > _SPARE_BYTES:
+            del _spare[0]
 
 
 def _pack(column: Column, size: np.ndarray, capacity: int) -> Column:
@@ -40,7 +56,7 @@ def _pack(column: Column, size: np.ndarray, capacity: int) -> Column:
     else:
         values, start = column.values[span_rows(column.start, size)], np.cumsum(size) - size
     # Untouched memory costs nothing. The odd length keeps a design's columns off the same cache sets.
-    buffer = _aligned((*values.shape[1:], capacity + TILE + 40))
+    buffer = _buffer((*values.shape[1:], capacity + TILE + 40))
     # In pieces, so that a transposition reads from cache.
     for low in range(0, len(values), 1 << 14):
         piece = values[low : low + (1 << 14)]
@@ -56,6 +72,7 @@ class Chunk:
         while capacity < batch.size.sum():
             capacity *= 4
         packed = {name: _pack(column, batch.size, capacity) for name, column in batch.columns.items() if name != "cluster"}
+        weakref.finalize(self, _release, [column.values for column in packed.values()])
         self._start = {name: column.start for name, column in packed.items()}
         self._data = {name: device.put(plan, column.values) for name, column in packed.items()}
 

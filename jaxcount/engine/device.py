@@ -50,7 +50,8 @@ def default_plan() -> Plan:
         # Two threads, so that one packs a chunk while the other's is on the device.
         return Plan(width=4096, slots=4096, rows=1 << 22, threads=2)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return Plan(width=1, slots=512, rows=1 << 18, threads=cores or 1)
+    # One thread more than cores keeps them busy while another waits for the interpreter.
+    return Plan(width=1, slots=512, rows=1 << 18, threads=(cores or 1) + 1)
 
 
 class _Packing:
@@ -128,7 +129,9 @@ def call(plan: Plan, kernel: Kernel, static: Hashable, data: Mapping[str, Array]
         return outputs.unpack(np.asarray(program(*arguments))[:count])
 
 
-def put(plan: Plan, values: np.ndarray) -> Array:
-    """On CPU this shares the memory of an aligned array."""
+def put(plan: Plan, values: np.ndarray) -> Any:
+    """A CPU reads an aligned NumPy array where it lies."""
+    if plan.width == 1:
+        return values
     with own_settings(), jax.default_device(plan.device):
-        return jax.device_put(values, may_alias=True)
+        return jax.device_put(values)

@@ -20,18 +20,26 @@ def _padded(thresholds: int) -> int:
     return 4 * max(1, -(-thresholds // 4)) if thresholds <= 16 else 1 << (thresholds - 1).bit_length()
 
 
+def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Codes into a sorted list that holds every value. Small whole numbers are their own codes."""
+    if values.min() >= 0 and values.max() < 1 << 14 and ((whole := values.astype(np.int64)) == values).all():
+        return whole, np.arange(whole.max() + 1)
+    return pd.factorize(values, sort=True)
+
+
 def recode(batch: Batch) -> tuple[Batch, Levels]:
     """The batch with each outcome replaced by its rank among the values that its fit observes.
 
     The design gains a column of ones, so that aliasing with the thresholds is ordinary aliasing.
     """
-    weights = batch.stacked_weights()
+    weights, y = batch.stacked_weights(), batch.stacked("y")
     used = weights > 0
-    owners = batch.owners[used]
-    codes, values = pd.factorize(batch.stacked("y")[used], sort=True)
-    cells, keys = pd.factorize(owners * len(values) + codes, sort=True)
-    fit, code = np.divmod(keys, max(len(values), 1))
-    rank = np.arange(len(keys)) - np.searchsorted(fit, fit)
+    codes, values = _distinct(np.where(used, y, y[used.argmax()] if used.any() else 0))
+    cells, keys = _distinct(np.repeat(np.arange(len(batch)) * len(values), batch.size) + codes)
+    totals = np.bincount(cells, weights, len(keys))
+    seen = totals > 0
+    fit, code = np.divmod(keys[seen], len(values))
+    rank = np.arange(len(fit)) - np.searchsorted(fit, fit)
     most = int(rank.max(initial=0)) + 1
     if most > MAX_ORDINAL_LEVELS:
         raise InputError(
@@ -40,11 +48,11 @@ def recode(batch: Batch) -> tuple[Batch, Levels]:
         )
     thresholds = _padded(most - 1)
     levels = Levels(np.full((len(batch), thresholds + 1), np.nan), np.zeros((len(batch), thresholds + 1)))
-    levels.values[fit, rank] = values[code]
-    levels.weights[fit, rank] = np.bincount(cells, weights[used])
-    y = np.full(len(used), np.nan)
-    y[used] = rank[cells]
-    design = np.ones((batch.layout.widths[0], len(y)))
-    design[1:] = batch.stacked("count").T
+    levels.values[fit, rank], levels.weights[fit, rank] = values[code], totals[seen]
+    ranks = np.zeros(len(keys))
+    ranks[seen] = rank
+    y = np.where(used, ranks[cells], np.nan)
+    design = np.empty((batch.layout.widths[0], len(y)))
+    design[0], design[1:] = 1, batch.stacked("count").T
     layout = replace(batch.layout, widths=(len(design), thresholds))
     return replace(batch.with_stacked(y=y, count=design.T), layout=layout), levels

@@ -36,6 +36,11 @@ def variance(found: Survey, coefficients: np.ndarray) -> np.ndarray:
     return np.maximum(square - np.einsum("fi,fi->f", coefficients, found.centre) ** 2, 0)
 
 
+def _centred(found: Survey, target: str) -> np.ndarray:
+    """The least-squares coefficients of a target less its mean."""
+    return found.fits[target] - found.means[target][:, None] * found.fits["ones"]
+
+
 def _log_link_start(found: Survey) -> tuple[np.ndarray, np.ndarray]:
     """Coefficients of the log mean, and the log of E[mu^2] / E[mu]^2 that they imply.
 
@@ -120,8 +125,18 @@ class Problem:
             # The first threshold is held at 0, and the design's column of ones takes its place.
             below = self.levels.weights.cumsum(axis=1)
             cuts = np.log(below[:, :-1] / (below[:, -1:] - below[:, :-1]))
-            theta[:, spans["count"]] = -cuts[:, :1] * found.fits["ones"] + found.fits["linked"]
+            # A level's rank stands in for the latent variable, whose spread is wider than the logistic's.
+            slopes = _centred(found, "y")
+            explained = np.minimum(variance(found, slopes) / (found.means["y^2"] - found.means["y"] ** 2), 0.5)
+            density = np.nan_to_num(below[:, :-1] * (below[:, -1:] - below[:, :-1]) / below[:, -1:] ** 2).sum(axis=1)
+            widen = (1 - explained[:, None]) ** -0.5
+            cuts, slopes = cuts * widen, slopes * widen**1.5 / density[:, None]
+            theta[:, spans["count"]] = slopes - cuts[:, :1] * found.fits["ones"] + found.fits["linked"]
             theta[:, spans["threshold"]] = np.where(self.levels.weights[:, 1:] > 0, cuts - cuts[:, :1], FAR)
+        if "zero" in self.surveys:
+            # One scoring step of a logistic regression for the zeros.
+            share = np.clip(self.surveys["zero"].means["zero"], 0.05, 0.95)[:, None]
+            theta[:, spans["zero"]] = _centred(self.surveys["zero"], "zero") / (share * (1 - share))
         for name, value in self.family.guess(sketch).items():
             theta[:, spans[name]] += self.ones(name) * value[:, None]
         return theta, sketch, spread

@@ -46,7 +46,10 @@ def survey(link: str | None, data: Mapping[str, Array], task: Mapping[str, Any])
             targets["linked"] = y - offset
             others["linked^2"] = (y - offset) ** 2
         elif link == "cumulative":
-            targets["linked"] = jnp.zeros_like(y) - offset
+            targets |= {"y": y, "linked": jnp.zeros_like(y) - offset}
+            others["y^2"] = y * y
+        else:
+            targets["zero"] = 1.0 * (y == 0)
         targets, others = tiles.weigh(weights, (targets, others))
         return (
             tiles.cross(1.0 * (weights > 0)),
