@@ -1,0 +1,32 @@
+# Each target sets up what it needs in $(VENV). PYTHON is the first 3.11 or later on the PATH.
+PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench stress
+
+demo: $(VENV)/with-core
+	@$(BIN)/jaxcount demo
+
+test: $(VENV)/with-test
+	$(BIN)/pytest -q -n 2 --dist worksteal $(ARGS)
+
+lint: $(VENV)/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/with-bench
+	$(BIN)/python bench/speed.py $(ARGS)
+
+stress: $(VENV)/with-core
+	$(BIN)/python bench/stress.py $(ARGS)
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "jaxcount needs Python 3.11 or later: make PYTHON=/path/to/python"; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/with-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".$(if $(filter core,$*),,[$*])"
+	@touch $@

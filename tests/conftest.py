@@ -1,0 +1,28 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile("quick", max_examples=12)
+settings.register_profile("thorough", max_examples=300)
+settings.register_profile(
+    "seeded",
+    settings.get_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick")),
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _share_compiled_code(tmp_path_factory, worker_id):
+    """Workers and subprocesses of one run compile each model once between them."""
+    import jax
+
+    base = tmp_path_factory.getbasetemp()
+    folder = str((base if worker_id == "master" else base.parent) / "compiled")
+    for name, value in {"jax_compilation_cache_dir": folder, "jax_persistent_cache_min_compile_time_secs": 0}.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)

@@ -1,0 +1,111 @@
+"""A fit is the same whatever surrounds it and however the work is cut up."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from datasets import FAMILIES, assert_same_fit, assert_same_table, formula, simulated
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxcount as jc
+from jaxcount.engine import run
+from jaxcount.engine.device import default_plan
+
+each_family = pytest.mark.parametrize("family", FAMILIES)
+seeds, sizes, means = st.integers(0, 10**6), st.integers(80, 700), st.sampled_from([1.5, 4, 300])
+
+
+def with_plan(monkeypatch, **changes):
+    monkeypatch.setattr(run, "default_plan", lambda: replace(default_plan(), **changes))
+
+
+def poisoned(family, seed):
+    """Groups that are hopeless, separated, aliased, or of absurd scale."""
+    base = simulated(family, 60, seed)
+    least = int(family.startswith("truncated"))
+    return [
+        base.assign(y=least),
+        base.assign(y=np.nan),
+        base.head(2),
+        base.assign(y=np.where(base.g == "b", least, base.y)),
+        base.assign(x=1e90 * base.x, y=base.y * (1 if family == "ordinal" else 10**9)),
+        base.assign(x=7.0),
+    ]
+
+
+@each_family
+@given(seed=seeds, n=sizes, mean=means)
+def test_a_fit_in_a_batch_is_the_fit_alone(family, seed, n, mean):
+    data = simulated(family, n, seed, mean)
+    padding = data.head(seed % 300).assign(y=np.nan)
+    groups = [*poisoned(family, seed), pd.concat([padding, data]), simulated(family, 1000, seed + 1)]
+    mixed = pd.concat(group.assign(group=i) for i, group in enumerate(groups)).sample(frac=1, random_state=seed)
+    inside = jc.fit_many(formula(family), mixed, family=family, by="group").get(group=6)
+    assert_same_fit(inside, jc.fit(formula(family), data, family=family))
+    assert inside.glance().n_dropped[0] == len(padding)
+
+
+@each_family
+@given(seed=seeds, n=sizes, mean=means)
+def test_weights_are_repeated_rows(family, seed, n, mean):
+    data = simulated(family, n, seed, mean).assign(w=np.random.default_rng(seed).integers(4, size=n))
+    repeated = data.loc[data.index.repeat(data.w)].assign(w=1)
+    for options in ({}, {"cov": "sandwich"}, {"cluster": "site"}):
+        fits = [jc.fit(formula(family), rows, family=family, weights="w", **options) for rows in (data, repeated)]
+        assert_same_fit(*fits)
+
+
+@each_family
+@given(seed=seeds, unit=st.sampled_from([1e-40, 1e-6, 1e5, 1e40]), origin=st.sampled_from([0, 2000]))
+def test_results_do_not_depend_on_a_covariates_units(family, seed, unit, origin):
+    data = simulated(family, 300, seed)
+    plain, scaled = (jc.fit(formula(family), rows, family=family) for rows in (data, data.assign(x=(data.x + origin) * unit)))
+    assert scaled.status == plain.status
+    assert scaled.loglik == pytest.approx(plain.loglik, abs=1e-7, nan_ok=True)
+    np.testing.assert_allclose(scaled.predict(), plain.predict(), rtol=1e-6, atol=1e-9)
+    before, after = (fit.tidy().query("term == 'x'") for fit in (plain, scaled))
+    assert_same_table(before, after.assign(estimate=after.estimate * unit, std_error=after.std_error * unit))
+
+
+def sites(family):
+    groups = [*poisoned(family, 0), *(simulated(family, n, n) for n in (40, 255, 256, 257, 600, 1500))]
+    return pd.concat(group.assign(group=i) for i, group in enumerate(groups))
+
+
+@each_family
+def test_the_wide_path_for_gpus_gives_the_same_fits(family, monkeypatch):
+    narrow = jc.fit_many(formula(family), sites(family), family=family, by="group")
+    with_plan(monkeypatch, width=8)
+    for one, other in zip(narrow, jc.fit_many(formula(family), sites(family), family=family, by="group"), strict=True):
+        assert_same_fit(one, other)
+
+
+@pytest.mark.parametrize("family", [pytest.param("negbin", marks=pytest.mark.quick), "ordinal"])
+def test_chunk_size_and_threads_change_nothing(family, monkeypatch):
+    whole = jc.fit_many(formula(family), sites(family), family=family, by="group")
+    with_plan(monkeypatch, rows=512, threads=4)
+    pieces = jc.fit_many(formula(family), sites(family), family=family, by="group")
+    pd.testing.assert_frame_equal(whole.tidy(), pieces.tidy(), rtol=1e-9)
+
+
+def test_new_sizes_do_not_compile_again():
+    from jaxcount.engine.device import _programs
+
+    jc.fit(formula("negbin"), simulated(), family="negbin")
+    before = len(_programs)
+    for n in (17, 999, 30_000):
+        assert len(jc.fit_many(formula("negbin"), simulated(n=n), family="negbin", by="site")) <= 6
+    assert len(_programs) == before
+
+
+def test_a_wide_design_matches_statsmodels():
+    import statsmodels.api as sm
+
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ones(3000), rng.normal(size=(3000, 69))])
+    y = rng.poisson(np.exp(X @ rng.normal(0, 0.1, 70)))
+    ours, theirs = jc.fit_arrays(y, X, family="poisson"), sm.Poisson(y, X).fit(disp=0)
+    np.testing.assert_allclose(ours.params[0], theirs.params, atol=1e-8)
+    np.testing.assert_allclose(ours.std_errors[0], theirs.bse, rtol=1e-5)

@@ -1,0 +1,91 @@
+"""The command line."""
+
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from datasets import assert_same_table, simulated
+
+import jaxcount as jc
+from jaxcount.cli.main import main
+
+pytestmark = pytest.mark.filterwarnings("default::jaxcount.errors.FitWarning")
+
+
+@pytest.fixture
+def file(tmp_path):
+    simulated(n=900).to_csv(tmp_path / "data.csv", index=False)
+    return tmp_path / "data.csv"
+
+
+def run(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+def test_fit_writes_the_tidy_and_glance_tables(file, capsys):
+    out, glance = file.with_name("out.csv"), file.with_name("glance.csv")
+    assert run("fit", file, "y ~ x + g", "--family", "poisson,zinb", "--zero", "~ x", "--by", "site", "--out", out, "--glance", glance) == 0
+    want = jc.fit_many("y ~ x + g | x", simulated(n=900), family=["poisson", "zinb"], by="site")
+    pd.testing.assert_frame_equal(pd.read_csv(out), want.tidy(), check_dtype=False)
+    assert list(pd.read_csv(glance).aic) == pytest.approx(list(want.glance().aic))
+    assert "12 fits" in capsys.readouterr().out
+
+
+def test_one_fit_prints_its_summary(file, capsys):
+    assert run("fit", file, "y ~ x + g", "--family", "negbin") == 0
+    assert jc.fit("y ~ x + g", simulated(n=900), family="negbin").summary() in capsys.readouterr().out
+
+
+def test_labels_keep_their_spelling_and_stay_text(file):
+    data = simulated(n=900)
+    data = data.assign(y2=data.y, site=data.site.map(dict(enumerate(["007", "7", "None", "=1+1", "-3", "b"]))))
+    data.assign(g=data.g.replace("c", "null")).to_csv(file, index=False)
+    assert run("fit", file, "~ x + g", "--family", "poisson", "--by", "site", "--outcomes", "y*", "--out", file.with_name("o.csv")) == 0
+    got = pd.read_csv(file.with_name("o.csv"), dtype={"site": str}, keep_default_na=False)
+    assert set(got.site) == {"007", "7", "None", "'=1+1", "-3", "b"}
+    assert set(got.outcome) == {"y", "y2"}
+    want = jc.fit("y ~ x + g", data[data.site == "007"], family="poisson").tidy().replace("g[T.c]", "g[T.null]")
+    assert_same_table(got.query("site == '007' and outcome == 'y2'"), want)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "said"),
+    [
+        ("data.csv", ["y ~ z"], "Unknown column 'z'"),
+        ("absent.csv", ["y ~ x"], "absent.csv"),
+        ("data.csv", ["y ~ x", "--out", "data.csv"], "is the input"),
+        ("data.csv", ["y ~ x", "--out", "no/out.csv"], "does not exist"),
+        ("data.csv", ["y ~ x", "--out", "out.xlsx"], "ends in .csv"),
+        ("data.csv", ["~ x", "--outcomes", "hpv*"], "Unknown column or pattern 'hpv*'"),
+    ],
+)
+def test_bad_input_exits_with_2_and_one_line(file, name, arguments, said, capsys, monkeypatch):
+    monkeypatch.chdir(file.parent)
+    before = file.read_bytes()
+    assert run("fit", name, *arguments, "--family", "poisson") == 2
+    out, err = capsys.readouterr()
+    assert (out, said in err, err.count("\n"), file.read_bytes()) == ("", True, 1, before)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [("", "Cannot read"), ("y;x\n1;2\n", "semicolons"), ("y,x\n1,2,3\n4,5,6\n", "Expected 2 fields"), ("y,x,x\n1,2,3\n", "more than one column")],
+)
+def test_a_malformed_file_is_named(file, text, said, capsys):
+    file.write_text(text)
+    assert run("fit", file, "y ~ x", "--family", "poisson") == 2
+    assert said in capsys.readouterr().err
+
+
+def test_help_does_not_load_jax():
+    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "jaxcount", "fit", "--help"], capture_output=True, text=True)
+    assert "examples:" in done.stdout
+    assert " jax\n" not in done.stderr
+
+
+def test_demo(capsys):
+    assert run("demo") == 0
+    out = capsys.readouterr().out
+    assert all(words in out for words in ("simulated", "444 fits", "separated"))
+    assert "not_converged" not in out
