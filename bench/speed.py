@@ -70,7 +70,9 @@ def compare(family, args, skipped):
         )
     floor, goal = FLOOR.get(family, OTHER_FLOOR), GOAL.get(family, OTHER_GOAL)
     verdict = "goal met" if min(ratios) >= goal else "floor met" if min(ratios) >= floor else "FLOOR MISSED"
-    print(f"  {min(ratios):.1f}x the fastest peer (floor {floor}, goal {goal}): {verdict}{'' if sound else '; ANSWERS DIFFER'}")
+    print(f"  {min(ratios):.1f}x the fastest peer (floor {floor}, goal {goal}): {verdict}")
+    if not sound:
+        print("  ANSWERS DIFFER")
     return sound and min(ratios) >= floor
 
 
@@ -81,7 +83,8 @@ def main():
     parser.add_argument("--peer-fits", type=int, default=200, help="fits given to peers, except for Poisson")
     parser.add_argument("--families", type=lambda text: text.split(","), default=FAMILIES)
     args = parser.parse_args()
-    print(f"{args.fits} fits of {args.rows} rows on {peers.CORES} cores; Python {platform.python_version()}, JAX {version('jax')}")
+    versions = f"Python {platform.python_version()}, JAX {version('jax')}"
+    print(f"{args.fits} fits of {args.rows} rows on {peers.CORES} cores; {versions}")
     skipped = {peer: reason for peer in peers.R_PEERS if (reason := peers.missing_in_r(peer))}
     for peer, reason in skipped.items():
         print(f"Skipping {peer}: {reason}.")

@@ -33,7 +33,7 @@ def public(file):
     if variant == "positive":
         table = table[table.art > 0]
     elif variant == "table":
-        table = table.value_counts(["hospital", "health", "chronic", "gender"]).reset_index(name="freq")
+        table = table.groupby(["hospital", "health", "chronic", "gender"]).size().reset_index(name="freq")
     elif name == "ships":
         table = table[table.service > 0]
         table = table.assign(log_service=np.log(table.service))
@@ -47,7 +47,7 @@ def cases(name):
 
 
 def simulated(family="zinb", n=300, seed=0, mean=3.0):
-    """Overdispersed counts with extra zeros, made fit for the family. Most tests share its shape, and so compiled code."""
+    """Overdispersed counts with extra zeros, suited to the family. Tests that share its shape share compiled code."""
     rng = np.random.default_rng(seed)
     x, g = rng.normal(size=n), rng.integers(3, size=n)
     y = rng.poisson(mean * np.exp(0.3 * x + 0.2 * g - 0.2) * rng.gamma(3, 1 / 3, n))
@@ -72,4 +72,6 @@ def assert_same_table(one, other, tolerance=2e-5):
     np.testing.assert_allclose(one.std_error, other.std_error, rtol=10 * tolerance)
     assert list(np.isfinite(one.estimate)) == list(np.isfinite(other.estimate))
     finite, unit = np.isfinite(one.estimate).to_numpy(), one.std_error.fillna(1).to_numpy()
-    np.testing.assert_allclose((one.estimate.to_numpy() / unit)[finite], (other.estimate.to_numpy() / unit)[finite], 0, tolerance)
+    np.testing.assert_allclose(
+        (one.estimate.to_numpy() / unit)[finite], (other.estimate.to_numpy() / unit)[finite], 0, tolerance
+    )

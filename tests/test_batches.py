@@ -61,7 +61,9 @@ def test_weights_are_repeated_rows(family, seed, n, mean):
 @given(seed=seeds, unit=st.sampled_from([1e-40, 1e-6, 1e5, 1e40]), origin=st.sampled_from([0, 2000]))
 def test_results_do_not_depend_on_a_covariates_units(family, seed, unit, origin):
     data = simulated(family, 300, seed)
-    plain, scaled = (jc.fit(formula(family), rows, family=family) for rows in (data, data.assign(x=(data.x + origin) * unit)))
+    plain, scaled = (
+        jc.fit(formula(family), rows, family=family) for rows in (data, data.assign(x=(data.x + origin) * unit))
+    )
     assert scaled.status == plain.status
     assert scaled.loglik == pytest.approx(plain.loglik, abs=1e-7, nan_ok=True)
     np.testing.assert_allclose(scaled.predict(), plain.predict(), rtol=1e-6, atol=1e-9)

@@ -25,7 +25,24 @@ def run(*arguments):
 
 def test_fit_writes_the_tidy_and_glance_tables(file, capsys):
     out, glance = file.with_name("out.csv"), file.with_name("glance.csv")
-    assert run("fit", file, "y ~ x + g", "--family", "poisson,zinb", "--zero", "~ x", "--by", "site", "--out", out, "--glance", glance) == 0
+    assert (
+        run(
+            "fit",
+            file,
+            "y ~ x + g",
+            "--family",
+            "poisson,zinb",
+            "--zero",
+            "~ x",
+            "--by",
+            "site",
+            "--out",
+            out,
+            "--glance",
+            glance,
+        )
+        == 0
+    )
     want = jc.fit_many("y ~ x + g | x", simulated(n=900), family=["poisson", "zinb"], by="site")
     pd.testing.assert_frame_equal(pd.read_csv(out), want.tidy(), check_dtype=False)
     assert list(pd.read_csv(glance).aic) == pytest.approx(list(want.glance().aic))
@@ -41,7 +58,22 @@ def test_labels_keep_their_spelling_and_stay_text(file):
     data = simulated(n=900)
     data = data.assign(y2=data.y, site=data.site.map(dict(enumerate(["007", "7", "None", "=1+1", "-3", "b"]))))
     data.assign(g=data.g.replace("c", "null")).to_csv(file, index=False)
-    assert run("fit", file, "~ x + g", "--family", "poisson", "--by", "site", "--outcomes", "y*", "--out", file.with_name("o.csv")) == 0
+    assert (
+        run(
+            "fit",
+            file,
+            "~ x + g",
+            "--family",
+            "poisson",
+            "--by",
+            "site",
+            "--outcomes",
+            "y*",
+            "--out",
+            file.with_name("o.csv"),
+        )
+        == 0
+    )
     got = pd.read_csv(file.with_name("o.csv"), dtype={"site": str}, keep_default_na=False)
     assert set(got.site) == {"007", "7", "None", "'=1+1", "-3", "b"}
     assert set(got.outcome) == {"y", "y2"}
@@ -70,7 +102,12 @@ def test_bad_input_exits_with_2_and_one_line(file, name, arguments, said, capsys
 
 @pytest.mark.parametrize(
     ("text", "said"),
-    [("", "Cannot read"), ("y;x\n1;2\n", "semicolons"), ("y,x\n1,2,3\n4,5,6\n", "Expected 2 fields"), ("y,x,x\n1,2,3\n", "more than one column")],
+    [
+        ("", "Cannot read"),
+        ("y;x\n1;2\n", "semicolons"),
+        ("y,x\n1,2,3\n4,5,6\n", "Expected 2 fields"),
+        ("y,x,x\n1,2,3\n", "more than one column"),
+    ],
 )
 def test_a_malformed_file_is_named(file, text, said, capsys):
     file.write_text(text)
@@ -79,7 +116,9 @@ def test_a_malformed_file_is_named(file, text, said, capsys):
 
 
 def test_help_does_not_load_jax():
-    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "jaxcount", "fit", "--help"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "jaxcount", "fit", "--help"], capture_output=True, text=True
+    )
     assert "examples:" in done.stdout
     assert " jax\n" not in done.stderr
 

@@ -37,7 +37,11 @@ def jacobian(function, p, step):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_sandwich_cluster_and_sampling_covariances(family):
     data = simulated(family, 600).assign(w=1, s=np.random.default_rng(0).uniform(0.2, 3, 600))
-    for options in ({"cov": "sandwich", "weights": "w"}, {"cluster": "site", "weights": "w"}, {"sampling_weights": "s"}):
+    for options in (
+        {"cov": "sandwich", "weights": "w"},
+        {"cluster": "site", "weights": "w"},
+        {"sampling_weights": "s"},
+    ):
         result = jc.fit(formula(family), data, family=family, **options)
         p, w = result.tidy().estimate.to_numpy(), data[options.get("weights", "s")].to_numpy()
 
@@ -69,7 +73,9 @@ def test_one_cluster_gives_no_errors():
 
 def test_sampling_weights_have_no_scale_and_no_information_criteria():
     data = simulated().assign(s=np.random.default_rng(0).uniform(0.2, 3, 300))
-    small, large = (jc.fit("y ~ x + g", data.assign(s=data.s * k), family="negbin", sampling_weights="s") for k in (1e-9, 1e6))
+    small, large = (
+        jc.fit("y ~ x + g", data.assign(s=data.s * k), family="negbin", sampling_weights="s") for k in (1e-9, 1e6)
+    )
     assert_same_table(small.tidy(), large.tidy())
     assert small.n_obs == 300
     assert np.isnan([small.loglik, small.aic, small.bic]).all()

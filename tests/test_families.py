@@ -89,7 +89,11 @@ def test_probabilities_sum_to_one_and_give_the_moments(name, link, data):
 def test_log_probability_matches_mpmath_at_extremes(name, link, y, shift, dispersion, zero):
     family = families(ZERO_LINKS[link])[name]
     y = max(y, family.smallest_count)
-    values = {"count": np.log(y + 0.5) + shift, "dispersion": abs(dispersion) / 3 if "gen" in name else dispersion, "zero": zero}
+    values = {
+        "count": np.log(y + 0.5) + shift,
+        "dispersion": abs(dispersion) / 3 if "gen" in name else dispersion,
+        "zero": zero,
+    }
     got = rowwise.log_prob(family, np.array([y]), at_for(family, 1, values))[0]
     assert got == pytest.approx(float(textbook(name, link, y, **values)), rel=1e-10, abs=1e-8)
 
@@ -103,7 +107,9 @@ def second_order(family, y, at):
 @pytest.mark.parametrize(("y", "mu"), [(0, 2.0), (5, 2.0), (40, 9.0), (3_000_000, 3_004_000.0), (1, 1e9)])
 def test_negative_binomial_derivatives_keep_their_relative_accuracy(name, alpha, y, mu):
     point = np.log([mu, alpha])
-    _, first, second = rowwise.on_rows(second_order, families()[name], np.array([y]), rows(1, count=point[0], dispersion=point[1]))
+    _, first, second = rowwise.on_rows(
+        second_order, families()[name], np.array([y]), rows(1, count=point[0], dispersion=point[1])
+    )
     got = [first["count"], first["dispersion"], second["count", "dispersion"], second["dispersion", "dispersion"]]
     for value, orders in zip(got, [(1, 0), (0, 1), (1, 1), (0, 2)], strict=True):
         want = mp.diff(lambda *at: textbook_base(name, y, *at), tuple(map(mp.mpf, point)), orders)

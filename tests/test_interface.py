@@ -27,7 +27,9 @@ def design(data):
         lambda data: pl.from_pandas(data).with_columns(pl.col("g").cast(pl.Categorical)).lazy(),
         lambda data: pl.from_pandas(data).with_columns(pl.col("g").cast(pl.Enum(["a", "b", "c"]))),
         pa.Table.from_pandas,
-        lambda data: pa.Table.from_pandas(data.drop(columns="g")).append_column("g", pa.array(data.g).dictionary_encode()),
+        lambda data: pa.Table.from_pandas(data.drop(columns="g")).append_column(
+            "g", pa.array(data.g).dictionary_encode()
+        ),
         lambda data: data.to_dict("list"),
         lambda data: {name: column.to_numpy() for name, column in data.items()},
         lambda data: data.convert_dtypes(),
@@ -54,7 +56,9 @@ def test_keys_columns_and_order():
     assert list(fits.glance()[keys].itertuples(index=False, name=None)) == list(want)
     alone = jc.fit("other ~ x + g", data.query("half == 'odd' and site == 4"), family="poisson")
     assert_same_fit(fits.get(half="odd", site=4, outcome="other", model="poisson"), alone)
-    assert_same_table(fits.tidy().query("half == 'odd' and site == 4 and outcome == 'other' and model == 'poisson'"), alone.tidy())
+    assert_same_table(
+        fits.tidy().query("half == 'odd' and site == 4 and outcome == 'other' and model == 'poisson'"), alone.tidy()
+    )
 
 
 def test_a_dict_of_models_is_keyed_by_name():

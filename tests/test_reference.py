@@ -41,7 +41,9 @@ def test_matches_reference(name):
     return None
 
 
-@pytest.mark.parametrize("name", [pytest.param("bio_poisson", marks=pytest.mark.quick), "bio_zinb", "nitrofen_genpoisson"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("bio_poisson", marks=pytest.mark.quick), "bio_zinb", "nitrofen_genpoisson"]
+)
 def test_lbfgs_reaches_the_same_fit_and_leaves_newton_little_to_do(name):
     case = CASES[name]
     fit = jc.fit(case["formula"], public(case["data"]), family=case["family"], solver="lbfgs", **case["options"])

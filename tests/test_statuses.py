@@ -68,14 +68,18 @@ def test_the_generalized_poisson_keeps_to_its_bound_on_sparse_data(seed):
         return -(data.y * (np.log(theta(p)) - p[4]) - theta(p)).sum()
 
     bound = {"type": "ineq", "fun": lambda p: p[4] + theta(p) / 4}
-    best = optimize.minimize(loss, [-1, 0, 0, 0, 0], method="SLSQP", constraints=bound, tol=1e-13)
+    best = optimize.minimize(
+        loss, [-1, 0, 0, 0, 0], method="SLSQP", bounds=[(-9, 9)] * 4 + [(-1, 0.9)], constraints=bound, tol=1e-13
+    )
     found = result.tidy().estimate.to_numpy()
     assert (result.status, "lower bound" in result.message) == ("boundary", True)
     assert found[4] == pytest.approx(-theta(found).min() / 4, abs=1e-9)
     assert result.loglik == pytest.approx(-best.fun, abs=1e-6)
 
 
-@pytest.mark.parametrize("family", [name for name in FAMILIES if name not in ("ols", "hurdle_poisson", "hurdle_negbin")])
+@pytest.mark.parametrize(
+    "family", [name for name in FAMILIES if name not in ("ols", "hurdle_poisson", "hurdle_negbin")]
+)
 @pytest.mark.parametrize("options", [{}, {"cov": "sandwich"}])
 def test_a_separated_level_leaves_the_fit_without_its_rows(family, options):
     data = simulated(family, 500).assign(w=1)
@@ -164,7 +168,13 @@ def test_no_model_scores_below_one_nested_in_it(seed, mean):
     fits = jc.fit_many("y ~ x + g | x", data, family=["poisson", "negbin", "genpoisson", "zip", "zinb"], by="site")
     assert "not_converged" not in fits.status
     loglik = fits.glance().pivot(index="site", columns="model", values="loglik").dropna()
-    for small, large in [("poisson", "negbin"), ("poisson", "genpoisson"), ("poisson", "zip"), ("negbin", "zinb"), ("zip", "zinb")]:
+    for small, large in [
+        ("poisson", "negbin"),
+        ("poisson", "genpoisson"),
+        ("poisson", "zip"),
+        ("negbin", "zinb"),
+        ("zip", "zinb"),
+    ]:
         assert (loglik[small] <= loglik[large] + 1e-6).all()
 
 
@@ -182,7 +192,11 @@ def test_no_model_scores_below_one_nested_in_it(seed, mean):
 )
 def test_a_degenerate_fit_says_why_and_keeps_its_rows(family, change, said):
     result = fit(change(simulated(family)), family)
-    assert (result.status, said in result.message, said in " ".join(result.summary().split())) == ("degenerate", True, True)
+    assert (result.status, said in result.message, said in " ".join(result.summary().split())) == (
+        "degenerate",
+        True,
+        True,
+    )
     assert np.isnan([result.loglik, result.aic, *result.tidy().estimate, *result.predict()]).all()
     assert "x" in set(result.tidy().term)
 

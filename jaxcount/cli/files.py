@@ -17,7 +17,7 @@ def read_csv(path: str, labels: Sequence[str] = ()) -> pd.DataFrame:
     options = {"keep_default_na": False, "na_values": _MISSING, "skipinitialspace": True, "low_memory": False}
     try:
         header = pd.read_csv(path, header=None, nrows=2, dtype=str, **options).iloc[0]
-        table = pd.read_csv(path, dtype=dict.fromkeys(labels, str), float_precision="round_trip", **options)
+        table = pd.read_csv(path, dtype=dict.fromkeys(labels, str), **options)
     except (pd.errors.ParserError, pd.errors.EmptyDataError, UnicodeDecodeError) as error:
         raise InputError(f"Cannot read {path} as a UTF-8, comma-separated file: {str(error).strip()}") from None
     if len(header) == 1 and any(mark in str(header[0]) for mark in ";\t"):

@@ -37,7 +37,9 @@ def _listed(text: str) -> list[str]:
 
 def _add_model_arguments(command: argparse.ArgumentParser) -> None:
     command.add_argument("file", metavar="FILE", help="a CSV file with a header row")
-    command.add_argument("formula", metavar="FORMULA", help='such as "y ~ age + site", or "y ~ age | age" with a zero part')
+    command.add_argument(
+        "formula", metavar="FORMULA", help='such as "y ~ age + site", or "y ~ age | age" with a zero part'
+    )
     model = command.add_argument_group("model options")
     for name, (metavar, text) in MODEL_FLAGS.items():
         model.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=text)

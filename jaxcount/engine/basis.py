@@ -7,7 +7,7 @@ import scipy.linalg
 
 from .batch import Batch
 from .estimates import State
-from .problem import Problem, diagonal
+from .problem import Problem, diagonal, independent
 
 # A column is aliased if this share of it, or less, is left after the earlier columns. A calendar year's
 # square leaves about 1e-6, so the test needs QR: X'X would square that into the rounding noise.
@@ -38,7 +38,7 @@ def _orthonormal(design: np.ndarray, margins: np.ndarray | None) -> tuple[np.nda
     width = design.shape[1]
     unit = np.abs(design).max(axis=0, initial=0)
     kept = list(np.flatnonzero(unit))
-    full = np.linalg.qr(design / np.where(unit > 0, unit, 1), mode="r")
+    full = np.asarray(np.linalg.qr(design / np.where(unit > 0, unit, 1), mode="r"))
     norms, state = np.linalg.norm(full, axis=0), np.full(width, State.ALIASED)
     changed = np.zeros(width, bool)
     while True:
@@ -58,17 +58,21 @@ def _orthonormal(design: np.ndarray, margins: np.ndarray | None) -> tuple[np.nda
     return basis, np.where(changed, State.NO_REFERENCE, state)
 
 
-def orthonormal_frame(batch: Batch, frame: Frame) -> Frame:
-    basis, state = frame.basis.copy(), frame.state.copy()
-    ends = np.cumsum(batch.size)
-    for predictor in batch.layout.family.predictors:
-        if predictor.name not in batch.layout.designs:
+def orthonormal_frame(problem: Problem, fits: np.ndarray, frame: Frame) -> Frame:
+    basis, state, batch = frame.basis.copy(), frame.state.copy(), problem.chunk.batch
+    for predictor in problem.family.predictors:
+        if (name := predictor.name) not in problem.surveys:
             continue
-        span, design = batch.layout.spans[predictor.name], batch.stacked(predictor.name)
-        weights = batch.stacked_weights() * ((batch.stacked("y") > 0) if predictor.positives_only else 1)
-        for fit, rows in enumerate(map(slice, ends - batch.size, ends)):
-            scaled = design[rows] * np.sqrt(weights[rows] / weights[rows].sum())[:, None]
-            basis[fit, span, span], state[fit, span] = _orthonormal(scaled, batch.margins.get(predictor.name))
+        span, gram = problem.layout.spans[name], problem.surveys[name].gram[fits]
+        # X'X is enough for a design that is merely uncentred, and it is quicker than QR.
+        clear = independent(problem.surveys[name], 1e-9)[fits]
+        absent = (diagonal(gram[clear]) == 0)[:, None] * np.eye(gram.shape[1])
+        basis[clear, span, span] = np.linalg.inv(np.linalg.cholesky(gram[clear] + absent)).mT - absent
+        for place in np.flatnonzero(~clear):
+            own = batch.take(fits[place : place + 1])
+            weights = own.stacked_weights() * ((own.stacked("y") > 0) if predictor.positives_only else 1)
+            scaled = own.stacked(name) * np.sqrt(weights / weights.sum())[:, None]
+            basis[place, span, span], state[place, span] = _orthonormal(scaled, batch.margins.get(name))
     return frame._replace(basis=basis, state=state)
 
 
@@ -80,13 +84,18 @@ def information_basis(problem: Problem, fits: np.ndarray, information: np.ndarra
         for position, fit in enumerate(fits):
             kept = np.flatnonzero(diagonal(found.gram)[fit] > 0)
             block = np.ix_(kept + span.start, kept + span.start)
-            basis[position][block] = scipy.linalg.eigh(information[position][block], found.gram[fit][np.ix_(kept, kept)])[1]
+            basis[position][block] = scipy.linalg.eigh(
+                information[position][block], found.gram[fit][np.ix_(kept, kept)]
+            )[1]
     return basis
 
 
 def rebased(batch: Batch, basis: np.ndarray) -> Batch:
-    designs = {}
+    designs, ends = {}, np.cumsum(batch.size)
     for name in batch.layout.designs:
-        span, pieces = batch.layout.spans[name], np.split(batch.stacked(name), np.cumsum(batch.size)[:-1])
-        designs[name] = np.concatenate([rows @ own[span, span] for rows, own in zip(pieces, basis, strict=True)])
+        span, (values, start) = batch.layout.spans[name], batch.columns[name]
+        columns = np.empty((span.stop - span.start, ends[-1]))
+        for own, first, size, end in zip(basis[:, span, span], start, batch.size, ends, strict=True):
+            np.matmul(own.T, values[first : first + size].T, out=columns[:, end - size : end])
+        designs[name] = columns.T
     return batch.with_stacked(**designs)

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ..families.contract import THRESHOLD, Family
+
+# A JAX array for one fit inside a kernel, and a NumPy array with a first axis of fits outside it.
+Values: TypeAlias = Any
 
 
 class Column(NamedTuple):

@@ -1,6 +1,7 @@
 """Maximise within a family's bound. Only fits whose free maximum breaks it pay for this."""
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -28,7 +29,7 @@ def rows_within(layout: Layout, data: Mapping[str, Array], task: Mapping[str, An
 
     def row_terms(tile: Mapping[str, Array], at: Mapping[str, Array]) -> likelihood.RowTerms:
         gaps = likelihood.bound_slack(layout, tile["y"], at)
-        return likelihood.RowTerms(sum(jnp.where(gap < task["margin"], 1.0, 0.0) for gap in gaps), {}, {})
+        return likelihood.RowTerms(1.0 * (reduce(jnp.minimum, gaps) < task["margin"]), {}, {})
 
     return likelihood.total(layout, data, task, task["theta"], row_terms).value
 

@@ -71,7 +71,9 @@ class Chunk:
         capacity = chunk_rows(batch, plan)
         while capacity < batch.size.sum():
             capacity *= 4
-        packed = {name: _pack(column, batch.size, capacity) for name, column in batch.columns.items() if name != "cluster"}
+        packed = {
+            name: _pack(column, batch.size, capacity) for name, column in batch.columns.items() if name != "cluster"
+        }
         weakref.finalize(self, _release, [column.values for column in packed.values()])
         self._start = {name: column.start for name, column in packed.items()}
         self._data = {name: device.put(plan, column.values) for name, column in packed.items()}

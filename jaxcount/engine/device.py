@@ -109,7 +109,9 @@ def _compile(
         return loop.lower(*arguments).compile(), outputs
 
 
-def call(plan: Plan, kernel: Kernel, static: Hashable, data: Mapping[str, Array], tasks: Any, slots: int, small: bool) -> Any:
+def call(
+    plan: Plan, kernel: Kernel, static: Hashable, data: Mapping[str, Array], tasks: Any, slots: int, small: bool
+) -> Any:
     """``kernel(static, data, task)`` for up to ``slots`` tasks, as NumPy arrays with tasks on the first axis.
 
     ``small`` says that the kernel has only small operations, and no need of a linear algebra library.
@@ -124,7 +126,9 @@ def call(plan: Plan, kernel: Kernel, static: Hashable, data: Mapping[str, Array]
         if key not in _programs:
             with _compiling.setdefault(key, threading.Lock()):
                 if key not in _programs:
-                    _programs[key] = _compile(kernel, static, width, small and width == 1 and _ONE_FUNCTION_TESTED, inputs, arguments)
+                    _programs[key] = _compile(
+                        kernel, static, width, small and width == 1 and _ONE_FUNCTION_TESTED, inputs, arguments
+                    )
         program, outputs = _programs[key]
         return outputs.unpack(np.asarray(program(*arguments))[:count])
 

@@ -57,7 +57,9 @@ def doubtful(problem: Problem, fits: np.ndarray, climb: Climb) -> np.ndarray:
         if family.smallest_count or "zero" in layout.spans or "dispersion" in layout.designs:
             doubt |= ~climb.regular | (_mean_variance(problem, fits, climb, "dispersion") > 0.25)
     if family.inflated:
-        doubt |= ~climb.regular | (_mean_variance(problem, fits, climb, "zero") > 0.15) | _zeros_lie_apart(problem, fits)
+        doubt |= (
+            ~climb.regular | (_mean_variance(problem, fits, climb, "zero") > 0.15) | _zeros_lie_apart(problem, fits)
+        )
         if "zero" in layout.designs:
             smooth = ~problem.indicator[fits, layout.spans["zero"]].all(axis=1)
             if len(rest := np.flatnonzero(~doubt & smooth)):

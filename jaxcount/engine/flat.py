@@ -50,6 +50,6 @@ def split(climb: Climb, metric: np.ndarray, free: np.ndarray) -> Split:
         np.where(is_flat[:, None], vectors / np.sqrt(length)[:, None], 0),
         drift,
         np.linalg.inv(metric) * both,
-        (values <= -1).any(axis=1),
+        values[:, 0] <= -1,
         ((values < 1e3) & (rounding > 1e3)).any(axis=1),
     )

@@ -169,7 +169,9 @@ def _by_distinct_count(
                 lambda: tiles.load(table, table_task, index, _TALLY_TILE),
                 lambda: tiles.load(counts, task, index, _TALLY_TILE),
             )
-            at = tiles.apart(index, lambda: {name: jnp.full(_TALLY_TILE, theta[layout.spans[name]][0]) for name in reads})
+            at = tiles.apart(
+                index, lambda: {name: jnp.full(_TALLY_TILE, theta[layout.spans[name]][0]) for name in reads}
+            )
             terms = derivatives(lambda at: layout.family.count_term(tile["y"], at), at, reads, order)
             return _partial_sums(layout, tile, terms)
 

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .batch import Values
 from .likelihood import Point
 from .sweep import sweep
 
@@ -26,21 +27,21 @@ _SMALL_GAIN = 1e-6
 class Geometry(NamedTuple):
     """The scale of one fit's parameters."""
 
-    metric: Array  # step' metric step is the mean square change of the predictors
-    rulers: Array  # its pivots, and 0 for a parameter that is held
-    weight: Array  # the total weight of the rows
+    metric: Values  # step' metric step is the mean square change of the predictors
+    rulers: Values  # its pivots, and 0 for a parameter that is held
+    weight: Values  # the total weight of the rows
 
 
 class Climb(NamedTuple):
-    theta: Array
-    loglik: Array
-    information: Array
-    covariance: Array
-    bulk: Array
-    finished: Array
+    theta: Values
+    loglik: Values
+    information: Values
+    covariance: Values
+    bulk: Values
+    finished: Values
     # Every pivot was positive and far above the noise.
-    regular: Array
-    evaluations: Array
+    regular: Values
+    evaluations: Values
 
 
 class _Step(NamedTuple):

@@ -36,6 +36,13 @@ def variance(found: Survey, coefficients: np.ndarray) -> np.ndarray:
     return np.maximum(square - np.einsum("fi,fi->f", coefficients, found.centre) ** 2, 0)
 
 
+def independent(found: Survey, least: float) -> np.ndarray:
+    """Whether every column that is not all zeros keeps this share of its square after the earlier ones."""
+    size = diagonal(found.gram)
+    sound = (found.pivots > least * size) & (size > 1e-60) & (size < 1e60)
+    return (sound | ((size == 0) & (found.centre == 0))).all(axis=1)
+
+
 def _centred(found: Survey, target: str) -> np.ndarray:
     """The least-squares coefficients of a target less its mean."""
     return found.fits[target] - found.means[target][:, None] * found.fits["ones"]
@@ -165,12 +172,7 @@ class Problem:
     @cached_property
     def awkward(self) -> np.ndarray:
         """The fits whose designs are aliased, nearly collinear, or of a scale that squares badly."""
-        found = np.zeros(len(self.fits), bool)
-        for design in self.surveys.values():
-            size = diagonal(design.gram)
-            sound = (design.pivots > 1e-4 * size) & (size > 1e-60) & (size < 1e60)
-            found |= (~sound & ((size != 0) | (design.centre != 0))).any(axis=1)
-        return found
+        return ~np.logical_and.reduce([independent(design, 1e-4) for design in self.surveys.values()])
 
     @cached_property
     def void(self) -> np.ndarray:

@@ -38,7 +38,9 @@ def tile_scores(layout: Layout, data: Mapping[str, Array], task: Mapping[str, An
     tile, at = likelihood.load(layout, data, task, task["theta"], task["tile"])
     designs, scores = likelihood.row_designs(layout, tile), tiles.weigh(tile["weights"], _scores(layout, tile, at))
     blocks = {name: score[None] if designs[name] is None else score * designs[name] for name, score in scores.items()}
-    return jnp.concatenate([blocks[name] if name in blocks else blocks["lower"] + blocks["upper"] for name in layout.spans])
+    return jnp.concatenate(
+        [blocks[name] if name in blocks else blocks["lower"] + blocks["upper"] for name in layout.spans]
+    )
 
 
 def misfit(static: tuple[Layout, str], data: Mapping[str, Array], task: Mapping[str, Any]) -> Array:

@@ -14,7 +14,7 @@ from .solve import solve
 from .tiles import TILE
 
 # Below this many rows, a chunk's fixed cost outweighs a second thread.
-_LEAST_ROWS = 1 << 14
+_LEAST_ROWS = 1 << 12
 
 
 def _chunks(batch: Batch, plan: Plan) -> list[np.ndarray]:
@@ -47,7 +47,9 @@ def fit_batches(
     """Fit every batch. ``done`` is told the number of fits in each chunk that finishes."""
     plan, cancelled = plan or default_plan(), threading.Event()
     # Each model's first chunk comes first, so that models compile side by side.
-    work = [(place, job, fits) for job, (batch, _) in enumerate(jobs) for place, fits in enumerate(_chunks(batch, plan))]
+    work = [
+        (place, job, fits) for job, (batch, _) in enumerate(jobs) for place, fits in enumerate(_chunks(batch, plan))
+    ]
     work.sort(key=lambda entry: entry[0] > 0)
     parts: list[list[tuple[np.ndarray, Estimates]]] = [[] for _ in jobs]
     # Even a single chunk goes to a thread: the caller's then stays free to see Ctrl-C.

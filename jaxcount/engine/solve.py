@@ -58,7 +58,7 @@ def solve(batch: Batch, options: Options, plan: Plan, cancelled: threading.Event
     if len(easy := np.flatnonzero((problem.void == 0) & ~problem.awkward)):
         put(out, easy, _finish(problem, easy, take(frame, easy)))
     if len(awkward := np.flatnonzero((problem.void == 0) & problem.awkward)):
-        better = orthonormal_frame(batch.take(awkward), take(frame, awkward))
+        better = orthonormal_frame(problem, awkward, take(frame, awkward))
         sound = _in_basis(problem, awkward, better.basis)
         put(out, awkward, _finish(sound, sound.fits, better))
     if levels is not None:

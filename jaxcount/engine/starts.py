@@ -48,8 +48,11 @@ def _inflation(problem: Problem, fits: np.ndarray, plain: Climb) -> Starts:
     share = np.clip(0.9 * problem.sketch.zero_share[fits], 0.01, 0.99)
     yield each, problem.with_constant(fits, problem.first_start(problem.positives)[0][fits], "zero", link.near(share))
 
-    # A few events can sit on a steep slope, with inflation taking the zeros above them.
-    few = np.flatnonzero(problem.positives.weight[fits] < 8 + problem.layout.widths[0])
+
+def _few_events(problem: Problem, fits: np.ndarray, plain: Climb) -> Starts:
+    """A few events can sit on a steep slope, with inflation taking the zeros above them."""
+    link = problem.family.zero_link  # type: ignore[attr-defined]
+    few = np.flatnonzero(problem.positives.weight[fits] <= problem.layout.widths[0])
     span, centre = problem.layout.spans["count"], problem.positives.centre[fits[few]]
     for number, slope in enumerate(_standardised(problem, fits[few], "count", _mixes(8, centre.shape[1]))):
         theta = problem.with_constant(fits[few], plain.theta[few], "zero", 2 * link.unit)
@@ -91,11 +94,13 @@ def extra(
     problem: Problem, fits: np.ndarray, base: Climb, nested: dict[str, Climb], without: tuple[str, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Starts for the model ``without`` some parts, given its first climb and the fits without one more."""
-    found = [(np.zeros(0, int), base.theta[:0])]
+    found: list[tuple[np.ndarray, np.ndarray]] = [(np.zeros(0, int), base.theta[:0])]
     if "dispersion" in problem.layout.spans and "dispersion" not in without:
         found += _dispersion(problem, fits, base, nested.get("dispersion"))
     if "zero" in nested:
         found += _inflation(problem, fits, nested["zero"])
+        if "dispersion" not in nested:
+            found += _few_events(problem, fits, nested["zero"])
         if "zero" in problem.layout.designs:
             found += _tails(problem, fits, base, nested["zero"])
     if set(nested) & set(problem.layout.designs):

@@ -12,20 +12,21 @@ from jax import Array
 
 from ..families.special import exp, log
 from . import tiles
+from .batch import Values
 from .sweep import sweep
 
 
 class Survey(NamedTuple):
     """Means are over the surveyed rows, by weight."""
 
-    rows: Array
-    weight: Array
-    gram: Array  # the mean of x x'
-    pivots: Array
-    centre: Array  # the mean of x
-    means: dict[str, Array]
+    rows: Values
+    weight: Values
+    gram: Values  # the mean of x x'
+    pivots: Values
+    centre: Values  # the mean of x
+    means: dict[str, Values]
     # Least-squares coefficients for a target of 1 ("ones") and for functions of the outcome.
-    fits: dict[str, Array]
+    fits: dict[str, Values]
 
 
 def survey(link: str | None, data: Mapping[str, Array], task: Mapping[str, Any]) -> Survey:

@@ -24,11 +24,17 @@ def load(data: Mapping[str, Array], task: Mapping[str, Any], index: Array, rows:
     """One tile of each column. Rows that do not count get harmless values and a weight of 0."""
 
     tile = {
-        name: lax.dynamic_slice_in_dim(values, task["start"][name] + index * rows, rows, -1, allow_negative_indices=False)
+        name: lax.dynamic_slice_in_dim(
+            values, task["start"][name] + index * rows, rows, -1, allow_negative_indices=False
+        )
         for name, values in data.items()
     }
     present = (jnp.arange(rows) < task["size"] - index * rows) & (tile["y"] == tile["y"])
-    return {**tile, "y": jnp.where(present, tile["y"], 1.0), "weights": jnp.where(present, tile.get("weights", 1.0), 0.0)}
+    return {
+        **tile,
+        "y": jnp.where(present, tile["y"], 1.0),
+        "weights": jnp.where(present, tile.get("weights", 1.0), 0.0),
+    }
 
 
 def apart(index: Array, compute: Callable[[], Any]) -> Any:
@@ -61,7 +67,9 @@ def weigh(weights: Array, values: Any) -> Any:
     one reduction. This one merely picks the last of two copies.
     """
     leaves, tree = jax.tree.flatten(values)
-    pairs = [jnp.broadcast_to(jnp.where(weights > 0, weights * leaf, 0.0)[:, None], (len(weights), 2)) for leaf in leaves]
+    pairs = [
+        jnp.broadcast_to(jnp.where(weights > 0, weights * leaf, 0.0)[:, None], (len(weights), 2)) for leaf in leaves
+    ]
     return jax.tree.unflatten(tree, lax.reduce(pairs, [0.0] * len(pairs), lambda _, last: last, [1]))
 
 

@@ -31,6 +31,10 @@ class Predictor:
     # Counted in k but not listed, like the error variance of least squares.
     nuisance: bool = False
 
+    @property
+    def positive(self) -> bool:
+        return self.natural is np.exp
+
 
 COUNT = Predictor("count")
 # The cut points of an ordinal model. A row sees the two around its level, as "lower" and "upper".

@@ -53,7 +53,9 @@ def exposure(values: np.ndarray, what: str) -> None:
 
 def weights(values: np.ndarray, what: str, sampling: bool) -> None:
     most = 1e100 if sampling else MAX_COUNT
-    _refuse(values, lambda v: (v < 0) | (v > most), what, f"must be between 0 and {most:g}", "Correct or drop that row.")
+    _refuse(
+        values, lambda v: (v < 0) | (v > most), what, f"must be between 0 and {most:g}", "Correct or drop that row."
+    )
     if not sampling:
         advice = "Weights are frequencies. Give survey or inverse-probability weights as sampling_weights."
         _refuse(values, _fractional, what, "must be whole numbers", advice)
@@ -67,8 +69,7 @@ def text_factor(values: pd.Categorical, name: str) -> None:
 
     levels = values.categories
     numeric = pd.to_numeric(levels.str.replace(",", "."), errors="coerce").notna()
-    counts = np.bincount(values.codes[values.codes >= 0], minlength=len(levels))
-    if 2 * counts[numeric].sum() > counts.sum():
+    if numeric.any() and 2 * np.append(numeric, False)[values.codes].sum() > (values.codes >= 0).sum():
         odd = int(np.argmin(numeric))
         raise InputError(
             f"Column {name!r} looks numeric but is text: row {first_row(odd)} has {levels[odd]!r}. "

@@ -63,7 +63,9 @@ class _Materializer(PandasMaterializer):
 def refuse_unseen(name: str, values: pd.Categorical, known: Sequence[Any]) -> None:
     if len(unseen := values.remove_unused_categories().categories.difference(pd.Index(known), sort=False)):
         listed = ", ".join(map(repr, list(known)[:20]))
-        raise InputError(f"{name!r} has the level {unseen.tolist()[0]!r}, which this fit never saw. Its levels are {listed}.")
+        raise InputError(
+            f"{name!r} has the level {unseen.tolist()[0]!r}, which this fit never saw. Its levels are {listed}."
+        )
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,9 @@ def _margins(scopes: list[Any], factors: Container[str]) -> np.ndarray:
     numeric = [{part.factor.expr for part in scope.factors if part.factor.expr not in factors} for scope in scopes]
     reduced = [{part.factor.expr for part in scope.factors if part.reduced} for scope in scopes]
     places = range(len(scopes))
-    found = [[bool(reduced[j]) and numeric[i] == numeric[j] and reduced[i] <= reduced[j] for i in places] for j in places]
+    found = [
+        [bool(reduced[j]) and numeric[i] == numeric[j] and reduced[i] <= reduced[j] for i in places] for j in places
+    ]
     return np.array(found, bool).reshape(len(scopes), len(scopes))
 
 
@@ -170,6 +174,8 @@ def rebuild(coding: Coding, frame: Frame) -> Design:
     """The same columns for new rows."""
     for name in coding.variables:
         frame.recast(name, numeric=name in coding.kinds)
-    known = {name: state["categories"] for name, (_, state) in coding.spec.encoder_state.items() if "categories" in state}
+    known = {
+        name: state["categories"] for name, (_, state) in coding.spec.encoder_state.items() if "categories" in state
+    }
     columns, complete, levels = _evaluate(coding.spec, frame, coding.variables, coding.kinds, known)
     return Design(coding, *_collect(columns, complete), complete, levels)

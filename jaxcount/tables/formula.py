@@ -29,7 +29,8 @@ def _formula(text: str, columns: tuple[str, ...]) -> Any:
         return Formula(text, _context={"__formulaic_variables_available__": columns})
     except (FormulaicError, SyntaxError, ValueError) as error:
         reason = str(error).split("\n")[0]
-        raise InputError(f"Cannot read the formula {text!r}: {reason} Put a name with spaces in `backticks`.") from None
+        hint = "Random effects are not supported." if "`|`" in reason else "Put a name with spaces in `backticks`."
+        raise InputError(f"Cannot read the formula {text!r}: {reason} {hint}") from None
 
 
 def is_offset(term: Any) -> bool:
@@ -50,16 +51,18 @@ def _without_offset(terms: Any, part: str) -> SimpleFormula:
 @lru_cache(256)
 def _parse(text: str, columns: tuple[str, ...]) -> Parsed:
     whole = _formula(text, columns)
-    outcome, right = (whole.lhs, whole.rhs) if hasattr(whole, "lhs") else (None, getattr(whole, "root", whole))
+    outcome, right = None, whole
+    if not isinstance(whole, SimpleFormula):
+        outcome, right = (whole.lhs, whole.rhs) if "lhs" in whole else (None, whole.root)
     if outcome is not None and (not isinstance(outcome, SimpleFormula) or len(outcome) != 1):
         raise InputError(f"The formula {text!r} needs one outcome before '~'. For several, use fit_many's outcomes=.")
     if isinstance(right, SimpleFormula):
-        if any("|" in token.token for token in tokenize(text) if token.kind and token.kind.value == "operator"):
-            raise InputError(f"Cannot read the '|' in {text!r}. Random effects such as (1 | site) are not supported.")
         return Parsed(outcome, right, None, text)
     if not isinstance(right, tuple) or len(right) != 2:
         raise InputError(f"The formula {text!r} has more than one '|'. Give a dispersion formula as dispersion=.")
-    bar = next(token for token in tokenize(text) if token.kind and token.kind.value == "operator" and "|" in token.token)
+    bar = next(
+        token for token in tokenize(text) if token.kind and token.kind.value == "operator" and "|" in token.token
+    )
     return Parsed(outcome, right[0], _without_offset(right[1], "zero"), text[: bar.source_start].rstrip())
 
 

@@ -1,5 +1,6 @@
 """Read columns from any kind of table, as floats or as factors."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,16 +19,16 @@ class Frame:
     def __init__(self, data: Any) -> None:
         self._source: Any = _from_dict(data) if isinstance(data, Mapping) else data
         if isinstance(self._source, pd.DataFrame):
-            self.names = tuple(self._source.columns)
+            # With a second reference, pandas copies before the caller's next change to it.
+            self._source = self._source.copy(deep=False)
         else:
             table = nw.from_native(data, pass_through=True)
             if not isinstance(table, nw.DataFrame | nw.LazyFrame):
                 raise InputError(
-                    f"The data must be a pandas, polars or pyarrow table or a dict of arrays, not a {type(data).__name__}."
+                    f"The data must be a pandas, polars or pyarrow table or a dict, not a {type(data).__name__}."
                 )
             self._source = table.collect() if isinstance(table, nw.LazyFrame) else table
-            self.names = tuple(self._source.columns)
-        self.rows = len(self._source)
+        self.names, self.rows = Counter(self._source.columns), len(self._source)
         if self.rows > MAX_ROWS:
             raise InputError(f"The table has {self.rows:,} rows, and the limit is {MAX_ROWS:,}. Fit it in parts.")
         self._values: dict[str, Any] = {}
@@ -37,7 +38,7 @@ class Frame:
     def raw(self, name: str) -> pd.Series:
         if name not in self.names:
             raise unknown("column", name, self.names)
-        if self.names.count(name) > 1:
+        if self.names[name] > 1:
             raise InputError(f"The table has more than one column called {name!r}. Rename or drop the others.")
         column = self._source[name]
         if isinstance(column, pd.Series):
@@ -56,14 +57,17 @@ class Frame:
     def _convert(self, name: str, column: pd.Series) -> np.ndarray | pd.Categorical:
         if isinstance(column.dtype, pd.CategoricalDtype):
             return pd.Categorical(column)
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iubf":
+            self.kinds[name] = {"b": bool, "f": float}.get(column.dtype.kind, np.int64)
+            return np.asarray(column.to_numpy(), float)
         kind = pd.api.types.infer_dtype(column, skipna=True)
         if kind in _NUMBERS or kind == "empty":
             self.kinds[name] = _NUMBERS.get(kind, float)
-            return column.to_numpy(float, na_value=np.nan) if column.dtype != float else column.to_numpy()
+            return column.to_numpy(float, na_value=np.nan)
         if kind.startswith(("date", "time", "period", "complex")):
             raise InputError(f"Column {name!r} holds {kind} values. Turn it into numbers, such as days, or into text.")
         codes, levels = pd.factorize(column if kind == "string" else column.map(str, na_action="ignore"), sort=True)
-        return pd.Categorical.from_codes(codes, levels, validate=False)
+        return pd.Categorical.from_codes(codes, levels.astype("str"), validate=False)
 
     def declared(self, name: str) -> bool:
         """Whether the column is a factor by its type, and not merely because it holds text."""
@@ -97,8 +101,17 @@ class Frame:
 
     def labels(self, name: str) -> tuple[np.ndarray, pd.Index]:
         """Codes, with -1 for missing, and the values that they stand for, in order."""
-        codes, values = pd.factorize(self.raw(name), sort=True)
+        codes, values = _factorize(self.raw(name))
         return codes, pd.Index(np.asarray(values)) if isinstance(values, pd.CategoricalIndex) else values
+
+
+def _factorize(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    if column.dtype == np.int64 and column.is_monotonic_increasing:
+        # Rows usually come sorted by their group, and then need no hashing.
+        values = column.to_numpy()
+        first = np.flatnonzero(np.r_[True, values[1:] != values[:-1]])
+        return np.repeat(np.arange(len(first)), np.diff(first, append=len(values))), pd.Index(values[first])
+    return pd.factorize(column, sort=True)
 
 
 def _from_dict(data: Mapping[str, Any]) -> pd.DataFrame:
@@ -106,4 +119,4 @@ def _from_dict(data: Mapping[str, Any]) -> pd.DataFrame:
     shapes = {name: np.shape(values) for name, values in columns.items()}
     if len(set(shapes.values())) > 1 or any(len(shape) != 1 for shape in shapes.values()):
         raise InputError(f"The columns must be one-dimensional and of one length, but their shapes are {shapes}.")
-    return pd.DataFrame(columns, copy=False)
+    return pd.DataFrame(columns)

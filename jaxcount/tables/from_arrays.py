@@ -78,7 +78,7 @@ class ArrayJobs:
         elif option in ("weights", "sampling_weights"):
             checks.weights(array, name, sampling=option != "weights")
         if (gaps := _gaps(array, name)) is not None:
-            array, self.gaps[option] = np.where(gaps, 0.0, array), gaps.any(axis=2) if gaps.ndim == 3 else gaps
+            array, self.gaps[option] = np.where(gaps, 0.0, array), np.asarray(np.atleast_3d(gaps).any(axis=2))
         self.arrays[option] = array.astype(np.int64) if option == "cluster" else array
 
     def job(self, model: Model) -> Job:

@@ -12,7 +12,7 @@ _VOID = {
     Void.NO_ROWS: "No row is complete, so nothing can be estimated. Look for a column that is missing throughout.",
     Void.ALL_ZERO: "Every count is zero, so nothing can be estimated. Pool groups or outcomes, or report an exact "
     "upper limit for the rate.",
-    Void.ALL_ONE: "Every count is 1, the least that a truncated family allows, so nothing can be estimated. Pool groups.",
+    Void.ALL_ONE: "Every count is 1, the least that a truncated family allows, so nothing can be estimated.",
     Void.ONE_LEVEL: "The outcome takes only one value, so nothing can be estimated. Pool groups or outcomes.",
     Void.FEW_ROWS: "There are too few rows for the number of parameters, so nothing can be estimated. Use a smaller "
     "model, or pool groups.",
@@ -62,8 +62,8 @@ def _boundaries(run: Run, vanished: set[str], at_bound: bool) -> list[str]:
         found.append(f"The results are those of the model without {without}, which is the one to report.")
     if at_bound:
         found.append(
-            "delta is at its lower bound, max(-1, -min(theta) / 4): the counts vary less than this family can describe. "
-            "The other errors treat delta as known. Compare with poisson, using sandwich errors."
+            "delta is at its lower bound, max(-1, -min(theta) / 4): the counts vary less than this family can "
+            "describe. The other errors treat delta as known. Compare with poisson, using sandwich errors."
         )
     return found
 
@@ -77,7 +77,10 @@ def _message(run: Run, fit: int, parts: list[str], names: list[str]) -> str:
     def named(kind: State) -> list[str]:
         plain = ("count", "threshold")
         chosen = np.flatnonzero(state == kind)
-        return [names[j] if parts[j] in plain or names[j] in ("alpha", "delta") else f"{parts[j]} {names[j]}" for j in chosen]
+        return [
+            names[j] if parts[j] in plain or names[j] in ("alpha", "delta") else f"{parts[j]} {names[j]}"
+            for j in chosen
+        ]
 
     def parts_in(kind: State) -> set[str]:
         return {parts[j] for j in np.flatnonzero(state == kind)}
@@ -92,9 +95,13 @@ def _message(run: Run, fit: int, parts: list[str], names: list[str]) -> str:
             "are not reported. Choose a reference level that every fit has."
         )
     if aliased := named(State.ALIASED):
-        found.append(f"Not estimated, being absent, constant or a combination of earlier columns here: {_listed(aliased)}.")
+        found.append(
+            f"Not estimated, being absent, constant or a combination of earlier columns here: {_listed(aliased)}."
+        )
     if np.isfinite(estimates.runner_up[fit]):
-        found.append("More than one maximum was found, and this is the highest. Another reading of the data fits less well.")
+        found.append(
+            "More than one maximum was found, and this is the highest. Another reading of the data fits less well."
+        )
     if estimates.clusters[fit] < 2:
         found.append("There is only one cluster, so there are no cluster errors.")
     return " ".join(found)

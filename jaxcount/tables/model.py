@@ -129,7 +129,9 @@ class Model:
         for part in ("zero", "dispersion"):
             if getattr(self, part) is not None:
                 found[part] = parse_part(getattr(self, part), part, columns)
-        return {part: terms for part, terms in found.items() if part == "count" or (terms is not None and str(terms) != "1")}
+        return {
+            part: terms for part, terms in found.items() if part == "count" or (terms is not None and str(terms) != "1")
+        }
 
 
 def one_model(model: "str | Model", family: str | None, options: Mapping[str, Any]) -> Model:

@@ -23,7 +23,9 @@ KINDS = ("mean", "variance", "prob_zero", "prob_positive", "count_mean", "zero_p
 def at_rows(run: Run, batch: Batch | None = None, theta: np.ndarray | None = None) -> dict[str, np.ndarray]:
     """What the family needs on each stacked row: of the run's own rows and estimates, unless others are given."""
     batch, estimates = run.job.batch if batch is None else batch, run.estimates
-    theta = np.where((estimates.status < Status.NOT_CONVERGED)[:, None], estimates.theta if theta is None else theta, np.nan)
+    theta = np.where(
+        (estimates.status < Status.NOT_CONVERGED)[:, None], estimates.theta if theta is None else theta, np.nan
+    )
     at = batch.predictors(theta)
     if run.layout.ordinal:
         cuts = np.where(np.isnan(estimates.levels[:, 1:]), FAR, theta[:, run.layout.spans["threshold"]])
@@ -78,7 +80,9 @@ def _array_columns(run: Run, new: Any) -> tuple[dict[str, np.ndarray], np.ndarra
     needed = [DESIGN_ARGUMENTS[part] for part in run.layout.designs]
     needed += [option for option in ("offset", "exposure") if getattr(run.job.model, option)]
     if sorted(given) != sorted(needed):
-        raise InputError(f"This fit came from arrays, so new rows are a dict of the arrays {needed}, not {list(given)}.")
+        raise InputError(
+            f"This fit came from arrays, so new rows are a dict of the arrays {needed}, not {list(given)}."
+        )
     arrays = {name: numeric(values, name) for name, values in given.items()}
     columns, rows = {}, len(arrays["X"])
     for part in run.layout.designs:

@@ -32,9 +32,11 @@ def p_value(value: float) -> str:
 def _heading(run: Run, part: str) -> str:
     family, model = run.layout.family, run.job.model
     if part == "count":
-        return {"log": "Count part (log link)", "identity": "Mean", "cumulative": "Slopes (log odds of a higher level)"}[
-            family.link
-        ]
+        return {
+            "log": "Count part (log link)",
+            "identity": "Mean",
+            "cumulative": "Slopes (log odds of a higher level)",
+        }[family.link]
     if part == "zero":
         return f"Zero part ({model.zero_link or 'logit'} of the probability of a {'structural ' * family.inflated}zero)"
     return part.capitalize() + {"threshold": "s"}.get(part, " (log scale)" if part in run.layout.designs else "")

@@ -75,14 +75,16 @@ def measures(run: Run) -> list[str]:
         "dispersion": "dispersion" if "dispersion" in run.layout.designs else "",
     }
     found = [kinds.get(part, "") for part in parts]
-    return [kind and (kind if name == "Intercept" else f"{kind} ratio") for kind, name in zip(found, names, strict=False)]
+    return [
+        kind and (kind if name == "Intercept" else f"{kind} ratio") for kind, name in zip(found, names, strict=False)
+    ]
 
 
 def coefficients(run: Run, level: float) -> Columns:
     estimates, (parts, names, codes), (fit, j) = run.estimates, terms(run), listed(run)
     table = wald(estimates.params[fit, j], standard_errors(run)[fit, j], estimates.df[fit], level)
     for predictor in run.layout.family.predictors:
-        if predictor.natural is np.exp and predictor.name not in run.layout.designs:
+        if predictor.positive and predictor.name not in run.layout.designs:
             # A positive parameter: its interval is on the log scale, and 0 is no null for a Wald test.
             rows = np.flatnonzero(j == run.layout.spans[predictor.name].start)
             estimate = table["estimate"][rows]
@@ -98,7 +100,9 @@ def exponentiated(run: Run, table: Columns) -> Columns:
     kinds, j = measures(run), listed(run)[1]
     rows = np.array([bool(kind) for kind in kinds])[j]
     with np.errstate(over="ignore"):
-        ratios = {name: np.where(rows, np.exp(table[name]), table[name]) for name in ("estimate", "conf_low", "conf_high")}
+        ratios = {
+            name: np.where(rows, np.exp(table[name]), table[name]) for name in ("estimate", "conf_low", "conf_high")
+        }
     return table | ratios | {"measure": text([kind or "coefficient" for kind in kinds], j)}
 
 
@@ -131,7 +135,8 @@ def overview(run: Run) -> Columns:
 
 
 # A key with one of these names would be overwritten.
-RESULT_COLUMNS = frozenset(
-    "part term estimate std_error statistic p_value p_adjusted conf_low conf_high status measure message n_obs "
-    "n_dropped k loglik aic bic family scale df_residual n_clusters second_loglik evaluations".split()
-)
+RESULT_COLUMNS = {
+    *("part", "term", "estimate", "std_error", "statistic", "p_value", "p_adjusted", "conf_low", "conf_high"),
+    *("status", "measure", "message", "n_obs", "n_dropped", "k", "loglik", "aic", "bic", "family", "scale"),
+    *("df_residual", "n_clusters", "second_loglik", "evaluations"),
+}
