@@ -4,17 +4,48 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .api.comparison import Comparison, compare
+    from .api.describe import describe_counts, incidence_rates
+    from .api.fit import Fit
+    from .api.fits import Fits
     from .api.fitting import fit, fit_arrays, fit_many
-    from .api.results import Fit, Fits
+    from .api.hypotheses import (
+        HypothesisTest,
+        dispersion_test,
+        lr_test,
+        proportional_odds_test,
+        vuong_test,
+        zero_inflation_test,
+    )
     from .errors import FitWarning, InputError
     from .tables.cohort import hpv_cohort
     from .tables.model import Model
 
 __version__ = "0.1.0"
-__all__ = ["Fit", "FitWarning", "Fits", "InputError", "Model", "fit", "fit_arrays", "fit_many", "hpv_cohort"]
+__all__ = [
+    "Comparison",
+    "Fit",
+    "FitWarning",
+    "Fits",
+    "HypothesisTest",
+    "InputError",
+    "Model",
+    "compare",
+    "describe_counts",
+    "dispersion_test",
+    "fit",
+    "fit_arrays",
+    "fit_many",
+    "hpv_cohort",
+    "incidence_rates",
+    "lr_test",
+    "proportional_odds_test",
+    "vuong_test",
+    "zero_inflation_test",
+]
 
 # Names load on first use, so that the command line can answer --help without importing JAX.
-_MODULES = ("errors", "tables.model", "tables.cohort", "api.fitting", "api.results")
+_MODULES = ("errors", "tables.cohort", "api.fitting", "api.hypotheses", "api.describe", "api.comparison")
 
 
 def __getattr__(name: str) -> Any:

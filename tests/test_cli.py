@@ -115,6 +115,13 @@ def test_a_malformed_file_is_named(file, text, said, capsys):
     assert said in capsys.readouterr().err
 
 
+def test_compare_prints_its_advice_and_writes_the_report(file, capsys):
+    page = file.with_name("page.html")
+    assert run("compare", file, "y ~ x + g", "--family", "poisson,negbin", "--report", page) == 0
+    assert "negative binomial model" in capsys.readouterr().out
+    assert page.read_text().startswith("<!doctype html>")
+
+
 def test_help_does_not_load_jax():
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "jaxcount", "fit", "--help"], capture_output=True, text=True

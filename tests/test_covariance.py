@@ -88,3 +88,9 @@ def test_least_squares_uses_t_and_any_scale_of_outcome():
     np.testing.assert_allclose(table.p_value, theirs.pvalues[table.index], rtol=1e-5)
     np.testing.assert_allclose(table[["conf_low", "conf_high"]], theirs.conf_int(0.1).loc[table.index], rtol=1e-5)
     assert ours.loglik == pytest.approx(theirs.llf)
+
+
+def test_clusters_that_each_have_a_coefficient_give_no_errors():
+    result = jc.fit("y ~ g", simulated(), family="poisson", cluster="g")
+    assert result.tidy().p_value.isna().all()
+    assert "no variation" in result.message

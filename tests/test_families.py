@@ -74,6 +74,9 @@ def test_probabilities_sum_to_one_and_give_the_moments(name, link, data):
     # A negative delta cuts off the tail, and what is left is only nearly a distribution.
     tolerance = 5e-3 if "genpoisson" in name and values["dispersion"] < 0 else 1e-10
     mean, variance = (moment[0] for moment in rowwise.moments(family, at))
+    points = np.array([[-1.0, 0, 1, 5, 17, 40]])
+    want = np.minimum(np.r_[0, p.cumsum()][points[0].astype(int) + 1], 1)
+    np.testing.assert_allclose(family.cdf(points, at_for(family, 1, values))[0], want, atol=max(tolerance, 1e-9))
     assert p.sum() == pytest.approx(1, abs=tolerance)
     assert p @ y == pytest.approx(mean, rel=tolerance)
     assert p @ (y - mean) ** 2 == pytest.approx(variance, rel=10 * tolerance)

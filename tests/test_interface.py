@@ -75,6 +75,11 @@ def test_a_gap_in_one_outcome_does_not_touch_another():
     assert_same_fit(fits.get(outcome="y"), jc.fit(FORMULA, DATA, family="poisson"))
 
 
+def test_an_empty_text_cell_is_missing():
+    fit = jc.fit(FORMULA, DATA.assign(g=DATA.g.mask(DATA.index < 10, " ")), family="poisson")
+    assert_same_fit(fit, jc.fit(FORMULA, DATA[10:], family="poisson"))
+
+
 def test_rows_without_a_group_are_reported():
     with pytest.warns(jc.FitWarning, match="10 rows have no value for site"):
         fits = jc.fit_many(FORMULA, DATA.assign(site=DATA.site.mask(DATA.index < 10)), family="poisson", by="site")

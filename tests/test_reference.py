@@ -24,6 +24,10 @@ def check(fit, want):
     for key, kind in {"predicted_means": "mean", "zero_probabilities": "prob_zero"}.items():
         if extra.get(key):
             np.testing.assert_allclose(fit.predict(kind=kind)[:5], extra[key], rtol=1e-6)
+    if extra.get("expected_frequencies"):
+        np.testing.assert_allclose(fit.expected_frequencies(9).expected, extra["expected_frequencies"], 1e-6, 1e-9)
+    for name in {"pearson_chi2", "deviance"} & set(extra):
+        assert fit.goodness_of_fit()[name][0] == pytest.approx(extra[name], rel=1e-6)
     if "scale" in extra or "sigma" in extra:
         assert fit.glance().scale[0] == pytest.approx(extra.get("scale") or extra["sigma"] ** 2, rel=1e-7)
 
@@ -39,6 +43,51 @@ def test_matches_reference(name):
     for level, want in case["groups"].items():
         check(fits.get(**{arguments["by"]: level}), want)
     return None
+
+
+@pytest.mark.parametrize("test", cases("statistics").values(), ids=lambda test: test["id"])
+def test_matches_reference_statistic(test):
+    chosen, options = [CASES[name] for name in test["cases"]], test["options"]
+    fits = [jc.fit(case["formula"], public(case["data"]), family=case["family"], **case["options"]) for case in chosen]
+    if test["test"] == "marginal_effects":
+        table = fits[0].marginal_effects(**options).set_index("term")
+        for want in test["effects"]:
+            assert table.estimate[want["term"]] == pytest.approx(want["estimate"], abs=1e-5 * want["std_error"])
+            assert table.std_error[want["term"]] == pytest.approx(want["std_error"], rel=5e-5)
+    elif test["test"] == "profile_interval":
+        table = fits[0].tidy(interval="profile", **options).set_index("term")
+        for want in test["intervals"]:
+            got = table.loc[want["term"], ["conf_low", "conf_high"]].astype(float)
+            np.testing.assert_allclose(got, [want["lower"], want["upper"]], atol=1e-5 * (want["upper"] - want["lower"]))
+    elif test["test"] == "vuong":
+        for correction in (None, "aic", "bic"):
+            got, want = jc.vuong_test(*fits, correction=correction), test[correction or "raw"]
+            assert (got.statistic, got.p_value) == pytest.approx((want["statistic"], 2 * want["p_value"]), rel=1e-4)
+    else:
+        got = {
+            "likelihood_ratio": jc.lr_test,
+            "cameron_trivedi": lambda fit: jc.dispersion_test(fit, method="cameron_trivedi", **options),
+            "dean": jc.dispersion_test,
+            "van_den_broek": jc.zero_inflation_test,
+            "proportional_odds": jc.proportional_odds_test,
+        }[test["test"]](*fits)
+        assert got.statistic == pytest.approx(test["statistic"], rel=1e-6)
+        assert got.p_value == pytest.approx(test["p_value"], rel=1e-4, abs=0)
+        assert got.df == pytest.approx(test.get("df", np.nan), nan_ok=True)
+        for term, want in test.get("terms", {}).items():
+            row = got.details["terms"].set_index("term").loc[term]
+            assert (row.statistic, row.df) == pytest.approx((want["statistic"], want["df"]), rel=1e-6)
+
+
+def test_fir_seedlings_under_three_families():
+    fits = jc.fit_many("count ~ row + col", public("fir"), family=["poisson", "genpoisson", "ordinal"])
+    np.testing.assert_allclose(fits.loglik, [-88.66530, -88.57704, -86.51089], atol=1e-5)
+    np.testing.assert_allclose(fits.rank().aic, [183.331, 185.154, 189.022], atol=1e-3)
+    np.testing.assert_allclose(fits[1].tidy().estimate, [0.61364, -0.02004, 0.03661, 0.04252], atol=1e-5)
+    np.testing.assert_allclose(fits[2].tidy().std_error[:2], [0.1856, 0.0892], atol=1e-4)
+    assert jc.dispersion_test(fits[0]).statistic == pytest.approx(0.39858, abs=1e-5)
+    assert jc.zero_inflation_test(fits[0]).statistic == pytest.approx(0.16831, abs=1e-5)
+    assert fits.best()[0].family == "poisson"
 
 
 @pytest.mark.parametrize(

@@ -240,3 +240,24 @@ def test_a_call_with_hard_fits_warns_once_and_prints_the_counts():
     assert caught[0].filename == __file__
     assert "8 converged, 4 degenerate" in repr(fits)
     assert list(pd.unique(fits.tidy().status)) == ["degenerate", "converged"]
+
+
+@pytest.mark.parametrize("family", ["poisson", "negbin", "zip", "ordinal"])
+@pytest.mark.parametrize("code", [-1e8, -999999999, -1e15])
+def test_a_wild_covariate_on_a_zero_row_is_not_separation(family, code):
+    data = simulated(family)
+    zero = data.y.eq(0).idxmax()
+    result, without = fit(data.assign(x=data.x.mask(data.index == zero, code)), family), fit(data.drop(zero), family)
+    assert (result.status, result.n_obs) == ("converged", 300)
+    assert_same_table(result.tidy(), without.tidy())
+
+
+def test_offsets_too_large_to_exponentiate_still_give_the_maximum():
+    result = fit({"y": [1, 2, 3, 4], "days": [30, 90, 365, 1095]}, "poisson", "y ~ 1", offset="days")
+    assert result.status == "converged"
+    assert result.tidy().estimate[0] == pytest.approx(np.log(10) - 1095)
+    assert result.tidy().std_error[0] == pytest.approx(10**-0.5, rel=1e-5)
+
+
+def test_a_factor_with_one_level_is_named():
+    assert "only one level: arm" in fit(simulated().assign(arm="a"), "poisson", "y ~ x + g + arm").message

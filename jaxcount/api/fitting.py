@@ -16,7 +16,9 @@ from ..tables.job import Job, Run
 from ..tables.model import Model, named_models, one_model
 from ..tables.progress import progress_bar
 from ..tables.tidy import RESULT_COLUMNS
-from .results import Fit, Fits
+from .common import listed
+from .fit import Fit
+from .fits import Fits
 
 
 def run_jobs(jobs: Sequence[Job], progress: bool | None) -> list[Run]:
@@ -36,7 +38,7 @@ def _crossed(keys: pd.DataFrame, name: str, values: Sequence[Any]) -> pd.DataFra
     return rows
 
 
-def _collect(keys: pd.DataFrame, places: np.ndarray, names: list[Any], runs: list[Run], notes: list[str]) -> Fits:
+def collect(keys: pd.DataFrame, places: np.ndarray, names: list[Any], runs: list[Run], notes: list[str]) -> Fits:
     if names != [None]:
         keys = _crossed(keys, "model", names)
     fits = Fits(keys, [(run, places * len(runs) + number) for number, run in enumerate(runs)])
@@ -64,13 +66,6 @@ def fit(model: str | Model, data: Any, *, family: str | None = None, **options: 
     return result
 
 
-def _names(given: str | Sequence[str] | None, what: str) -> list[str]:
-    names = [] if given is None else [given] if isinstance(given, str) else list(given)
-    if len(set(names)) < len(names):
-        raise InputError(f"{what} names a column twice: {names}.")
-    return names
-
-
 def fit_many(
     models: str | Model | Mapping[Any, str | Model],
     data: Any,
@@ -92,8 +87,8 @@ def fit_many(
         progress: Whether to show a bar. By default long calls show one at a terminal or in a notebook.
         options: Those of ``Model``.
     """
-    named, by = named_models(models, family, options), _names(by, "by")
-    outcomes = None if outcomes is None else _names(outcomes, "outcomes")
+    named, by = named_models(models, family, options), listed(by, "by")
+    outcomes = None if outcomes is None else listed(outcomes, "outcomes")
     if outcomes == []:
         raise InputError("The list of outcomes is empty.")
     reserved = RESULT_COLUMNS | ({"outcome"} if outcomes else set()) | ({"model"} if None not in named else set())
@@ -105,7 +100,7 @@ def fit_many(
     places = np.arange(len(keys)).reshape(len(table.groups.size), -1).T.ravel()
     ungrouped = table.frame.rows - table.groups.size.sum()
     notes = [f"{ungrouped:,} rows have no value for {' or '.join(by)} and are in no fit."] if ungrouped else []
-    return _collect(keys, places, list(named), runs, notes)
+    return collect(keys, places, list(named), runs, notes)
 
 
 def fit_arrays(
@@ -147,4 +142,4 @@ def fit_arrays(
     arrays = ArrayJobs(y, given, names if isinstance(names, Mapping) else {} if names is None else {"count": names})
     runs = run_jobs([arrays.job(model) for model in named.values()], progress)
     places = np.arange(len(arrays.y))
-    return _collect(pd.DataFrame({"fit": places}), places, list(named), runs, [])
+    return collect(pd.DataFrame({"fit": places}), places, list(named), runs, [])

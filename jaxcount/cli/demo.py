@@ -6,7 +6,7 @@ import time
 import warnings
 
 from ..api.fitting import fit_many
-from ..api.results import Fits
+from ..api.fits import Fits
 from ..errors import FitWarning
 from ..tables.cohort import hpv_cohort
 

@@ -1,12 +1,12 @@
 """Read the input file and write result files."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from ..errors import InputError
+from ..tables.saving import replacing
 
 # pandas would also take "None" and "null", which are real factor levels.
 _MISSING = ["", ".", "NA", "NaN", "nan", "N/A", "#N/A"]
@@ -16,12 +16,14 @@ def read_csv(path: str, labels: Sequence[str] = ()) -> pd.DataFrame:
     """The ``labels`` columns keep their spelling, so that site 007 stays 007."""
     options = {"keep_default_na": False, "na_values": _MISSING, "skipinitialspace": True, "low_memory": False}
     try:
-        header = pd.read_csv(path, header=None, nrows=2, dtype=str, **options).iloc[0]
+        header = pd.read_csv(path, header=None, nrows=1, dtype=str, **options).iloc[0]
+        if len(header) == 1 and any(mark in str(header[0]) for mark in ";\t"):
+            raise InputError(f"{path} is separated by semicolons or tabs. Save it with commas.")
+        # This fails if the first row is longer than the header, which pandas would take for an index.
+        pd.read_csv(path, header=None, nrows=2, dtype=str, **options)
         table = pd.read_csv(path, dtype=dict.fromkeys(labels, str), **options)
     except (pd.errors.ParserError, pd.errors.EmptyDataError, UnicodeDecodeError) as error:
         raise InputError(f"Cannot read {path} as a UTF-8, comma-separated file: {str(error).strip()}") from None
-    if len(header) == 1 and any(mark in str(header[0]) for mark in ";\t"):
-        raise InputError(f"{path} is separated by semicolons or tabs. Save it with commas.")
     # pandas renames a repeated name, and the model would then read the first such column unawares.
     table.columns = header.fillna("").str.strip()
     for name in set(labels) & set(table.columns[~table.columns.duplicated(keep=False)]):
@@ -54,10 +56,5 @@ def write_csv(table: pd.DataFrame, path: str) -> None:
     table = table.copy(deep=False)
     for name in table.select_dtypes(exclude="number"):
         table[name] = table[name].astype("category").cat.rename_categories(_as_text)
-    target = Path(path).resolve()
-    partial = target.with_name(f".{target.name}.{os.getpid()}.part")
-    try:
+    with replacing(path) as partial:
         table.rename(columns=_as_text).to_csv(partial, index=False)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)

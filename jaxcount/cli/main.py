@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 from .. import __version__
 from ..errors import InputError
@@ -58,14 +59,25 @@ def parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     _add_model_arguments(fit)
-    many = {"type": _listed, "action": "extend"}
-    fit.add_argument("--family", metavar="F[,F...]", required=True, help="such as poisson,negbin,zinb", **many)  # type: ignore[arg-type]
-    fit.add_argument("--by", metavar="COL[,COL...]", help="fit each group apart", **many)  # type: ignore[arg-type]
-    fit.add_argument("--outcomes", metavar="PATTERN[,...]", help='columns to fit in turn, such as "hpv*"', **many)  # type: ignore[arg-type]
+    many: dict[str, Any] = {"type": _listed, "action": "extend"}
+    fit.add_argument("--family", metavar="F[,F...]", required=True, help="such as poisson,negbin,zinb", **many)
+    fit.add_argument("--by", metavar="COL[,COL...]", help="fit each group apart", **many)
+    fit.add_argument("--outcomes", metavar="PATTERN[,...]", help='columns to fit in turn, such as "hpv*"', **many)
     fit.add_argument("--level", type=float, default=0.95, help="the confidence level (default 0.95)")
     fit.add_argument("--exponentiate", action="store_true", help="give rate and odds ratios")
     fit.add_argument("--out", metavar="PATH", help="write the table of coefficients to this CSV file")
     fit.add_argument("--glance", metavar="PATH", help="write each fit's status, message and AIC to this CSV file")
+    compare = commands.add_parser(
+        "compare",
+        help="choose a family, and write a report",
+        description="Fit the candidate families, test and rank them, and recommend one.",
+        epilog='example:\n  jaxcount compare visits.csv "visits ~ age + health | age" --report visits.html',
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    _add_model_arguments(compare)
+    compare.add_argument("--family", metavar="F[,F...]", help="the candidates, if not the usual seven", **many)
+    compare.add_argument("--criterion", default="aic", choices=["aic", "bic"], help="what to rank by (default aic)")
+    compare.add_argument("--report", metavar="PATH", help="write a self-contained HTML page")
     return top
 
 

@@ -42,7 +42,7 @@ def _orthonormal(design: np.ndarray, margins: np.ndarray | None) -> tuple[np.nda
     norms, state = np.linalg.norm(full, axis=0), np.full(width, State.ALIASED)
     changed = np.zeros(width, bool)
     while True:
-        root = np.linalg.qr(full[:, kept], mode="r")
+        root = np.asarray(np.linalg.qr(full[:, kept], mode="r"))
         left = np.pad(np.abs(np.diagonal(root)), (0, len(kept) - len(root))) / norms[kept]
         if not (left <= _ALIASED).any():
             break

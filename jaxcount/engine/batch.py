@@ -61,7 +61,7 @@ class Batch:
     def __len__(self) -> int:
         return len(self.size)
 
-    def take(self, fits: np.ndarray | slice) -> "Batch":
+    def take(self, fits: Any) -> "Batch":
         columns = {name: Column(column.values, column.start[fits]) for name, column in self.columns.items()}
         return replace(self, size=self.size[fits], columns=columns)
 
@@ -110,6 +110,8 @@ class Options:
     # Estimate a quasi-likelihood scale from this statistic.
     scale: Literal["pearson", "deviance"] | None = None
     solver: Literal["newton", "lbfgs"] = "newton"
+    # Also find profile-likelihood intervals at this confidence level.
+    profile: float | None = None
 
 
 def span_rows(start: np.ndarray, size: np.ndarray) -> np.ndarray:

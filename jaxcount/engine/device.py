@@ -40,11 +40,11 @@ class Plan:
     slots: int
     rows: int
     threads: int
-    device: Any = field(default_factory=lambda: jax.config.jax_default_device)
+    device: Any = field(default_factory=lambda: jax.default_device.value)
 
 
 def default_plan() -> Plan:
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     platform = jax.default_backend() if chosen is None else getattr(chosen, "platform", chosen)
     if platform != "cpu":
         # Two threads, so that one packs a chunk while the other's is on the device.

@@ -44,12 +44,17 @@ class State(IntEnum):
 
 
 class Estimates(NamedTuple):
-    # On the reported scale, and not finite where there is no estimate or no error.
+    # On the reported scale, and not finite where there is no estimate.
     params: np.ndarray
-    covariance: np.ndarray
     state: np.ndarray
-    # Finite coefficients of the linear predictors that reproduce the fitted values.
+    # Finite coefficients of the linear predictors that reproduce the fitted values, and their covariance.
     theta: np.ndarray
+    covariance: np.ndarray
+    # The derivative of each of params by its theta, and NaN for one that has no standard error.
+    slope: np.ndarray
+    # The ends of the profile intervals, if they were asked for.
+    low: np.ndarray
+    high: np.ndarray
     status: np.ndarray
     void: np.ndarray
     loglik: np.ndarray
@@ -68,7 +73,8 @@ class Estimates(NamedTuple):
 
     @classmethod
     def blank(cls, fits: int, size: int, levels: int = 0) -> "Estimates":
-        shapes = {"params": (size,), "covariance": (size, size), "theta": (size,), "levels": (levels,)}
+        shapes: dict[str, tuple[int, ...]] = {"covariance": (size, size), "levels": (levels,)}
+        shapes |= dict.fromkeys(("params", "theta", "slope", "low", "high"), (size,))
         arrays = {name: np.full((fits, *shapes.get(name, ())), np.nan) for name in cls._fields}
         arrays["state"] = np.full((fits, size), State.UNLISTED, np.int8)
         arrays["status"] = np.full(fits, Status.DEGENERATE, np.int8)

@@ -5,6 +5,7 @@ set of sums X'g and X'WX, which is many times cheaper than differentiating by co
 """
 
 from collections.abc import Callable, Mapping
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -76,7 +77,7 @@ def predictors(layout: Layout, tile: tiles.Tile, theta: Array) -> dict[str, Arra
         elif len(coefficients) > tiles.NARROW:
             at[name] = coefficients @ tile[name]
         else:
-            at[name] = sum(coefficients[j] * tile[name][j] for j in range(len(coefficients)))
+            at[name] = reduce(jnp.add, (coefficients[j] * tile[name][j] for j in range(len(coefficients))))
     if "count" in at and "offset" in tile:
         at["count"] += tile["offset"]
     return at
@@ -109,7 +110,7 @@ def _partial_sums(layout: Layout, tile: tiles.Tile, terms: RowTerms) -> RowTerms
     return RowTerms(
         tiles.cross(value),
         {name: tiles.cross(term, designs[name]) for name, term in first.items()},
-        {pair: block(*pair, term) for pair, term in second.items()},
+        {(a, b): block(a, b, term) for (a, b), term in second.items()},
     )
 
 

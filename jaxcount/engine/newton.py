@@ -71,7 +71,7 @@ def _bulk(point: Point, geometry: Geometry) -> Array:
     """The size of the sums whose rounding the gradient carries: the rows, and any huge residuals."""
     scale = jnp.diagonal(geometry.metric)
     curvature = jnp.max(jnp.where(scale > 0, jnp.abs(jnp.diagonal(point.information)) / scale, 0.0))
-    return geometry.weight + 3e-3 * jnp.sqrt(jnp.abs(point.value) * curvature)
+    return geometry.weight + 3e-3 * jnp.sqrt(jnp.abs(point.value)) * jnp.sqrt(curvature)
 
 
 def _propose(point: Point, geometry: Geometry, radius: Array) -> _Step:
@@ -82,7 +82,7 @@ def _propose(point: Point, geometry: Geometry, radius: Array) -> _Step:
     least = 1e-15 * diagonal + 1e-30 * geometry.rulers
 
     def inverse_pivot(pivots: Array, residuals: Array) -> Array:
-        flat = (jnp.abs(pivots) <= floor) & (residuals**2 * geometry.rulers <= floor**2)
+        flat = (jnp.abs(pivots) <= floor) & (jnp.abs(residuals) * jnp.sqrt(geometry.rulers) <= floor)
         return jnp.where(flat | ~free, 0.0, 1 / jnp.maximum(jnp.abs(pivots), least))
 
     def attempt(state: tuple[_Step, Array, Array]) -> tuple[_Step, Array, Array]:
@@ -127,7 +127,7 @@ def climb(evaluate: Callable[[Array], Point], theta: Array, geometry: Geometry, 
         step = _propose(point, geometry, radius)
         gain = _gain(point, step.direction)
         settled = (step.length < _SMALL_STEP) | (gain < 1e-19 * geometry.weight)
-        finished = (step.shift == 0) & settled & (gain < _SMALL_GAIN) & jnp.isfinite(point.value)
+        finished = (step.shift == 0) & settled & (gain < _SMALL_GAIN) & (jnp.abs(point.value) < 1e100)
 
         # On the way to infinity, Newton steps keep their length and gain e times less each. Skip ahead.
         marching = accept & ~stretched & (step.shift == 0) & (jnp.abs(step.length - last.length) < 0.3 * last.length)

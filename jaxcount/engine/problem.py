@@ -10,12 +10,12 @@ from jax import Array
 from ..families.contract import Sketch
 from ..families.ordinal import FAR
 from . import newton
-from .batch import Layout, Options
+from .batch import Batch, Layout, Options
 from .chunk import Chunk
 from .estimates import Void, take
 from .lbfgs import lbfgs
 from .levels import Levels
-from .likelihood import log_likelihood
+from .likelihood import Point, log_likelihood
 from .survey import Survey, survey
 
 MOST_EVALUATIONS = 300
@@ -23,7 +23,14 @@ MOST_EVALUATIONS = 300
 
 def climb(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any]) -> newton.Climb:
     evaluate = log_likelihood(layout, data, task)
-    return newton.climb(evaluate, task["theta"], task["geometry"], task["limit"])
+
+    def tethered(theta: Array) -> Point:
+        """Less half the square of ``tether @ theta - anchor``. The tether is 0 except in a profile."""
+        (value, gradient, information), tether = evaluate(theta), task["tether"]
+        strain = (tether * theta).sum() - task["anchor"]
+        return Point(value - strain**2 / 2, gradient - strain * tether, information + tether * tether[:, None])
+
+    return newton.climb(tethered, task["theta"], task["geometry"], task["limit"])
 
 
 def diagonal(matrices: np.ndarray) -> np.ndarray:
@@ -48,7 +55,17 @@ def _centred(found: Survey, target: str) -> np.ndarray:
     return found.fits[target] - found.means[target][:, None] * found.fits["ones"]
 
 
-def _log_link_start(found: Survey) -> tuple[np.ndarray, np.ndarray]:
+def _largest_offset(batch: Batch) -> np.ndarray:
+    """What to take off each fit's offsets so that their exponentials stay in range. It is nearly always 0."""
+    largest = np.zeros(len(batch))
+    if "offset" in batch.columns and max((offset := batch.stacked("offset")).max(), -offset.min()) > 100:
+        largest = np.maximum.reduceat(
+            np.where(batch.stacked_weights() > 0, offset, -1e300), batch.size.cumsum() - batch.size
+        )
+    return np.where((np.abs(largest) > 100) & (largest > -1e300), largest, 0)
+
+
+def _log_link_start(found: Survey, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Coefficients of the log mean, and the log of E[mu^2] / E[mu]^2 that they imply.
 
     For small counts the slopes are those of y / mean(y), and for large ones those of log(y).
@@ -59,11 +76,13 @@ def _log_link_start(found: Survey) -> tuple[np.ndarray, np.ndarray]:
     # A straight line exaggerates large effects on the log scale.
     steepness = np.maximum(np.sqrt(variance(found, linear)) - 0.5, 1e-9)
     linear *= (np.log1p(steepness) / steepness)[:, None]
-    large = means["linked"] + np.log(exposure) > 1.5
+    typical = means["linked"] + np.log(exposure) + shift
+    # A typical log count far above the log of the mean shows offsets that the counts do not follow.
+    large = (typical > 1.5) & (typical < np.log(means["y"] + 0.5) + 5)
     slopes = np.where(large[:, None], fits["linked"], linear)
     spread = variance(found, slopes)
     centre = np.einsum("fi,fi->f", slopes, found.centre)
-    level = np.log(means["y"] / exposure) - spread / 2
+    level = np.log(means["y"] / exposure) - shift - spread / 2
     level = np.where(large, np.clip(level, centre, centre + 3), level)
     spread += np.log(means.get("exposure^2", 1.0) / exposure**2)
     return slopes + (level - centre)[:, None] * fits["ones"], spread
@@ -74,6 +93,7 @@ class Problem:
         self.chunk, self.options, self.levels = chunk, options, levels
         self.layout, self.family = chunk.layout, chunk.layout.family
         self.fits = np.arange(len(chunk.batch))
+        self.shift = _largest_offset(chunk.batch)
         self.whole = self._survey("count", positives=False)
         self.surveys = {
             predictor.name: self._survey_of(predictor.name, predictor.positives_only)
@@ -87,7 +107,7 @@ class Problem:
         columns = {"y": "y", "weights": "weights", "design": name} | ({"offset": "offset"} if name == "count" else {})
         above = np.full(len(self.fits), 0.0 if positives else -np.inf)
         link = self.family.link if name == "count" else None
-        return self.chunk.run(survey, link, self.fits, {"above": above}, columns)
+        return self.chunk.run(survey, link, self.fits, {"above": above, "shift": self.shift}, columns)
 
     def _survey_of(self, name: str, positives: bool) -> Survey:
         if name != "count":
@@ -120,7 +140,7 @@ class Problem:
         nothing = np.zeros(len(self.fits))
         sketch, spread = Sketch(nothing, nothing, nothing, nothing), nothing
         if self.family.link == "log":
-            theta[:, spans["count"]], spread = _log_link_start(found)
+            theta[:, spans["count"]], spread = _log_link_start(found, self.shift)
             ratio = (found.means["y^2"] / found.means["y"] - 1) * np.exp(-spread)
             sketch = Sketch(found.means["y"], self.whole.means["zero"], ratio, nothing)
         elif self.levels is None:
@@ -198,11 +218,13 @@ class Problem:
         held: np.ndarray,
         limit: int = MOST_EVALUATIONS,
         stiffness: float = 0.0,
+        tether: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> newton.Climb:
         """Climb from each start, moving all coefficients but the ``held``. The stiffness is per unit of weight."""
         geometry = take(self.geometry, fits)
         geometry = geometry._replace(rulers=geometry.rulers * ~held)
         task = {"theta": theta, "geometry": geometry, "stiffness": stiffness * geometry.weight}
-        if self.options.solver == "lbfgs" and limit > 1:
+        if self.options.solver == "lbfgs" and limit > 1 and tether is None:
             task["theta"] = self.chunk.run(lbfgs, self.layout, fits, task, small=False)
+        task["tether"], task["anchor"] = tether or (np.zeros(theta.shape), np.zeros(len(fits)))
         return self.chunk.run(climb, self.layout, fits, task | {"limit": np.full(len(fits), limit)})

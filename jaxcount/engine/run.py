@@ -17,7 +17,7 @@ from .tiles import TILE
 _LEAST_ROWS = 1 << 12
 
 
-def _chunks(batch: Batch, plan: Plan) -> list[np.ndarray]:
+def chunks_of(batch: Batch, plan: Plan) -> list[np.ndarray]:
     """Runs of fits that fill a chunk, or an equal share of the threads. An outsize fit runs alone."""
     # Fits that advance together all wait for the largest, so they should be alike.
     order = np.argsort(batch.size, kind="stable") if plan.width > 1 else np.arange(len(batch))
@@ -48,7 +48,7 @@ def fit_batches(
     plan, cancelled = plan or default_plan(), threading.Event()
     # Each model's first chunk comes first, so that models compile side by side.
     work = [
-        (place, job, fits) for job, (batch, _) in enumerate(jobs) for place, fits in enumerate(_chunks(batch, plan))
+        (place, job, fits) for job, (batch, _) in enumerate(jobs) for place, fits in enumerate(chunks_of(batch, plan))
     ]
     work.sort(key=lambda entry: entry[0] > 0)
     parts: list[list[tuple[np.ndarray, Estimates]]] = [[] for _ in jobs]

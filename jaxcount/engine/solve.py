@@ -11,28 +11,34 @@ from .chunk import Chunk
 from .device import Plan
 from .estimates import Estimates, put, take
 from .levels import recode
+from .outliers import pulled_in
 from .problem import Problem
+from .profile import profile
 from .search import search
-from .verdict import judge
+from .verdict import judge, reporting_basis
 
 
-def _in_basis(problem: Problem, fits: np.ndarray, basis: np.ndarray) -> Problem:
-    chunk = problem.chunk
-    levels = None if problem.levels is None else take(problem.levels, fits)
-    return Problem(Chunk(rebased(chunk.batch.take(fits), basis), chunk.plan, chunk.cancelled), problem.options, levels)
+def _on_rows(problem: Problem, fits: np.ndarray, batch: Batch) -> Problem:
+    """Some of a problem's fits, with other designs."""
+    chunk = Chunk(batch, problem.chunk.plan, problem.chunk.cancelled)
+    return Problem(chunk, problem.options, None if problem.levels is None else take(problem.levels, fits))
 
 
 def _finish(problem: Problem, fits: np.ndarray, frame: Frame) -> Estimates:
     best = search(problem, fits)
     out, blurred = judge(problem, fits, best, frame)
+    if problem.options.profile is not None:
+        out.low[:], out.high[:] = profile(problem, fits, best, reporting_basis(problem, frame), out)
     if blurred.any():
         # Counts in the billions beside counts near 0 leave the information too ill-conditioned to read.
         basis = information_basis(problem, fits[blurred], best.climb.information[blurred])
-        sharper, outer = _in_basis(problem, fits[blurred], basis), take(frame, blurred)
+        sharper = _on_rows(problem, fits[blurred], rebased(problem.chunk.batch.take(fits[blurred]), basis))
+        outer = take(frame, blurred)
         theta = np.linalg.solve(basis, best.climb.theta[blurred][..., None])[..., 0]
         climb, at_bound = maximise(sharper, sharper.fits, theta, best.vanished[blurred])
         again = take(best, blurred)._replace(climb=climb, at_bound=at_bound)
-        put(out, blurred, judge(sharper, sharper.fits, again, outer._replace(basis=outer.basis @ basis))[0])
+        sharp, _ = judge(sharper, sharper.fits, again, outer._replace(basis=outer.basis @ basis))
+        put(out, blurred, sharp._replace(low=out.low[blurred], high=out.high[blurred]))
     return out
 
 
@@ -43,6 +49,21 @@ def _with_mean_weight_one(batch: Batch) -> Batch:
     return batch.with_stacked(weights=weights * np.nan_to_num(scale)[owners])
 
 
+def _solve(problem: Problem) -> Estimates:
+    frame, levels = plain_frame(problem), problem.levels
+    out = Estimates.blank(len(problem.fits), problem.layout.size, 0 if levels is None else levels.values.shape[1])
+    out.void[:], out.n_obs[:], out.rows[:] = problem.void, np.round(problem.whole.weight), problem.whole.rows
+    if len(easy := np.flatnonzero((problem.void == 0) & ~problem.awkward)):
+        put(out, easy, _finish(problem, easy, take(frame, easy)))
+    if len(awkward := np.flatnonzero((problem.void == 0) & problem.awkward)):
+        better = orthonormal_frame(problem, awkward, take(frame, awkward))
+        sound = _on_rows(problem, awkward, rebased(problem.chunk.batch.take(awkward), better.basis))
+        put(out, awkward, _finish(sound, sound.fits, better))
+    if levels is not None:
+        out.levels[:] = levels.values
+    return out
+
+
 @np.errstate(all="ignore")
 def solve(batch: Batch, options: Options, plan: Plan, cancelled: threading.Event) -> Estimates:
     levels = None
@@ -51,16 +72,11 @@ def solve(batch: Batch, options: Options, plan: Plan, cancelled: threading.Event
     if batch.layout.ordinal:
         batch, levels = recode(batch)
     problem = Problem(Chunk(batch, plan, cancelled), options, levels)
-    frame = plain_frame(problem)
-
-    out = Estimates.blank(len(batch), batch.layout.size, 0 if levels is None else levels.values.shape[1])
-    out.void[:], out.n_obs[:], out.rows[:] = problem.void, np.round(problem.whole.weight), problem.whole.rows
-    if len(easy := np.flatnonzero((problem.void == 0) & ~problem.awkward)):
-        put(out, easy, _finish(problem, easy, take(frame, easy)))
-    if len(awkward := np.flatnonzero((problem.void == 0) & problem.awkward)):
-        better = orthonormal_frame(problem, awkward, take(frame, awkward))
-        sound = _in_basis(problem, awkward, better.basis)
-        put(out, awkward, _finish(sound, sound.fits, better))
-    if levels is not None:
-        out.levels[:] = levels.values
+    out = _solve(problem)
+    fits, tamed = pulled_in(batch, out, ~problem.indicator)
+    if len(fits):
+        # If it makes no difference how far out the wild values are, the fit is that of the true ones.
+        near, far = (_solve(_on_rows(problem, fits, rows)) for rows in tamed)
+        same = (np.abs(near.loglik - far.loglik) < 1e-7) & (near.loglik > out.loglik[fits] - 1e-6)
+        put(out, fits[same], take(near, same))
     return out

@@ -1,9 +1,12 @@
 """Extra starting points, each aimed at one way in which a likelihood has a second maximum."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
+from ..families.links import ZeroLink
+from ..families.wrappers import TwoPart
 from .estimates import take
 from .newton import Climb
 from .problem import Problem, diagonal
@@ -14,6 +17,10 @@ _OBLIQUE = 128
 
 # Positions among the fits, and a start for each.
 Starts = Iterator[tuple[np.ndarray, np.ndarray]]
+
+
+def _link(problem: Problem) -> ZeroLink:
+    return cast(TwoPart, problem.family).zero_link
 
 
 def _dispersion(problem: Problem, fits: np.ndarray, base: Climb, plain: Climb | None) -> Starts:
@@ -43,7 +50,7 @@ def _mixes(count: int, width: int) -> np.ndarray:
 
 def _inflation(problem: Problem, fits: np.ndarray, plain: Climb) -> Starts:
     """The zeros are mostly small counts, or they are mostly structural and the positives set the slopes."""
-    each, link = np.arange(len(fits)), problem.family.zero_link  # type: ignore[attr-defined]
+    each, link = np.arange(len(fits)), _link(problem)
     yield each, problem.with_constant(fits, plain.theta, "zero", link.near(np.array(0.05)))
     share = np.clip(0.9 * problem.sketch.zero_share[fits], 0.01, 0.99)
     yield each, problem.with_constant(fits, problem.first_start(problem.positives)[0][fits], "zero", link.near(share))
@@ -51,7 +58,7 @@ def _inflation(problem: Problem, fits: np.ndarray, plain: Climb) -> Starts:
 
 def _few_events(problem: Problem, fits: np.ndarray, plain: Climb) -> Starts:
     """A few events can sit on a steep slope, with inflation taking the zeros above them."""
-    link = problem.family.zero_link  # type: ignore[attr-defined]
+    link = _link(problem)
     few = np.flatnonzero(problem.positives.weight[fits] <= problem.layout.widths[0])
     span, centre = problem.layout.spans["count"], problem.positives.centre[fits[few]]
     for number, slope in enumerate(_standardised(problem, fits[few], "count", _mixes(8, centre.shape[1]))):
@@ -64,7 +71,7 @@ def _few_events(problem: Problem, fits: np.ndarray, plain: Climb) -> Starts:
 
 def _tails(problem: Problem, fits: np.ndarray, base: Climb, plain: Climb) -> Starts:
     """Inflation confined to one tail of a covariate, gently, steeply or as a step."""
-    span, link = problem.layout.spans["zero"], problem.family.zero_link  # type: ignore[attr-defined]
+    span, link = problem.layout.spans["zero"], _link(problem)
     width, indicator = span.stop - span.start, problem.indicator[fits, span]
     axes = _standardised(problem, fits, "zero", np.eye(width)[:_MOST_AXES])
     for number, slope in enumerate(axes):

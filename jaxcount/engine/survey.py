@@ -36,12 +36,12 @@ def survey(link: str | None, data: Mapping[str, Array], task: Mapping[str, Any])
         tile = tiles.apart(index, lambda: tiles.load(data, task, index))
         y, x, offset = tile["y"], tile["design"], tile.get("offset", 0.0)
         weights = jnp.where(y > task["above"], tile["weights"], 0.0)
-        targets, others = {"ones": jnp.ones_like(y)}, {}
+        targets, others = {"ones": jnp.ones_like(y)}, dict[str, Array]()
         if link == "log":
             targets |= {"y": y, "linked": log(y + 0.5) - offset}
             others |= {"y^2": y * y, "zero": 1.0 * (y == 0)}
             if "offset" in tile:
-                targets["exposure"] = exp(tile["offset"])
+                targets["exposure"] = exp(tile["offset"] - task["shift"])
                 others["exposure^2"] = targets["exposure"] ** 2
         elif link == "identity":
             targets["linked"] = y - offset

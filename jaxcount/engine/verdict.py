@@ -6,7 +6,7 @@ from . import robust
 from .basis import Frame
 from .estimates import Estimates, State, Status, Void, take
 from .flat import FLAT, Split, split
-from .problem import Problem
+from .problem import Problem, diagonal
 from .search import Best
 
 # A coefficient is infinite if its squared cosine with the flat directions is above this.
@@ -63,26 +63,32 @@ def _scale(problem: Problem, fits: np.ndarray, theta: np.ndarray, out: Estimates
 
 
 def _to_natural_scale(problem: Problem, out: Estimates) -> None:
+    out.slope[:] = 1
     for predictor in problem.family.predictors:
         j = problem.layout.spans[predictor.name].start
         if predictor.natural is not None and predictor.name not in problem.layout.designs:
             # The complex step gives the derivative for the delta method exactly.
-            slope = predictor.natural(out.theta[:, j] + 1e-100j).imag * 1e100
+            out.slope[:, j] = predictor.natural(out.theta[:, j] + 1e-100j).imag * 1e100
             out.params[:, j] = predictor.natural(out.params[:, j])
-            out.covariance[:, j] *= slope[:, None]
-            out.covariance[:, :, j] *= slope[:, None]
         if predictor.nuisance:
             out.state[:, j] = State.UNLISTED
+
+
+def reporting_basis(problem: Problem, frame: Frame) -> np.ndarray:
+    if problem.levels is None:
+        return frame.basis
+    # Thresholds were solved relative to the first, whose place the column of ones took.
+    basis = frame.basis.copy()
+    basis[:, problem.layout.spans["threshold"]] -= basis[:, :1]
+    return basis
 
 
 def judge(problem: Problem, fits: np.ndarray, best: Best, frame: Frame) -> tuple[Estimates, np.ndarray]:
     """The estimates, and which fits should be finished in better coordinates."""
     climb, layout, geometry = best.climb, problem.layout, take(problem.geometry, fits)
-    basis, state = frame.basis, frame.state.copy()
+    basis, state = reporting_basis(problem, frame), frame.state.copy()
     if problem.levels is not None:
-        # Thresholds were solved relative to the first, whose place the column of ones took.
-        cuts, basis = layout.spans["threshold"], basis.copy()
-        basis[:, cuts] -= basis[:, :1]
+        cuts = layout.spans["threshold"]
         state[:, cuts] = np.where(problem.levels.weights[fits, 1:] > 0, state[:, :1], State.UNLISTED)
         state[:, 0] = State.UNLISTED
 
@@ -106,11 +112,14 @@ def judge(problem: Problem, fits: np.ndarray, best: Best, frame: Frame) -> tuple
         rank[odd] -= found.flat.any(axis=1).sum(axis=1)
 
     factor = _scale(problem, fits, climb.theta, out, rank)
-    if problem.options.cov == "model":
-        covariance *= factor[:, None, None]
-    else:
+    out.covariance[:] = basis @ covariance @ basis.mT * factor[:, None, None]
+    if problem.options.cov != "model":
+        by_model = diagonal(out.covariance).copy()
         covariance, out.clusters[:] = robust.sandwich(problem, fits, climb.theta, covariance)
-    out.covariance[:] = basis @ covariance @ basis.mT
+        out.covariance[:] = basis @ covariance @ basis.mT
+        # Where each cluster has its own coefficient, the scores sum to 0 within it and only rounding is left.
+        hollow = (diagonal(out.covariance) < 1e-14 * by_model) & (by_model > 0) & ~infinite
+        diagonal(out.covariance)[hollow] = np.nan
 
     listed = state == State.ESTIMATED
     for kind, which in ((State.INFINITE, infinite), (State.VANISHED, vanished), (State.AT_BOUND, bound)):
@@ -123,8 +132,8 @@ def judge(problem: Problem, fits: np.ndarray, best: Best, frame: Frame) -> tuple
         Status.CONVERGED,
     )
     out.params[np.isin(state, (State.ALIASED, State.NO_REFERENCE, State.UNLISTED)) | (out.void > 0)[:, None]] = np.nan
-    known = (state == State.ESTIMATED) & (out.status < Status.NOT_CONVERGED)[:, None]
-    out.covariance[~(known[:, None] & known[..., None])] = np.nan
+    out.covariance[out.status >= Status.NOT_CONVERGED] = np.nan
+    out.slope[(state != State.ESTIMATED) | (out.status >= Status.NOT_CONVERGED)[:, None]] = np.nan
     for values in (out.theta, out.loglik, out.k, out.scale):
         values[out.void > 0] = np.nan
     return out, blurred

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from . import rowwise
+
 # Linear predictors and per-row data such as trials, by name; one value a row.
 At = Mapping[str, Any]
 Guess = dict[str, np.ndarray]
@@ -92,6 +94,10 @@ class Family(ABC):
     @abstractmethod
     def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
         """One draw a row, in NumPy, which is faster than ``jax.random`` and exact for large means."""
+
+    def cdf(self, y: np.ndarray, at: At) -> np.ndarray:
+        """P(Y <= y) for y of shape (rows, points), in NumPy. Override it where a closed form beats the sum."""
+        return rowwise.summed_probability(self, y, at)
 
     def guess(self, sketch: Sketch) -> Guess:
         """Starting values of the predictors (default 0). The count's is added to a least-squares start."""

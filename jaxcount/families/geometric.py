@@ -24,5 +24,8 @@ class Geometric(Family):
     def moments(self, at: At) -> tuple[Array, Array]:
         return NegBin().moments(_as_nb2(at))
 
+    def cdf(self, y: np.ndarray, at: At) -> np.ndarray:
+        return NegBin().cdf(y, _as_nb2(at))
+
     def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
-        return NegBin().sample(rng, {**at, "dispersion": np.zeros_like(at["count"])})
+        return NegBin().sample(rng, _as_nb2(at))

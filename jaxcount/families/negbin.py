@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy.special import betaincc, expit
 
 from .contract import COUNT, At, Family, Guess, Predictor, Sketch
 from .poisson import saturated
@@ -49,9 +50,14 @@ class NegBin(Family):
         mu = exp(at["count"])
         return mu, mu * (1 + exp(at["dispersion"]) * mu)
 
+    def cdf(self, y: np.ndarray, at: At) -> np.ndarray:
+        # Below this alpha the distribution is Poisson to rounding, and the beta function loses its way.
+        log_alpha = np.maximum(at["dispersion"], -25 - np.maximum(at["count"], 0))[:, None]
+        return np.where(y < 0, 0, betaincc(y + 1, np.exp(-log_alpha), expit(log_alpha + at["count"][:, None])))
+
     def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
         alpha = np.exp(at["dispersion"])
-        return rng.poisson(np.exp(at["count"]) * rng.gamma(1 / alpha, alpha))
+        return rng.poisson(np.exp(at["count"]) * rng.gamma(1 / alpha, alpha, len(at["count"])))
 
     def guess(self, sketch: Sketch) -> Guess:
         return {"dispersion": np.log(np.clip(sketch.factorial_ratio / sketch.mean - 1, 0.1, 10))}

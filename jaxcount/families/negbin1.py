@@ -25,6 +25,9 @@ class NegBin1(Family):
         mu = exp(at["count"])
         return mu, mu * (1 + exp(at["dispersion"]))
 
+    def cdf(self, y: np.ndarray, at: At) -> np.ndarray:
+        return NegBin().cdf(y, _as_nb2(at))
+
     def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
         return NegBin().sample(rng, _as_nb2(at))
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from jax import Array
+from scipy.special import ndtr
 
 from .contract import COUNT, At, Family, Guess, Predictor, Sketch
 from .special import HALF_LOG_2PI, exp
@@ -20,8 +21,12 @@ class Normal(Family):
     def moments(self, at: At) -> tuple[Array, Array]:
         return at["count"], exp(2 * at["scale"])
 
+    def cdf(self, y: np.ndarray, at: At) -> np.ndarray:
+        """Of the outcome rounded to a count, with everything below one half at 0."""
+        return np.where(y < 0, 0, ndtr((y + 0.5 - at["count"][:, None]) * np.exp(-at["scale"])[:, None]))
+
     def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
-        return rng.normal(at["count"], np.exp(at["scale"]))
+        return rng.normal(at["count"], np.exp(at["scale"]), len(at["count"]))
 
     def guess(self, sketch: Sketch) -> Guess:
         return {"scale": np.log(sketch.residual_sd)}

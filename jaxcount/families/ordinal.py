@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy.special import expit
 
 from .contract import COUNT, THRESHOLD, At, Family
 from .special import log1mexp, log_sigmoids
@@ -44,6 +45,10 @@ class Ordinal(Family):
         mean = (probability * levels).sum(axis=1)
         return mean, (probability * (levels - mean[:, None]) ** 2).sum(axis=1)
 
+    def cdf(self, y: np.ndarray, at: At) -> np.ndarray:
+        passed = (at["levels"][:, None] <= y[..., None]).sum(axis=2)
+        return expit(np.take_along_axis(at["cuts"], passed, axis=1) - at["count"][:, None])
+
     def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
-        level = (rng.logistic(at["count"])[:, None] > at["cuts"][:, 1:]).sum(axis=1)
+        level = (rng.logistic(at["count"], size=len(at["count"]))[:, None] > at["cuts"][:, 1:]).sum(axis=1)
         return at["levels"][np.arange(len(level)), level]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy.special import pdtr
 
 from .contract import At, Family
 from .special import HALF_LOG_2PI, at_least_one, exp, exp_and_expm1, log, stirling_error
@@ -34,5 +35,8 @@ class Poisson(Family):
         mu = exp(at["count"])
         return mu, mu
 
+    def cdf(self, y: np.ndarray, at: At) -> np.ndarray:
+        return np.where(y < 0, 0, pdtr(y, np.exp(at["count"])[:, None]))
+
     def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
-        return rng.poisson(np.exp(at["count"]))
+        return rng.poisson(np.exp(at["count"]), len(at["count"]))

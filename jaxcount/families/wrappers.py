@@ -57,6 +57,14 @@ class Truncated(_Wrapper):
         scale = reciprocal(-expm1(self._log_zero(at)))
         return mean * scale, (variance + mean**2 * (1 - scale)) * scale
 
+    def cdf(self, y: np.ndarray, at: At) -> np.ndarray:
+        positive = -np.expm1(rowwise.log_prob(self.base, np.zeros(len(y)), at))[:, None]
+        found = 1 - (1 - self.base.cdf(y, at)) / np.maximum(positive, 1e-300)
+        # Where nearly everything was zeros, the subtraction has no digits left.
+        if len(faint := np.flatnonzero(positive < 1e-6)):
+            found[faint] = super().cdf(y[faint], rowwise.take(at, faint))
+        return np.where(y < 1, 0, found)
+
     def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
         draws = self.base.sample(rng, at)
         for _ in range(8):
@@ -83,30 +91,36 @@ class Truncated(_Wrapper):
 
 
 @dataclass(frozen=True)
-class _TwoPart(_Wrapper):
-    """A zero with probability pi, and otherwise a draw from ``_rest``."""
+class TwoPart(_Wrapper):
+    """A zero with probability pi, and otherwise a draw from ``rest``."""
 
     zero_link: ZeroLink = LOGIT
 
     @property
-    def _rest(self) -> Family:
+    def rest(self) -> Family:
         return self.base
 
     def zero_part(self, at: At) -> Array:
         return exp(self.zero_link.log_probs(at["zero"])[0])
 
     def moments(self, at: At) -> tuple[Array, Array]:
-        mean, variance = self._rest.moments(at)
+        mean, variance = self.rest.moments({**at, "count": jnp.minimum(at["count"], 250.0)})
         zero, rest = map(exp, self.zero_link.log_probs(at["zero"]))
         return rest * mean, rest * (variance + zero * mean**2)
 
+    def cdf(self, y: np.ndarray, at: At) -> np.ndarray:
+        zero = rowwise.on_rows(TwoPart.zero_part, self, {"zero": at["zero"]})[:, None]
+        return np.where(y < 0, 0, zero + (1 - zero) * self.rest.cdf(y, at))
+
     def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
-        zero = rowwise.on_rows(_TwoPart.zero_part, self, {"zero": at["zero"]})
-        return np.where(rng.random(len(zero)) < zero, 0, self._rest.sample(rng, at))
+        zero = rowwise.on_rows(TwoPart.zero_part, self, {"zero": at["zero"]})
+        counted, draws = np.flatnonzero(rng.random(len(zero)) >= zero), np.zeros(len(zero), np.int64)
+        draws[counted] = self.rest.sample(rng, rowwise.take(at, counted))
+        return draws
 
 
 @dataclass(frozen=True)
-class Inflated(_TwoPart):
+class Inflated(TwoPart):
     """P(0) = pi + (1 - pi) f(0), and P(y) = (1 - pi) f(y) for y > 0."""
 
     inflated = True
@@ -129,11 +143,11 @@ class Inflated(_TwoPart):
 
 
 @dataclass(frozen=True)
-class Hurdle(_TwoPart):
+class Hurdle(TwoPart):
     """P(0) = pi, and P(y) = (1 - pi) f(y) / (1 - f(0)) for y > 0."""
 
     @property
-    def _rest(self) -> Family:
+    def rest(self) -> Family:
         return Truncated(self.base)
 
     def _predictors(self) -> tuple[Predictor, ...]:
@@ -142,7 +156,7 @@ class Hurdle(_TwoPart):
 
     def kernel(self, y: Array, at: At) -> Array:
         log_zero, log_rest = self.zero_link.log_probs(at["zero"])
-        return jnp.where(y > 0, log_rest + self._rest.kernel(y, at), log_zero)
+        return jnp.where(y > 0, log_rest + self.rest.kernel(y, at), log_zero)
 
     def guess(self, sketch: Sketch) -> Guess:
-        return {**self._rest.guess(sketch), "zero": self.zero_link.near(np.clip(sketch.zero_share, 1e-3, 1 - 1e-3))}
+        return {**self.rest.guess(sketch), "zero": self.zero_link.near(np.clip(sketch.zero_share, 1e-3, 1 - 1e-3))}

@@ -64,22 +64,24 @@ def weights(values: np.ndarray, what: str, sampling: bool) -> None:
 def text_factor(values: pd.Categorical, name: str) -> None:
     """Refuse a text column that is more likely a slip than a factor."""
 
-    def first_row(level: int) -> int:
-        return int(np.argmax(values.codes == level)) + 1
-
     levels = values.categories
-    numeric = pd.to_numeric(levels.str.replace(",", "."), errors="coerce").notna()
+    numeric = pd.to_numeric(levels.str.replace("[,%$€£]", "", regex=True), errors="coerce").notna()
     if numeric.any() and 2 * np.append(numeric, False)[values.codes].sum() > (values.codes >= 0).sum():
         odd = int(np.argmin(numeric))
         raise InputError(
-            f"Column {name!r} looks numeric but is text: row {first_row(odd)} has {levels[odd]!r}. "
+            f"Column {name!r} looks numeric but is text: row {np.argmax(values.codes == odd) + 1} has {levels[odd]!r}. "
             f"Make it numeric, or write C({name}) in the formula if it is a factor."
         )
+    spelled_alike(values.codes, levels, name)
+
+
+def spelled_alike(codes: np.ndarray, levels: pd.Index, name: str) -> None:
     folded = levels.str.strip().str.casefold()
     if (repeated := folded.duplicated()).any():
         second = int(repeated.argmax())
         first = int(np.argmax(folded == folded[second]))
+        both = (f"{levels[level]!r} (row {np.argmax(codes == level) + 1})" for level in (first, second))
         raise InputError(
-            f"Column {name!r} has both {levels[first]!r} (row {first_row(first)}) and {levels[second]!r} "
-            f"(row {first_row(second)}). Spell them alike, or write C({name}) in the formula if they differ."
+            f"Column {name!r} has both {' and '.join(both)}. Spell them alike, or if they differ, make the column "
+            "categorical."
         )

@@ -14,7 +14,7 @@ from formulaic.transforms import C
 
 from ..errors import MAX_COLUMNS, MAX_DESIGN_CELLS, MAX_FACTOR_LEVELS, InputError
 from . import checks
-from .formula import factor_variables, is_offset, variables
+from .formula import factor_variables, is_offset, refuse_whole_column_calls, variables
 from .frame import Frame
 
 
@@ -120,6 +120,10 @@ def _evaluate(terms: Any, frame: Frame, names: Sequence[str], kinds: dict[str, A
         kind = kinds.get(getattr(values, "name", ""), float)
         if kind is not float and getattr(values, "dtype", None) == np.float64 and (values == values.astype(kind)).all():
             values = values.astype(kind)
+        if (levels := options.get("levels")) is not None and (left := set(pd.unique(np.asarray(values))) - set(levels)):
+            raise InputError(
+                f"levels={list(levels)} leaves out {min(map(str, left))!r}. List every level, or drop its rows."
+            )
         return C(values, *arguments, **options)
 
     # formulaic's own exp10 is the tenth power.
@@ -131,6 +135,8 @@ def _evaluate(terms: Any, frame: Frame, names: Sequence[str], kinds: dict[str, A
     except InputError:
         raise
     except (FormulaicError, ValueError, TypeError) as error:
+        if isinstance(error.__cause__, InputError):
+            raise error.__cause__ from None
         raise InputError(f"Cannot evaluate '{getattr(terms, 'formula', terms)}': {error}") from None
     return columns, complete, materializer.levels
 
@@ -172,6 +178,8 @@ def build(terms: SimpleFormula, frame: Frame) -> Design:
 
 def rebuild(coding: Coding, frame: Frame) -> Design:
     """The same columns for new rows."""
+    for term in coding.spec.formula:
+        refuse_whole_column_calls(term)
     for name in coding.variables:
         frame.recast(name, numeric=name in coding.kinds)
     known = {

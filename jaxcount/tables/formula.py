@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
 from formulaic import Formula, SimpleFormula
 from formulaic.errors import FormulaicError
 from formulaic.parser.algos import tokenize
@@ -13,6 +14,10 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.code import sanitize_variable_names
 
 from ..errors import InputError
+
+
+# Besides formulaic's transforms and NumPy's elementwise functions.
+_ROW_BY_ROW = {"astype", "between", "clip", "digitize", "isin", "offset", "round", "select", "where"}
 
 
 class Parsed(NamedTuple):
@@ -75,12 +80,16 @@ def parse_part(text: str, part: str, columns: tuple[str, ...]) -> SimpleFormula:
     return _without_offset(parsed.count if parsed.outcome is None and parsed.zero is None else None, part)
 
 
+def _nodes(factor: Any, aliases: dict[str, str]) -> list[ast.AST]:
+    return list(ast.walk(ast.parse(sanitize_variable_names(factor.expr, {}, aliases), mode="eval")))
+
+
 def factor_variables(factor: Any, columns: Container[str]) -> list[str]:
     """The columns that a factor reads, and the names in it that can only be missing columns."""
     if factor.eval_method.value != "python":
         return [factor.expr] if factor.eval_method.value == "lookup" else []
     aliases: dict[str, str] = {}
-    nodes = list(ast.walk(ast.parse(sanitize_variable_names(factor.expr, {}, aliases), mode="eval")))
+    nodes = _nodes(factor, aliases)
     calls = [node for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)]
     found = []
     for call in calls:
@@ -95,6 +104,21 @@ def factor_variables(factor: Any, columns: Container[str]) -> list[str]:
             if name in columns or not (name in TRANSFORMS or hasattr(builtins, name)):
                 found.append(name)
     return found
+
+
+def refuse_whole_column_calls(term: Any) -> None:
+    """On other rows, a call such as x.mean() would take another value and silently change the model."""
+    for factor in (factor for factor in term.factors if factor.eval_method.value == "python"):
+        for node in _nodes(factor, {}):
+            if isinstance(node, ast.Call):
+                call = ast.unparse(node.func)
+                name = call.rpartition(".")[2]
+                by_row = name in _ROW_BY_ROW or isinstance(getattr(np, name, None), np.ufunc)
+                if not (by_row or call in TRANSFORMS or call.startswith("contr.")):
+                    raise InputError(
+                        f"{name}() in {factor.expr} may depend on all the rows, so it cannot be applied to others. "
+                        "Use center() or scale(), which remember their values, or make the column before fitting."
+                    )
 
 
 def variables(terms: Iterable[Any], columns: Container[str]) -> list[str]:

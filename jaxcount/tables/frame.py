@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from ..errors import MAX_ROWS, InputError, unknown
+from . import checks
 
+_TEXT = ("string", "mixed", "mixed-integer")
 _NUMBERS = {"integer": np.int64, "boolean": bool, "floating": float, "mixed-integer-float": float, "decimal": float}
 
 
@@ -67,7 +69,10 @@ class Frame:
         if kind.startswith(("date", "time", "period", "complex")):
             raise InputError(f"Column {name!r} holds {kind} values. Turn it into numbers, such as days, or into text.")
         codes, levels = pd.factorize(column if kind == "string" else column.map(str, na_action="ignore"), sort=True)
-        return pd.Categorical.from_codes(codes, levels.astype("str"), validate=False)
+        factor = pd.Categorical.from_codes(codes, levels.astype("str"), validate=False)
+        # An empty cell is a missing value, not an invisible level.
+        blank = [level for level in levels.tolist() if not level.strip()]
+        return factor.remove_categories(blank) if blank else factor
 
     def declared(self, name: str) -> bool:
         """Whether the column is a factor by its type, and not merely because it holds text."""
@@ -101,7 +106,13 @@ class Frame:
 
     def labels(self, name: str) -> tuple[np.ndarray, pd.Index]:
         """Codes, with -1 for missing, and the values that they stand for, in order."""
-        codes, values = _factorize(self.raw(name))
+        column = self.raw(name)
+        if not self.declared(name) and pd.api.types.infer_dtype(column) in _TEXT:
+            factor = self.values(name)
+            assert isinstance(factor, pd.Categorical)
+            checks.spelled_alike(factor.codes, factor.categories, name)
+            return factor.codes.astype(np.int64), factor.categories
+        codes, values = _factorize(column)
         return codes, pd.Index(np.asarray(values)) if isinstance(values, pd.CategoricalIndex) else values
 
 
@@ -115,6 +126,9 @@ def _factorize(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
 
 
 def _from_dict(data: Mapping[str, Any]) -> pd.DataFrame:
+    indexes = [values.index for values in data.values() if isinstance(values, pd.Series)]
+    if not all(index.equals(indexes[0]) for index in indexes):
+        raise InputError("The Series in this dict have different indexes. Align them in a DataFrame, or pass arrays.")
     columns = {name: values.array if isinstance(values, pd.Series) else values for name, values in data.items()}
     shapes = {name: np.shape(values) for name, values in columns.items()}
     if len(set(shapes.values())) > 1 or any(len(shape) != 1 for shape in shapes.values()):

@@ -54,7 +54,7 @@ class TableJobs:
             self._designs[key] = design._replace(matrix=design.matrix[:0]), self.groups.arrange(design.matrix)
         return self._designs[key]
 
-    def _outcome(self, model: Model, name: str, terms: SimpleFormula | None) -> tuple[np.ndarray, tuple[str, ...]]:
+    def outcome(self, model: Model, name: str, terms: SimpleFormula | None) -> tuple[np.ndarray, tuple[str, ...]]:
         family = model.distribution
         if terms is not None and name not in self.frame.names and terms[0].factors[0].eval_method.value != "lookup":
             design = build(terms, self.frame)
@@ -73,7 +73,7 @@ class TableJobs:
     def _all_outcomes(self, model: Model, names: Sequence[str], terms: SimpleFormula | None) -> Any:
         family = model.distribution
         if (key := (tuple(names), family.link, family.smallest_count)) not in self._outcomes:
-            values, labels = zip(*(self._outcome(model, name, terms) for name in names), strict=True)
+            values, labels = zip(*(self.outcome(model, name, terms) for name in names), strict=True)
             arranged = [self.groups.arrange(column) for column in values]
             stacked = arranged[0][None] if len(arranged) == 1 else np.stack(arranged)
             self._outcomes[key] = stacked, {name: own for name, own in zip(names, labels, strict=True) if own}
@@ -100,7 +100,9 @@ class TableJobs:
         names = self.outcomes or [":".join(factor.expr for factor in left[0].factors)]  # type: ignore[index]
         responses = self.outcomes or variables(left, frame.names)  # type: ignore[arg-type]
         taken = {*responses, *self.by, *(getattr(model, option) for option in COLUMN_OPTIONS)}
-        parts = model.parts(tuple(name for name in frame.names if name not in taken))
+        parts = model.parts(
+            tuple(name for name in frame.names if name not in taken and isinstance(name, str) and name.strip())
+        )
         ordinal = model.distribution.link == "cumulative"
         if ordinal:
             parts["count"] = _with_intercept(parts["count"])

@@ -9,7 +9,8 @@ from .terms import terms
 STATUS_NAMES = tuple(status.name.lower() for status in Status)
 _MOST_NAMED = 8
 _VOID = {
-    Void.NO_ROWS: "No row is complete, so nothing can be estimated. Look for a column that is missing throughout.",
+    Void.NO_ROWS: "No row is complete, so nothing can be estimated. Look for a column that is missing throughout, "
+    "or weights that are all 0.",
     Void.ALL_ZERO: "Every count is zero, so nothing can be estimated. Pool groups or outcomes, or report an exact "
     "upper limit for the rate.",
     Void.ALL_ONE: "Every count is 1, the least that a truncated family allows, so nothing can be estimated.",
@@ -21,7 +22,7 @@ _VOID = {
 }
 _NOT_CONVERGED = (
     "No maximum was reached, so the estimates are only the last ones tried and have no errors. Try fewer terms or a "
-    "simpler family, and look for extreme covariate or offset values."
+    "simpler family, and look for extreme covariate values. An offset must be a log: give raw times as the exposure."
 )
 
 
@@ -90,9 +91,10 @@ def _message(run: Run, fit: int, parts: list[str], names: list[str]) -> str:
         found.append(_separation(run, named(State.INFINITE), parts_in(State.INFINITE), bool(_runs_up(run)[fit])))
     found += _boundaries(run, parts_in(State.VANISHED), bool(parts_in(State.AT_BOUND)))
     if lost := named(State.NO_REFERENCE):
+        rows = "positive rows" if run.layout.family.predictors[0].positives_only else "rows"
         found.append(
-            f"A factor's reference level is absent from these rows, so {_listed(lost)} cannot keep their meaning and "
-            "are not reported. Choose a reference level that every fit has."
+            f"A reference level, alone or within an interaction, is absent from the {rows} of this fit, so {_listed(lost)} "
+            "cannot keep their meaning and are not reported. Choose a reference level that every fit has."
         )
     if aliased := named(State.ALIASED):
         found.append(
@@ -104,7 +106,20 @@ def _message(run: Run, fit: int, parts: list[str], names: list[str]) -> str:
         )
     if estimates.clusters[fit] < 2:
         found.append("There is only one cluster, so there are no cluster errors.")
+    elif _hollow(run)[fit]:
+        found.append(
+            "Some errors are NaN: the model fits their rows or clusters exactly, which leaves no variation to use."
+        )
+    elif estimates.clusters[fit] <= estimates.k[fit]:
+        found.append("There are no more clusters than parameters, so the cluster errors are too small to trust.")
+    designs = run.job.source.designs.values() if run.job.source else ()
+    if lone := {name for design in designs for name, values in design.levels.items() if len(values.categories) < 2}:
+        found.append(f"Left out, having only one level: {_listed(sorted(lone))}.")
     return " ".join(found)
+
+
+def _hollow(run: Run) -> np.ndarray:
+    return (np.isfinite(run.estimates.slope) & np.isnan(run.estimates.covariance.diagonal(0, 1, 2))).any(axis=1)
 
 
 def _runs_up(run: Run) -> np.ndarray:
@@ -118,7 +133,8 @@ def _runs_up(run: Run) -> np.ndarray:
 def messages(run: Run) -> tuple[list[str], np.ndarray]:
     """The distinct messages, and each fit's index into them."""
     estimates, (parts, names, codes) = run.estimates, terms(run)
-    flags = [estimates.status, estimates.void, np.isfinite(estimates.runner_up), estimates.clusters < 2, _runs_up(run)]
+    flags = [estimates.status, estimates.void, np.isfinite(estimates.runner_up), _runs_up(run)]
+    flags += [estimates.clusters < 2, estimates.clusters <= estimates.k, _hollow(run)]
     mentioned = (estimates.state != State.ESTIMATED) & (estimates.state != State.UNLISTED)
     facts = np.column_stack([*flags, estimates.state * mentioned, codes * mentioned]).astype(np.int32)
     rows = facts.view(f"V{facts.shape[1] * facts.itemsize}")[:, 0]

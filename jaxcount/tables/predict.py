@@ -3,14 +3,18 @@
 from dataclasses import replace
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
+from jax import Array
 
 from ..engine.batch import Batch, Column
 from ..engine.estimates import State, Status
 from ..errors import InputError, unknown
 from ..families import rowwise
+from ..families.contract import At, Family
 from ..families.ordinal import FAR
+from ..families.wrappers import TwoPart
 from .design import rebuild, refuse_unseen
 from .frame import Frame
 from .from_arrays import DESIGN_ARGUMENTS, numeric
@@ -27,6 +31,8 @@ def at_rows(run: Run, batch: Batch | None = None, theta: np.ndarray | None = Non
         (estimates.status < Status.NOT_CONVERGED)[:, None], estimates.theta if theta is None else theta, np.nan
     )
     at = batch.predictors(theta)
+    if run.job.model.family in ("quasipoisson", "ols"):
+        at["variance_scale"] = np.repeat(estimates.scale, batch.size)
     if run.layout.ordinal:
         cuts = np.where(np.isnan(estimates.levels[:, 1:]), FAR, theta[:, run.layout.spans["threshold"]])
         at["cuts"] = np.repeat(np.pad(cuts, ((0, 0), (1, 1)), constant_values=(-FAR, FAR)), batch.size, axis=0)
@@ -34,33 +40,40 @@ def at_rows(run: Run, batch: Batch | None = None, theta: np.ndarray | None = Non
     return at
 
 
-def quantity(run: Run, at: dict[str, np.ndarray], kind: str) -> np.ndarray:
+def value_of(static: tuple[Family, str], at: At) -> Array:
+    """One kind of prediction from the linear predictors."""
+    family, kind = static
+    if kind in ("mean", "variance"):
+        return family.moments(at)[kind == "variance"]
+    if kind in ("prob_zero", "prob_positive"):
+        log_zero = family.log_prob(jnp.zeros_like(at["count"]), at)
+        return jnp.exp(log_zero) if kind == "prob_zero" else -jnp.expm1(log_zero)
+    if isinstance(family, TwoPart) and kind == "zero_part":
+        return family.zero_part(at)
+    return jnp.exp(at["count"]) if kind == "count_mean" else at["count"]
+
+
+def check_kind(run: Run, kind: str) -> None:
     family = run.layout.family
     if kind not in KINDS:
         raise unknown("kind of prediction", kind, KINDS)
-    lacking = {
-        "zero_part": "zero" not in at,
-        "count_mean": family.link != "log",
-        "prob_zero": family.link == "identity",
-        "prob_positive": family.link == "identity",
-    }
-    if lacking.get(kind):
+    lacking = {"zero_part": not isinstance(family, TwoPart), "count_mean": family.link != "log"}
+    if lacking.get(kind) or (kind.startswith("prob") and family.link == "identity"):
         raise InputError(f"The family {run.job.model.family!r} has no prediction of kind {kind!r}.")
-    if kind in ("mean", "variance"):
-        values = rowwise.moments(family, at)[kind == "variance"]
-    elif kind in ("prob_zero", "prob_positive"):
-        log_zero = rowwise.log_prob(family, np.zeros(len(at["count"])), at)
-        values = np.exp(log_zero) if kind == "prob_zero" else -np.expm1(log_zero)
-    elif kind == "zero_part":
-        values = rowwise.on_rows(type(family).zero_part, family, at)  # type: ignore[attr-defined]
-    else:
-        values = np.exp(at["count"]) if kind == "count_mean" else at["count"]
+
+
+def quantity(run: Run, at: dict[str, np.ndarray], kind: str) -> np.ndarray:
+    check_kind(run, kind)
+    values = rowwise.on_rows(value_of, (run.layout.family, kind), at)
+    if kind == "variance" and run.job.model.family in ("quasipoisson", "ols"):
+        values = at["variance_scale"] * (values if run.job.model.family == "quasipoisson" else 1)
     return np.where(np.isnan(at["count"]), np.nan, values)
 
 
 def _table_columns(run: Run, source: Source, frame: Frame) -> tuple[dict[str, np.ndarray], np.ndarray]:
     job = run.job
-    own = job.table_rows()[job.batch.stacked_weights() > 0]
+    # Among many fits, one that lacks a level gives NaN for it instead.
+    own = job.table_rows()[job.batch.stacked_weights() > 0] if len(run) == 1 else []
     columns, complete = {}, np.ones(frame.rows, bool)
     for part, fitted in source.designs.items():
         design = rebuild(fitted.coding, frame)
@@ -94,11 +107,9 @@ def _array_columns(run: Run, new: Any) -> tuple[dict[str, np.ndarray], np.ndarra
     return columns, np.ones(rows, bool)
 
 
-def estimable(run: Run, part: str, rows: np.ndarray) -> np.ndarray:
-    """Whether each row of a design is a combination of those that the fit saw. Only aliasing can prevent it."""
+def _estimable(run: Run, part: str, rows: np.ndarray) -> np.ndarray:
+    """Whether each row of a design is a combination of those that a run's one fit saw."""
     span, batch = run.layout.spans[part], run.job.batch
-    if not np.isin(run.estimates.state[0, span], (State.ALIASED, State.NO_REFERENCE)).any():
-        return np.ones(len(rows), bool)
     positives_only = next(p.positives_only for p in run.layout.family.predictors if p.name == part)
     seen = batch.stacked(part)[(batch.stacked_weights() > 0) & ((batch.stacked("y") > 0) | (not positives_only))]
     if rows.shape[1] < span.stop - span.start:
@@ -109,16 +120,25 @@ def estimable(run: Run, part: str, rows: np.ndarray) -> np.ndarray:
     return np.abs(rows / unit @ unknowable).sum(axis=1) <= 1e-7 * np.abs(rows / unit).sum(axis=1)
 
 
+def determined(run: Run, batch: Batch) -> Batch:
+    """The batch with a NaN offset on the rows that aliasing leaves each fit unable to predict."""
+    offset = batch.stacked("offset").copy() if "offset" in batch.columns else np.zeros(batch.size.sum())
+    ends = np.cumsum(batch.size)
+    for part in run.layout.designs:
+        aliased = np.isin(run.estimates.state[:, run.layout.spans[part]], (State.ALIASED, State.NO_REFERENCE))
+        for fit in np.flatnonzero(aliased.any(axis=1) & (run.estimates.status < Status.NOT_CONVERGED)):
+            known = _estimable(run.take([fit]), part, batch.take([fit]).stacked(part))
+            offset[ends[fit] - batch.size[fit] : ends[fit]][~known] = np.nan
+    return batch.with_stacked(offset=offset)
+
+
 def new_rows(run: Run, new: Any) -> Batch:
-    """New rows for a run of one fit. A row that cannot be predicted has a NaN offset."""
+    """The same new rows for each of a run's fits. A row that cannot be predicted has a NaN offset."""
     source = run.job.source
     columns, known = _array_columns(run, new) if source is None else _table_columns(run, source, Frame(new))
-    for part in run.layout.designs:
-        known &= estimable(run, part, columns[part]) & ~np.isnan(columns[part]).any(axis=1)
     columns["offset"] = np.where(known, columns.get("offset", 0.0), np.nan)
-    start = np.zeros(1, int)
-    placed = {name: Column(values, start) for name, values in columns.items()}
-    return replace(run.job.batch, size=np.array([len(known)]), columns=placed)
+    placed = {name: Column(values, np.zeros(len(run), int)) for name, values in columns.items()}
+    return determined(run, replace(run.job.batch, size=np.full(len(run), len(known)), columns=placed))
 
 
 def predict(run: Run, new: Any, kind: str) -> np.ndarray:

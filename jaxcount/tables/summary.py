@@ -29,6 +29,10 @@ def p_value(value: float) -> str:
     return "" if np.isnan(value) else "<0.0001" if value < 1e-4 else f"{value:.4f}"
 
 
+def p_clause(value: float) -> str:
+    return "p < 0.0001" if value < 1e-4 else f"p = {value:.3f}" if 0.045 < value < 0.055 else f"p = {value:.2g}"
+
+
 def _heading(run: Run, part: str) -> str:
     family, model = run.layout.family, run.job.model
     if part == "count":

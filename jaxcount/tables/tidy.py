@@ -21,7 +21,7 @@ def text(values: Sequence[str], codes: np.ndarray) -> Any:
 
 
 def standard_errors(run: Run) -> np.ndarray:
-    return np.sqrt(np.maximum(np.einsum("fii->fi", run.estimates.covariance), 0))
+    return np.sqrt(np.maximum(np.einsum("fii->fi", run.estimates.covariance), 0)) * np.abs(run.estimates.slope)
 
 
 def critical_value(level: float, df: Any) -> np.ndarray:
@@ -65,18 +65,20 @@ def always_listed(run: Run) -> np.ndarray:
     return shown
 
 
-def measures(run: Run) -> list[str]:
-    """What the exponential of each coefficient is. It is "" where the exponential means nothing."""
-    family, (parts, names, _) = run.layout.family, terms(run)
-    logit = (run.job.model.zero_link or "logit") == "logit"
-    kinds = {
-        "count": {"log": "rate", "cumulative": "odds"}.get(family.link, ""),
-        "zero": "odds" if logit else "",
+def part_measure(run: Run, part: str) -> str:
+    """What the exponential of a part's predictor is. It is "" where the exponential means nothing."""
+    return {
+        "count": {"log": "rate", "cumulative": "odds"}.get(run.layout.family.link, ""),
+        "zero": "" if run.job.model.zero_link == "probit" else "odds",
         "dispersion": "dispersion" if "dispersion" in run.layout.designs else "",
-    }
-    found = [kinds.get(part, "") for part in parts]
+    }.get(part, "")
+
+
+def measures(run: Run) -> list[str]:
+    parts, names, _ = terms(run)
+    kinds = [part_measure(run, part) for part in parts]
     return [
-        kind and (kind if name == "Intercept" else f"{kind} ratio") for kind, name in zip(found, names, strict=False)
+        kind and (kind if name == "Intercept" else f"{kind} ratio") for kind, name in zip(kinds, names, strict=False)
     ]
 
 

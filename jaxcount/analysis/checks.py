@@ -1,0 +1,189 @@
+"""How well fits describe their rows: residuals, frequencies and summary statistics."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy import special
+
+from ..engine.likelihood import derivatives
+from ..errors import InputError, unknown
+from ..families import rowwise
+from ..families.contract import At, Family
+from ..families.wrappers import TwoPart
+from ..tables import tidy
+from ..tables.job import Run
+from ..tables.tidy import Columns
+from .refit import intercept_only, refit
+from .rows import Rows, long_table, on_own_rows
+
+RESIDUALS = ("response", "pearson", "deviance", "quantile")
+_DEFAULT_MOST_COUNT = 10_000
+
+
+def _saturated(family: Family, y: Array, at: At) -> Array:
+    """The highest log-probability that any mean and zero part can give a count, at the fitted dispersion."""
+    counted = family.rest if isinstance(family, TwoPart) else family
+
+    def step(_: int, log_mean: Array) -> Array:
+        _value, first, second = derivatives(lambda at: counted.kernel(y, at), {**at, "count": log_mean}, ["count"])
+        return log_mean + jnp.clip(jnp.nan_to_num(first["count"] / jnp.abs(second["count", "count"])), -3, 3)
+
+    best = lax.fori_loop(0, 20, step, jnp.log(jnp.maximum(y, 1)))
+    return jnp.where(y > counted.smallest_count, counted.log_prob(y, {**at, "count": best}), 0.0)
+
+
+def _unit_deviance(family: Family, y: Array, at: At) -> Array:
+    if family.link == "identity":
+        return (y - at["count"]) ** 2
+    best = _saturated(family, y, at) if family.link == "log" else 0.0
+    return jax.nn.relu(2 * (best - family.log_prob(y, at)))
+
+
+def residuals(rows: Rows, kind: str, seed: int | None = None) -> np.ndarray:
+    if kind not in RESIDUALS:
+        raise unknown("kind of residual", kind, RESIDUALS)
+    response = rows.y - rows.predicted("mean")
+    if kind == "response":
+        return response
+    if kind == "deviance":
+        return np.sign(response) * np.sqrt(rowwise.on_rows(_unit_deviance, rows.family, rows.y, rows.at))
+    if kind == "pearson" or rows.family.link == "identity":
+        with np.errstate(all="ignore"):
+            return np.where(response == 0, 0, response / np.sqrt(rows.predicted("variance")))
+    below, upto = rows.cdf(
+        np.stack([np.nextafter(rows.y, -np.inf) if rows.run.layout.ordinal else rows.y - 1, rows.y], 1)
+    ).T
+    # Beyond 8, a probability cannot be told from 0 or 1.
+    return special.ndtri(below + np.random.default_rng(seed).random(len(below)) * (upto - below)).clip(-8, 8)
+
+
+def residual_table(run: Run, kind: str, seed: int | None) -> Columns:
+    rng = np.random.default_rng(seed)
+
+    def columns(rows: Rows) -> Columns:
+        values = {
+            "fit": rows.owners,
+            "row": rows.numbers(),
+            "residual": residuals(rows, kind, int(rng.integers(2**62))),
+        }
+        return {name: column[rows.present] for name, column in values.items()}
+
+    return on_own_rows(run, columns)
+
+
+def autocorrelation(run: Run, lags: int, kind: str, seed: int | None) -> Columns:
+    if "weights" in run.job.batch.columns:
+        raise InputError("Autocorrelation needs one row per time point, so it is not defined with weights.")
+
+    def columns(rows: Rows) -> Columns:
+        values, n = residuals(rows, kind, seed), rows.total(1.0)
+        # A dropped row keeps its place in time, and adds nothing.
+        values = np.where(rows.present, values - rows.mean(values)[rows.owners], 0)
+        found, statistic = [], np.zeros(len(n))
+        for lag in range(1, lags + 1):
+            products = values[lag:] * values[:-lag] * (rows.owners[lag:] == rows.owners[:-lag])
+            value = np.bincount(rows.owners[lag:], products, len(n)) / np.where(n > lag, rows.total(values**2), np.nan)
+            statistic = statistic + n * (n + 2) * value**2 / (n - lag)
+            found.append(
+                {
+                    "lag": lag,
+                    "autocorrelation": value,
+                    "ljung_box": statistic,
+                    "p_value": special.chdtrc(lag, statistic),
+                }
+            )
+        return long_table(found, len(n))
+
+    if lags < 1:
+        raise InputError(f"lags must be at least 1, not {lags}.")
+    return on_own_rows(run, columns)
+
+
+def block_probabilities(rows: Rows, first: int) -> np.ndarray:
+    """P(Y = first), P(Y = first + 1), ... for each row. A least-squares fit's normal is rounded to counts."""
+    if rows.family.link == "identity":
+        edges = first + np.arange(-1, rowwise.COUNT_BLOCK)
+        return np.diff(rows.cdf(np.broadcast_to(edges, (len(rows.owners), len(edges)))), axis=1)
+    rows.need_distribution()
+    return np.where(np.isnan(rows.at["count"])[:, None], np.nan, rowwise.probabilities(rows.family, first, rows.at))
+
+
+def last_count(run: Run, max_count: int | None) -> np.ndarray:
+    """Each fit's last count to tabulate: by default its largest."""
+    if max_count is not None and (max_count < 0 or max_count % 1):
+        raise InputError(f"max_count must be a count, not {max_count}.")
+    top = np.full(len(run), max_count or 0.0)
+    if max_count is None:
+        np.fmax.at(top, run.job.batch.owners, np.minimum(run.job.batch.stacked("y"), _DEFAULT_MOST_COUNT))
+    return top.astype(int)
+
+
+def frequencies(run: Run, max_count: int | None, pmf: str | None) -> Columns:
+    def columns(rows: Rows) -> Columns:
+        top = last_count(rows.run, max_count)
+        rowwise.check_sum(len(rows.owners) * (top.max() + 1.0))
+        blocks = (block_probabilities(rows, first) for first in range(0, top.max() + 1, rowwise.COUNT_BLOCK))
+        expected = np.stack([rows.total(column) for block in blocks for column in block.T], axis=1)
+        observed, whole = np.zeros(expected.shape), (rows.y % 1 == 0) & (rows.y >= 0) & (rows.y <= top.max())
+        np.add.at(observed, (rows.owners[whole], rows.y[whole].astype(int)), rows.weights[whole])
+        expected[~rows.usable] = np.nan
+        fit, count = np.nonzero(np.arange(expected.shape[1]) <= top[:, None])
+        return {"fit": fit, "count": count, "observed": observed[fit, count], "expected": expected[fit, count]}
+
+    return on_own_rows(run, columns, pmf)
+
+
+def binned(rows: Rows, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One fit's observed and expected frequencies from each edge up to the next. The last bin is open."""
+    observed = np.bincount(np.searchsorted(edges[1:], rows.y, side="right"), rows.weights, len(edges))
+    upto = rows.cdf(np.broadcast_to(edges[1:] - 1.0, (len(rows.y), len(edges) - 1)))
+    return observed, np.diff([0, *(rows.total(column)[0] for column in upto.T), rows.weights.sum()]).clip(0)
+
+
+def bin_edges(rows: Rows, most: int = 36) -> np.ndarray:
+    """A bin per count if that shows nearly all rows. Otherwise equal bins, or doubling ones for a long tail."""
+    y, weights = np.maximum(rows.y[rows.weights > 0], 0), rows.weights[rows.weights > 0]
+    if (high := np.quantile(y, 0.99, weights=weights, method="inverted_cdf")) < most:
+        return np.arange(np.ceil(high) + 2)
+    low, middle = np.quantile(y[y > 0], [0.005, 0.5], weights=weights[y > 0], method="inverted_cdf")
+    if high > 10 * middle:
+        return np.r_[0, 2 ** np.arange(max(np.floor(np.log2(low)), 0), np.log2(high) + 1)]
+    rough = max((high - low) / 25, 1)
+    width = next(size for size in 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 5, 10]) if size >= rough)
+    steps = np.arange(low // width, high // width + 2) * width
+    # Zeros keep a bin of their own, since the families differ most there.
+    return np.unique(np.r_[0, 1, steps + 1] if (y == 0).any() else np.r_[0, steps])
+
+
+def pearson_dispersion(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Pearson's statistic, before any estimated scale, and its ratio to the residual degrees of freedom."""
+    estimates = rows.run.estimates
+    statistic = rows.total(residuals(rows, "pearson") ** 2) * np.nan_to_num(estimates.scale, nan=1)
+    if rows.run.job.model.sampling_weights is not None:
+        statistic *= estimates.n_obs / rows.total(1.0)
+    df = np.where(np.isnan(estimates.df), estimates.n_obs - estimates.k, estimates.df)
+    return np.where(rows.usable, statistic, np.nan), statistic / np.where(df > 0, df, np.nan)
+
+
+def goodness(run: Run) -> Columns:
+    def columns(rows: Rows) -> Columns:
+        statistic, dispersion = pearson_dispersion(rows)
+        zeros = rows.predicted("prob_zero") if rows.family.link != "identity" else rows.cdf(0 * rows.y[:, None])[:, 0]
+        no_distribution = ~rows.usable | (rows.run.job.model.family == "quasipoisson")
+        return {
+            "pearson_chi2": statistic,
+            "dispersion": dispersion,
+            "deviance": np.where(rows.usable, rows.total(residuals(rows, "deviance") ** 2), np.nan),
+            "observed_zeros": rows.total(rows.y == 0),
+            "expected_zeros": np.where(no_distribution, np.nan, rows.total(zeros)),
+        }
+
+    own, baseline = tidy.criteria(run), tidy.criteria(refit(intercept_only(run.job))[0])
+    # McFadden's ratio means nothing for a density, whose log can have either sign.
+    ratio = np.nan if run.layout.family.link == "identity" else own["loglik"] / baseline["loglik"]
+    return on_own_rows(run, columns) | {
+        "baseline_loglik": baseline["loglik"],
+        "baseline_aic": baseline["aic"],
+        "pseudo_r2": np.where(np.isnan(own["aic"]), np.nan, 1 - ratio),
+    }

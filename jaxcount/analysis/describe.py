@@ -1,0 +1,79 @@
+"""Counts and rates before any model."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ..errors import InputError
+from ..families.poisson import Poisson
+from ..tables import checks
+from ..tables.from_table import TableJobs
+from ..tables.tidy import critical_value
+
+
+def _by_outcome(table: TableJobs, outcomes: Sequence[str], columns: Callable[[np.ndarray], Any]) -> pd.DataFrame:
+    pieces = []
+    for name in outcomes:
+        y = table.frame.numbers(name, "outcome")
+        checks.outcome(y, f"The outcome {name!r}", Poisson())
+        with np.errstate(all="ignore"):
+            found = pd.DataFrame({"outcome": name, **columns(table.groups.arrange(y))})
+        if clash := [key for key in table.groups.keys if key in found]:
+            raise InputError(f"The by column {clash[0]!r} has the name of a result column. Rename it in the data.")
+        pieces.append(pd.concat([table.groups.keys, found], axis=1))
+    return pd.concat(pieces).sort_index(kind="stable").reset_index(drop=True)
+
+
+def _weights(table: TableJobs, name: str | None) -> np.ndarray:
+    weights = np.ones(table.frame.rows) if name is None else table.frame.numbers(name, "weights")
+    checks.weights(weights, f"The weights {name!r}", sampling=False)
+    return np.nan_to_num(table.groups.arrange(weights))
+
+
+def counts(data: Any, outcomes: Sequence[str], by: Sequence[str], weights: str | None) -> pd.DataFrame:
+    table = TableJobs(data, by, None)
+    start, frequency = table.groups.start, _weights(table, weights)
+
+    def columns(y: np.ndarray) -> dict[str, np.ndarray]:
+        w = frequency * ~np.isnan(y)
+        n, y = np.add.reduceat(w, start), np.where(w > 0, y, 0)
+        mean = np.add.reduceat(w * y, start) / n
+        variance = np.add.reduceat(w * (y - np.repeat(mean, table.groups.size)) ** 2, start) / (n - 1)
+        return {
+            "n_obs": n.astype(np.int64),
+            "n_missing": (np.add.reduceat(frequency, start) - n).astype(np.int64),
+            "mean": mean,
+            "variance": variance,
+            "variance_ratio": variance / mean,
+            "zero_share": np.add.reduceat(w * (y == 0), start) / n,
+            "poisson_zero_share": np.exp(-mean),
+            "max": np.where(n > 0, np.maximum.reduceat(y, start), np.nan),
+        }
+
+    return _by_outcome(table, outcomes, columns)
+
+
+def rates(
+    data: Any, outcomes: Sequence[str], exposure: str, by: Sequence[str], weights: str | None, per: float, level: float
+) -> pd.DataFrame:
+    table, tail = TableJobs(data, by, None), special.ndtr(-critical_value(level, np.array([np.nan]))[0])
+    time = table.frame.numbers(exposure, "exposure")
+    checks.exposure(time, f"The exposure {exposure!r}")
+    time, frequency = table.groups.arrange(time), _weights(table, weights)
+
+    def columns(y: np.ndarray) -> dict[str, np.ndarray]:
+        w = frequency * ~np.isnan(y + time)
+        events, total = (np.add.reduceat(w * np.nan_to_num(values), table.groups.start) for values in (y, time))
+        unit = per / np.where(total > 0, total, np.nan)
+        return {
+            "events": events.astype(np.int64),
+            "exposure": total,
+            "rate": events * unit,
+            "conf_low": np.where(events > 0, special.gammaincinv(events, tail), 0) * unit,
+            "conf_high": special.gammainccinv(events + 1, tail) * unit,
+        }
+
+    return _by_outcome(table, outcomes, columns)

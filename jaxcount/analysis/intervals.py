@@ -1,0 +1,29 @@
+"""The tidy table with each kind of interval."""
+
+from ..errors import InputError, unknown
+from ..tables import tidy
+from ..tables.job import Run
+from .refit import refit
+from .resample import bootstrap_interval
+
+KINDS = ("wald", "profile", "bootstrap")
+
+
+def coefficients(
+    run: Run, level: float, interval: str, bootstrap: str | None, replicates: int, seed: int | None
+) -> tidy.Columns:
+    if interval not in KINDS:
+        raise unknown("interval", interval, KINDS)
+    if bootstrap is not None and interval != "bootstrap":
+        raise InputError("bootstrap= goes with interval='bootstrap'.")
+    table, cells = tidy.coefficients(run, level), tidy.listed(run)
+    if interval == "bootstrap":
+        low, high, used = bootstrap_interval(run, level, bootstrap, replicates, seed)
+        return table | {"conf_low": low[cells], "conf_high": high[cells], "replicates": used[cells]}
+    if interval == "profile" and run.job.model.options.cov != "model":
+        raise InputError("Profile intervals trust the likelihood, which sandwich and cluster errors do not. Bootstrap.")
+    # For least squares, the t interval is already exact.
+    if interval == "profile" and run.layout.family.link != "identity":
+        found = refit(run.job, profile=level)[0].estimates
+        return table | {"conf_low": found.low[cells], "conf_high": found.high[cells]}
+    return table

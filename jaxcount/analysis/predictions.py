@@ -1,0 +1,120 @@
+"""Predictions with their uncertainty, and whole predicted distributions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from scipy import special
+
+from ..engine.estimates import State
+from ..families import rowwise
+from ..families.contract import At, Family
+from ..tables.job import Run
+from ..tables.predict import check_kind, new_rows, value_of
+from ..tables.tidy import Columns, critical_value
+from .checks import block_probabilities, last_count
+from .rows import Rows, in_pieces
+
+
+def _slopes(static: tuple[Family, str], at: At) -> dict[str, Array]:
+    """The derivative of a prediction by each predictor, in forward mode, which no unused branch can spoil."""
+    names = [name for name in ("cuts", *(predictor.name for predictor in static[0].predictors)) if name in at]
+
+    def one_row(moving: At, fixed: At) -> Array:
+        return value_of(static, {name: value[None] for name, value in {**fixed, **moving}.items()})[0]
+
+    return jax.vmap(jax.jacfwd(one_row))({name: at[name] for name in names}, at)
+
+
+def gradients(rows: Rows, kind: str) -> np.ndarray:
+    """The derivative of each row's prediction by the coefficients: (rows, coefficients)."""
+    slopes, layout = rowwise.on_rows(_slopes, (rows.family, kind), rows.at), rows.run.layout
+    found = np.zeros((len(rows.owners), layout.size))
+    for name, span in layout.spans.items():
+        if name == "threshold":
+            found[:, span] = np.nan_to_num(slopes["cuts"][:, 1:-1])
+        else:
+            design = rows.batch.stacked(name) if name in layout.designs else np.ones((1, 1))
+            found[:, span.stop - design.shape[1] : span.stop] = slopes[name][:, None] * design
+    return found
+
+
+def _on_rows(run: Run, new: Any, columns: Callable[[Rows], Columns], pmf: str | None = None) -> Columns:
+    """Per-row columns for new rows, or for the rows that each fit used."""
+    batch = None if new is None else new_rows(run, new)
+
+    def piece(fits: np.ndarray) -> Columns:
+        rows = Rows(run.take(fits), None if batch is None else batch.take(fits), pmf)
+        table = columns(rows)
+        place = table.pop("place", np.arange(len(rows.owners)))
+        table = {"fit": rows.owners[place], "row": rows.numbers()[place], **table}
+        return table if new is not None else {name: values[rows.present[place]] for name, values in table.items()}
+
+    return in_pieces(run, piece, None if batch is None else batch.size)
+
+
+def _quantiles(rows: Rows, shares: np.ndarray) -> np.ndarray:
+    """The least outcome at which each row's distribution function reaches each share."""
+    mean, spread = rows.predicted("mean")[:, None], np.sqrt(rows.predicted("variance"))[:, None]
+    if rows.family.link == "identity":
+        return mean + spread * special.ndtri(shares)
+    if rows.run.layout.ordinal:
+        levels = rows.at["levels"]
+        return np.take_along_axis(levels, (rows.cdf(levels)[:, None] >= shares[:, None]).argmax(axis=2), 1) + 0 * mean
+    # Chebyshev's inequality brackets them.
+    reach = spread / np.sqrt(np.minimum(shares, 1 - shares))
+    low, high = np.maximum(np.floor(mean - reach) - 1, -1), np.ceil(mean + reach)
+    while (high - low > np.maximum(1, 1e-15 * high)).any():
+        middle = np.floor((low + high) / 2)
+        reached = rows.cdf(middle) >= shares
+        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+    return high
+
+
+def with_intervals(run: Run, new: Any, kind: str, level: float) -> Columns:
+    outcome, kind = kind == "outcome", "mean" if kind == "outcome" else kind
+    check_kind(run, kind)
+
+    def columns(rows: Rows) -> Columns:
+        estimate, estimates = rows.predicted(kind), rows.run.estimates
+        if outcome:
+            low, high = _quantiles(rows, np.array([1 - level, 1 + level]) / 2).T
+            return {"estimate": estimate, "std_dev": np.sqrt(rows.predicted("variance")), "low": low, "high": high}
+        slopes = np.split(gradients(rows, kind), np.cumsum(rows.batch.size)[:-1])
+        variance = [
+            np.einsum("ri,ri->r", own @ cov, own) for own, cov in zip(slopes, estimates.covariance, strict=True)
+        ]
+        error = np.sqrt(np.concatenate(variance))
+        margin = critical_value(level, estimates.df)[rows.owners] * error
+        # Each interval is formed on a scale where it cannot leave the possible range.
+        if kind in ("prob_zero", "prob_positive", "zero_part"):
+            ends = [special.expit(special.logit(estimate) + s * margin / (estimate * (1 - estimate))) for s in (-1, 1)]
+        elif kind == "linear" or rows.family.link != "log":
+            ends = [estimate - margin, estimate + margin]
+        else:
+            ends = [estimate * np.exp(s * margin / estimate) for s in (-1, 1)]
+        # A prediction at a separated limit has no Wald interval: it would claim certainty.
+        edge = np.minimum(estimate, 1 - estimate if "prob" in kind or kind == "zero_part" else np.inf)
+        separated = np.isin(estimates.state, (State.INFINITE, State.VANISHED)).any(axis=1)[rows.owners]
+        lost = np.where(separated & ((np.abs(edge) < 1e-9) | ((kind == "linear") & (np.abs(estimate) > 20))), np.nan, 1)
+        return {
+            "estimate": estimate,
+            "std_error": error * lost,
+            "conf_low": ends[0] * lost,
+            "conf_high": ends[1] * lost,
+        }
+
+    return _on_rows(run, new, columns)
+
+
+def distribution(run: Run, new: Any, max_count: int | None, pmf: str | None) -> Columns:
+    def columns(rows: Rows) -> Columns:
+        top = last_count(rows.run, max_count)
+        rowwise.check_sum(20.0 * len(rows.owners) * (top.max() + 1))
+        table = np.hstack([block_probabilities(rows, first) for first in range(0, top.max() + 1, rowwise.COUNT_BLOCK)])
+        place, count = np.nonzero(np.arange(table.shape[1]) <= top[rows.owners, None])
+        return {"place": place, "count": count, "probability": table[place, count]}
+
+    return _on_rows(run, new, columns, pmf)

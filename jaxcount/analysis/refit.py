@@ -1,0 +1,45 @@
+"""Fit a run's model again to changed rows. The layout stays the same, so nothing compiles."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..engine.batch import Batch, Column, Options
+from ..engine.run import fit_batches
+from ..tables.job import Job, Run
+
+
+def refit(*jobs: Job, profile: float | None = None) -> list[Run]:
+    """With model-based errors, which cost nothing extra."""
+    options = [
+        Options(sampling=job.model.options.sampling, scale=job.model.options.scale, profile=profile) for job in jobs
+    ]
+    return list(map(Run, jobs, fit_batches([(job.batch, own) for job, own in zip(jobs, options, strict=True)])))
+
+
+def with_columns(job: Job, **stacked: np.ndarray) -> Job:
+    return replace(job, batch=job.batch.with_stacked(**stacked))
+
+
+def repeated(job: Job, times: int) -> Job:
+    """Each fit several times in a row. The copies share their rows."""
+    return job.take(np.repeat(np.arange(len(job.batch)), times))
+
+
+def _with_designs(job: Job, designs: dict[str, Column]) -> Job:
+    batch: Batch = replace(job.batch, columns=job.batch.columns | designs, margins={})
+    return replace(job, batch=batch)
+
+
+def without_columns(job: Job, part: str, dropped: np.ndarray) -> Job:
+    """A column of zeros is aliased, and so drops out."""
+    values, start = job.batch.columns[part]
+    return _with_designs(job, {part: Column(values * ~dropped, start)})
+
+
+def intercept_only(job: Job) -> Job:
+    designs = {}
+    for part in job.batch.layout.designs:
+        first = np.arange(job.batch.columns[part].values.shape[1]) == (-1 if job.batch.layout.ordinal else 0)
+        designs[part] = Column(np.broadcast_to(1.0 * first, (job.batch.size.max(), len(first))), 0 * job.batch.size)
+    return _with_designs(job, designs)

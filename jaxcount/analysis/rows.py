@@ -1,0 +1,108 @@
+"""A run's rows with their fitted distributions, a bounded piece at a time."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ..engine.batch import Batch
+from ..engine.estimates import Status
+from ..errors import InputError, unknown
+from ..families import rowwise
+from ..families.names import BASES
+from ..tables.job import Run
+from ..tables.predict import at_rows, quantity
+from ..tables.tidy import Columns
+
+_PIECE = 1 << 18
+# A quasi-Poisson fit's scale, as the dispersion predictor of a distribution with the same variance.
+_ASSUMED = {"poisson": np.log, "negbin1": lambda scale: np.log(np.maximum(scale - 1, 1e-30)), "genpoisson": np.log}
+
+
+class Rows:
+    """The stacked rows of a run's fits, or other rows for them. Rows that do not count have weight 0."""
+
+    def __init__(self, run: Run, batch: Batch | None = None, pmf: str | None = None) -> None:
+        self.run, self.batch, self.family = run, run.job.batch if batch is None else batch, run.layout.family
+        self.owners, self.at = self.batch.owners, at_rows(run, self.batch)
+        self.usable = run.estimates.status < Status.NOT_CONVERGED
+        self._assumed = pmf is not None
+        if pmf is not None and run.job.model.family == "quasipoisson":
+            if pmf not in _ASSUMED:
+                raise unknown("pmf", pmf, _ASSUMED)
+            self.family, self.at["dispersion"] = BASES[pmf], _ASSUMED[pmf](self.at["variance_scale"])
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return self.batch.stacked_weights()
+
+    @cached_property
+    def present(self) -> np.ndarray:
+        return ~np.isnan(self.batch.stacked("y"))
+
+    @cached_property
+    def y(self) -> np.ndarray:
+        return np.where(self.present, self.batch.stacked("y"), 1.0)
+
+    def predicted(self, kind: str) -> np.ndarray:
+        return quantity(self.run, self.at, kind)
+
+    def total(self, values: np.ndarray | float) -> np.ndarray:
+        """Each fit's weighted sum."""
+        with np.errstate(invalid="ignore"):
+            return np.bincount(self.owners, np.where(self.weights > 0, self.weights * values, 0), len(self.run))
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        return self.total(values) / self.total(1.0)
+
+    def need_distribution(self) -> None:
+        if self.run.job.model.family == "quasipoisson" and not self._assumed:
+            raise InputError(
+                "A quasi-Poisson fit has a mean and a variance but no distribution. Where pmf= is offered, state one: "
+                f"{', '.join(_ASSUMED)}. Otherwise fit negbin1, which has the same variance."
+            )
+
+    def log_prob(self) -> np.ndarray:
+        self.need_distribution()
+        return np.where(np.isnan(self.at["count"]), np.nan, rowwise.log_prob(self.family, self.y, self.at))
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        self.need_distribution()
+        known, found = np.flatnonzero(~np.isnan(self.at["count"])), np.full(y.shape, np.nan)
+        found[known] = self.family.cdf(y[known], rowwise.take(self.at, known))
+        return found
+
+    def numbers(self) -> np.ndarray:
+        """Each row's position in the table or array that it came from."""
+        if self.batch is self.run.job.batch and self.run.job.source is not None:
+            return self.run.job.table_rows()
+        return np.arange(len(self.owners)) - np.repeat(np.cumsum(self.batch.size) - self.batch.size, self.batch.size)
+
+
+def pieces(sizes: np.ndarray, most: int = _PIECE) -> Iterator[np.ndarray]:
+    """Runs of fits with about this many rows in all."""
+    bins = (np.cumsum(sizes) - sizes) // most
+    yield from np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(bins)) + 1)
+
+
+def in_pieces(run: Run, columns: Callable[[np.ndarray], Columns], sizes: np.ndarray | None = None) -> Columns:
+    """The columns for each piece of the run's fits, joined. Without a "fit" column there is a row per fit."""
+    tables = []
+    for fits in pieces(run.job.batch.size if sizes is None else sizes):
+        with np.errstate(all="ignore"):
+            table = columns(fits)
+        tables.append(pd.DataFrame(table | {"fit": fits[table.get("fit", slice(None))]}))
+    return {name: column.to_numpy() for name, column in pd.concat(tables).items()}
+
+
+def on_own_rows(run: Run, columns: Callable[[Rows], Columns], pmf: str | None = None) -> Columns:
+    return in_pieces(run, lambda fits: columns(Rows(run.take(fits), pmf=pmf)))
+
+
+def long_table(rows: list[Columns], fits: int) -> Columns:
+    """Stack tables that each have a row per fit, and single values as labels."""
+    if not rows:
+        raise InputError("The model has no covariates.")
+    table = pd.concat([pd.DataFrame({"fit": np.arange(fits), **row}) for row in rows])
+    return {name: column.to_numpy() for name, column in table.items()}

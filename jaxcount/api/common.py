@@ -1,0 +1,148 @@
+"""What one fit and many fits have in common: every table here starts with the fits' keys."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ..analysis import checks, effects, intervals, likelihood_tests, predictions, validation
+from ..errors import InputError
+from ..tables import tidy
+from ..tables.job import Run
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def keyed_table(keys: pd.DataFrame, parts: Iterable[tuple[tidy.Columns, np.ndarray]]) -> pd.DataFrame:
+    """Join runs' columns, given the places of each run's fits among the rows of ``keys``."""
+    owners, pieces = [], []
+    for columns, places in parts:
+        owners.append(places[columns.pop("fit")])
+        pieces.append(pd.DataFrame(columns, copy=False))
+    place, table = np.concatenate(owners), pieces[0] if len(pieces) == 1 else pd.concat(pieces, ignore_index=True)
+    if (place[1:] < place[:-1]).any():
+        order = np.argsort(place, kind="stable")
+        place, table = place[order], table.take(order).reset_index(drop=True)
+    if clash := [name for name in keys if name in table]:
+        raise InputError(f"The key {clash[0]!r} has the name of a column of this table. Rename it in the data.")
+    return pd.concat([keys.take(place).reset_index(drop=True), table], axis=1) if keys.shape[1] else table
+
+
+def listed(given: str | Sequence[str] | None, what: str) -> list[str]:
+    names = [] if given is None else [given] if isinstance(given, str) else list(given)
+    if len(set(names)) < len(names):
+        raise InputError(f"{what} names a column twice: {names}.")
+    return names
+
+
+class Results:
+    def __init__(self, keys: pd.DataFrame, runs: Sequence[tuple[Run, np.ndarray]]) -> None:
+        self.keys, self._runs = keys, [(run, places) for run, places in runs if len(places)]
+
+    def _table(self, columns: Callable[..., tidy.Columns], *arguments: Any) -> pd.DataFrame:
+        return keyed_table(self.keys, ((columns(run, *arguments), places) for run, places in self._runs))
+
+    def tidy(
+        self,
+        *,
+        level: float = 0.95,
+        exponentiate: bool = False,
+        interval: str = "wald",
+        bootstrap: str | None = None,
+        replicates: int = 2000,
+        seed: int | None = 0,
+    ) -> pd.DataFrame:
+        """A row per coefficient, with its error, test, interval and the fit's status.
+
+        Args:
+            exponentiate: Give ratios for log and logit coefficients, and a column "measure" that says
+                of what. Standard errors stay on the scale of the coefficients.
+            interval: "wald", "profile" or "bootstrap". It changes the interval only.
+            bootstrap: "case" (default), "cluster" (the default for a fit with clusters) or "parametric".
+        """
+
+        def columns(run: Run) -> tidy.Columns:
+            table = intervals.coefficients(run, level, interval, bootstrap, replicates, seed)
+            return tidy.exponentiated(run, table) if exponentiate else table
+
+        return self._table(columns)
+
+    def glance(self) -> pd.DataFrame:
+        """A row per fit, with its status, message, size and information criteria."""
+        return self._table(tidy.overview)
+
+    def term_tests(self, *, method: str = "wald") -> pd.DataFrame:
+        """A joint "wald" or "lr" test of each term, such as all of a factor's levels, given all the others."""
+        return self._table(likelihood_tests.term_tests, method)
+
+    def contrast(
+        self,
+        of: str | Mapping[str, float],
+        *,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        part: str = "count",
+        level: float = 0.95,
+        exponentiate: bool = False,
+    ) -> pd.DataFrame:
+        """The effect of a variable on one part's predictor: ``contrast("ehr", by="site")``.
+
+        Each level is set against the reference, or a number is raised by 1 about its mean, at each value
+        of the ``by`` variables and at the values in ``at``. Other variables are averaged over the rows.
+        ``of`` may instead be a dict of weights on coefficients.
+        """
+        settings = dict.fromkeys(listed(by, "by")) | dict(at or {})
+        return self._table(effects.contrast, of, settings, part, level, exponentiate)
+
+    def marginal_effects(self, discrete: bool = True, *, kind: str = "mean", level: float = 0.95) -> pd.DataFrame:
+        """The average change in E[Y], or with kind="prob_positive" in P(Y > 0), per unit of each variable.
+
+        It is taken through the whole formula and every part. With ``discrete``, a factor level or a 0/1
+        variable is switched on and off; without, it gets a derivative too.
+        """
+        return self._table(effects.marginal_effects, discrete, kind, level)
+
+    def predictions(self, new: Any = None, kind: str = "mean", *, level: float = 0.95) -> pd.DataFrame:
+        """``predict`` as a table with confidence intervals. kind="outcome" gives the range of a new count."""
+        return self._table(predictions.with_intervals, new, kind, level)
+
+    def distribution(self, new: Any = None, *, max_count: int | None = None, pmf: str | None = None) -> pd.DataFrame:
+        """The predicted probability of each count, for each row."""
+        return self._table(predictions.distribution, new, max_count, pmf)
+
+    def expected_frequencies(self, max_count: int | None = None, *, pmf: str | None = None) -> pd.DataFrame:
+        """How often each count was observed, and the sum over rows of its probability.
+
+        A quasi-Poisson fit needs a ``pmf`` with its mean: "poisson", or "negbin1" or "genpoisson" with its variance.
+        """
+        return self._table(checks.frequencies, max_count, pmf)
+
+    def goodness_of_fit(self) -> pd.DataFrame:
+        """Pearson dispersion, deviance, zeros, the intercept-only baseline and McFadden's pseudo-R2."""
+        return self._table(checks.goodness)
+
+    def autocorrelation(self, lags: int = 10, *, kind: str = "pearson", seed: int | None = 0) -> pd.DataFrame:
+        """Of the residuals in the order of the rows, with the Ljung-Box test up to each lag."""
+        return self._table(checks.autocorrelation, lags, kind, seed)
+
+    def cross_validate(self, folds: int = 10, *, seed: int = 0) -> pd.DataFrame:
+        """The mean log-probability of rows when they are held out. Higher is better."""
+        return self._table(validation.cross_validate, folds, seed)
+
+    def log_score(self, new: Any) -> pd.DataFrame:
+        """The mean log-probability of new rows, which hold the outcome too."""
+        return self._table(validation.log_score, new)
+
+    def plot(self, kind: str = "poch", **options: Any) -> "Figure":
+        """A figure of fits to the same rows: "poch", "difference", "rootogram", "qq", "mean" or "coefficients"."""
+        from ..plots.figures import draw
+
+        fits = sorted((place, run, fit) for run, places in self._runs for fit, place in enumerate(places))
+        shown = self.keys[[name for name in self.keys if name == "model" or self.keys[name].nunique() > 1]]
+
+        def label(place: int, run: Run) -> str:
+            return ", ".join(map(str, shown.iloc[place])) or run.job.model.family
+
+        return draw(kind, len(fits), ((label(place, run), run.take([fit])) for place, run, fit in fits), options)

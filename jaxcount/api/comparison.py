@@ -1,0 +1,163 @@
+"""Which family? Fit the candidates to the same rows, then rank, test and recommend."""
+
+import os
+import textwrap
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ..analysis.nesting import nesting
+from ..engine.batch import Column
+from ..errors import InputError
+from ..tables import summary
+from ..tables.from_table import TableJobs
+from ..tables.job import Job
+from ..tables.model import Model, by_family
+from ..tables.saving import replacing
+from . import hypotheses, pages, recommendation, report
+from .fit import Fit
+from .fits import Fits
+from .fitting import run_jobs
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+CANDIDATES = ("poisson", "negbin", "genpoisson", "zip", "zinb", "hurdle_poisson", "hurdle_negbin")
+
+
+class Comparison:
+    """Candidate families fitted to the same rows. ``fits`` holds them all, and ``best`` is the winner's ``Fit``."""
+
+    def __init__(self, fits: Fits, criterion: str) -> None:
+        self.fits, self.criterion, self._ranks = fits, criterion, fits.rank(criterion)
+        self.best: Fit = fits.best(criterion)[0]
+
+    @cached_property
+    def _table(self) -> pd.DataFrame:
+        goodness = self.fits.goodness_of_fit().drop(columns=["model", "pearson_chi2", "deviance"])
+        return pd.concat([self._ranks, goodness], axis=1).sort_values("rank", kind="stable").reset_index(drop=True)
+
+    def table(self) -> pd.DataFrame:
+        """A row per family, best first. "ols" and "quasipoisson" come last, and have no rank."""
+        return self._table.copy()
+
+    def coefficients(self, *, exponentiate: bool = False) -> pd.DataFrame:
+        """Estimates, errors and p-values side by side. "changes" marks terms whose verdict at 5% differs by family."""
+        tidy = self.fits.tidy(exponentiate=exponentiate)
+        wide = tidy.set_index(["part", "term", "model"])[["estimate", "std_error", "p_value"]].unstack(sort=False)
+        columns = [(model, name) for model in self.fits.keys.model for name in ("estimate", "std_error", "p_value")]
+        wide = wide.swaplevel(axis=1)[columns]
+        wide["changes"] = wide.index.isin(list(recommendation.verdicts(tidy)))
+        return wide.loc[[key for part in tidy.part.unique() for key in wide.index if key[0] == part]]
+
+    def tests(self, *, replicates: int = 199, seed: int | None = 0) -> pd.DataFrame:
+        """Score tests of the Poisson fit, likelihood ratios of nested families, and Vuong tests of the best one.
+
+        A family is tested against the next larger ones, and the best against each that it is not nested with.
+        """
+        fits = {fit.family: fit for fit, rank in zip(self.fits, self._ranks["rank"], strict=True) if rank > 0}
+        found = []
+        if "poisson" in fits:
+            found.append(("dean", "poisson", "overdispersion", hypotheses.dispersion_test(fits["poisson"])))
+            found.append(
+                ("van_den_broek", "poisson", "zero inflation", hypotheses.zero_inflation_test(fits["poisson"]))
+            )
+        if self.best.model.cluster is None:
+            within = {(a, b) for a in fits for b in fits if a != b and nesting(fits[a]._run, fits[b]._run) is not None}
+            for a, b in ((a, b) for a in fits for b in fits if (a, b) in within):
+                if not any((a, between) in within and (between, b) in within for between in fits):
+                    test = hypotheses.lr_test(fits[a], fits[b], replicates=replicates, seed=seed)
+                    found.append(("likelihood_ratio", a, b, test))
+            best = self.best.family
+            for other in (name for name in fits if name != best and not {(best, name), (name, best)} & within):
+                found.append(("vuong", best, other, hypotheses.vuong_test(self.best, fits[other], self.criterion)))
+        rows = [(*names, test.statistic, test.df, test.p_value, str(test)) for *names, test in found]
+        return pd.DataFrame(rows, columns=["test", "model", "against", "statistic", "df", "p_value", "sentence"])
+
+    @cached_property
+    def _advice(self) -> recommendation.Advice:
+        return recommendation.advise(self.fits, self._ranks, self.best, self.criterion)
+
+    @property
+    def adequate(self) -> bool:
+        """Whether even the best family describes the counts."""
+        return self._advice.adequate
+
+    @property
+    def recommendation(self) -> str:
+        return summary.Text(" ".join([self._advice.headline, *self._advice.reasons]))
+
+    def plot(self, kind: str = "poch", **options: Any) -> "Figure":
+        """``Fits.plot`` of the families that could be ranked."""
+        return self.fits.select(model=self.ranked()).plot(kind, **options)
+
+    def ranked(self) -> list[str]:
+        """The names of the families that could be ranked, best first."""
+        return list(self._ranks.dropna(subset="rank").sort_values("rank").model) or [self.best.family]
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page: the conclusion, ratios in words, pictures, tables and methods."""
+        page = report.page(self, self._advice)
+        with replacing(path) as partial:
+            partial.write_text(page, encoding="utf-8")
+
+    def _brief(self) -> pd.DataFrame:
+        gap, weight = f"delta_{self.criterion}", f"{self.criterion}_weight"
+        return self._table[
+            ["model", "status", "k", "loglik", self.criterion, gap, weight, "dispersion", "expected_zeros"]
+        ]
+
+    def summary(self) -> str:
+        advice = [textwrap.fill(text, summary.WIDTH) for text in (self._advice.headline, *self._advice.reasons)]
+        size = f"n = {self.best.n_obs:,}, with {self._table.observed_zeros[0]:,.0f} zeros"
+        table = self._brief().to_string(index=False, na_rep="", float_format="{:.2f}".format)
+        return summary.Text("\n".join([*advice, "", size, table]))
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return pages.heading(self._advice.headline, 4) + pages.items(self._advice.reasons) + pages.table(self._brief())
+
+
+def _on_common_rows(jobs: list[Job]) -> list[Job]:
+    """A row that any model must drop is dropped from all."""
+    gaps = np.any([np.isnan(job.batch.stacked("y")) for job in jobs], axis=0)
+
+    def masked(job: Job) -> Job:
+        y = Column(np.where(gaps, np.nan, job.batch.stacked("y")), np.zeros(1, int))
+        return replace(
+            job, batch=replace(job.batch, columns=job.batch.columns | {"y": y}), dropped=gaps.sum(keepdims=True)
+        )
+
+    return list(map(masked, jobs))
+
+
+def compare(
+    formula: str | Model,
+    data: Any,
+    *,
+    families: Sequence[str] | None = None,
+    criterion: str = "aic",
+    **options: Any,
+) -> Comparison:
+    """Fit the candidate families to the same rows, and say which to use.
+
+    Args:
+        families: By default poisson, negbin, genpoisson, zip, zinb and both hurdles. "ols" and
+            "quasipoisson" are shown but not ranked. "ordinal" is ranked if you name it.
+        criterion: "aic" or "bic".
+        options: Those of ``Model``. Each goes to the families that have it.
+    """
+    if {"by", "outcomes"} & set(options):
+        raise InputError("compare takes one group and outcome. For many, use fit_many(...).rank() and .best().")
+    families = options.pop("family", None) or families or CANDIDATES
+    models = by_family(formula, [families] if isinstance(families, str) else list(families), options)
+    table = TableJobs(data, (), None)
+    runs = run_jobs(_on_common_rows([table.job(model) for model in models.values()]), progress=False)
+    fits = Fits(pd.DataFrame({"model": list(models)}), [(run, np.array([place])) for place, run in enumerate(runs)])
+    return Comparison(fits, criterion)

@@ -1,0 +1,102 @@
+"""One fit."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..analysis import checks, resample, score_tests
+from ..analysis.rows import Rows
+from ..tables import predict, summary, tidy
+from ..tables.job import Run
+from ..tables.messages import STATUS_NAMES, messages
+from ..tables.model import Model
+from ..tables.terms import terms
+from . import pages
+from .common import Results
+
+
+class Fit(Results):
+    """One fitted model."""
+
+    def __init__(self, run: Run, keys: pd.DataFrame | None = None) -> None:
+        super().__init__(pd.DataFrame(index=range(1)) if keys is None else keys, [(run, np.zeros(1, int))])
+        self._run = run
+
+    @property
+    def model(self) -> Model:
+        return self._run.job.model
+
+    @property
+    def family(self) -> str:
+        return self.model.family
+
+    @property
+    def status(self) -> str:
+        return STATUS_NAMES[self._run.estimates.status[0]]
+
+    @property
+    def message(self) -> str:
+        return messages(self._run)[0][0]
+
+    @property
+    def loglik(self) -> float:
+        return float(tidy.criteria(self._run)["loglik"][0])
+
+    @property
+    def aic(self) -> float:
+        return float(tidy.criteria(self._run)["aic"][0])
+
+    @property
+    def bic(self) -> float:
+        return float(tidy.criteria(self._run)["bic"][0])
+
+    @property
+    def n_obs(self) -> int:
+        """The number of rows used, or the sum of their frequency weights."""
+        return int(self._run.estimates.n_obs[0])
+
+    @property
+    def k(self) -> int:
+        """The number of parameters, less the aliased."""
+        return int(np.nan_to_num(self._run.estimates.k[0]))
+
+    def vcov(self) -> pd.DataFrame:
+        """The covariance of the rows of ``tidy()``, indexed by part and term."""
+        (parts, names, codes), j = terms(self._run), tidy.listed(self._run)[1]
+        index = pd.MultiIndex.from_tuples([(parts[i], names[codes[0, i]]) for i in j], names=["part", "term"])
+        slope = self._run.estimates.slope[0, j]
+        return pd.DataFrame(self._run.estimates.covariance[0][np.ix_(j, j)] * np.outer(slope, slope), index, index)
+
+    def predict(self, new: Any = None, kind: str = "mean") -> np.ndarray:
+        """One value for each new row, or for each row that the fit used.
+
+        ``kind`` is "mean" or "variance" of the outcome, "prob_zero" or "prob_positive", "count_mean"
+        (before inflation or truncation), "zero_part" (its probability) or "linear" (the count predictor).
+        New rows bring their own exposure. A row with a missing value gives NaN.
+        """
+        return predict.predict(self._run, new, kind)
+
+    def residuals(self, kind: str = "pearson", *, seed: int | None = 0) -> np.ndarray:
+        """For each row used: "response", "pearson", "deviance", or randomised "quantile" residuals."""
+        rows = Rows(self._run)
+        return checks.residuals(rows, kind, seed)[rows.present]
+
+    def simulate(self, replicates: int | None = None, *, new: Any = None, seed: Any = None) -> np.ndarray:
+        """Outcomes drawn from the fit, for the rows used or for new ones: (rows,) or (replicates, rows)."""
+        rows = Rows(self._run, None if new is None else predict.new_rows(self._run, new))
+        rng, shown = np.random.default_rng(seed), rows.present if new is None else slice(None)
+        draws = [resample.draw(rows, rng)[shown] for _ in range(1 if replicates is None else replicates)]
+        return draws[0] if replicates is None else np.array(draws)
+
+    def summary(self, *, level: float = 0.95) -> str:
+        notes = score_tests.overdispersion_note(self._run)
+        return summary.describe(self._run, self.glance().iloc[0], self.tidy(level=level), level, notes)
+
+    def _repr_html_(self) -> str:
+        return pages.paragraphs(self.summary().split("\n\n")[0]) + pages.table(
+            self.tidy().iloc[:, self.keys.shape[1] : -1]
+        )
+
+    def __repr__(self) -> str:
+        return str(self.summary())

@@ -1,0 +1,132 @@
+"""Hypothesis tests. Of one fit, each gives an object that prints as a sentence; of many, a table with their keys."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..analysis import likelihood_tests, score_tests
+from ..errors import InputError
+from ..tables.summary import p_clause
+from ..tables.tidy import Columns
+from .common import Results, keyed_table
+from .fit import Fit
+
+
+@dataclass(frozen=True, repr=False)
+class HypothesisTest:
+    name: str
+    statistic: float
+    df: float
+    p_value: float
+    conclusion: str
+    # Whatever else the test found, such as the estimated alpha or a table of terms.
+    details: dict[str, Any] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        if np.isnan(self.p_value):
+            return f"{self.name}: no result, because a fit has no estimates or there is nothing to test."
+        df = "" if np.isnan(self.df) else f" on {self.df:g} df"
+        return f"{self.name}: statistic {self.statistic:.4g}{df}, {p_clause(self.p_value)}; {self.conclusion}."
+
+
+def _sentence(name: str, row: pd.Series, fit: Fit, rejected: str, kept: str, **details: Any) -> HypothesisTest:
+    details = row.drop([*fit.keys, "statistic", "df", "p_value"], errors="ignore").to_dict() | details
+    conclusion = rejected if row.p_value < 0.05 else kept
+    return HypothesisTest(name, float(row.statistic), float(row.df), float(row.p_value), conclusion, details)
+
+
+def _checked(results: Any) -> Results:
+    if not isinstance(results, Results):
+        raise InputError(f"A test takes a Fit or a Fits, not a {type(results).__name__}. Fit the model first.")
+    return results
+
+
+def _paired(a: Results, b: Results, columns: Callable[..., Columns], *arguments: Any) -> pd.DataFrame:
+    keys, other = (_checked(results).keys.drop(columns="model", errors="ignore") for results in (a, b))
+    if isinstance(a, Fit) and isinstance(b, Fit):
+        keys = keys[[]]
+    elif not keys.equals(other) or keys.duplicated().any() or (len(keys) > 1 and not keys.shape[1]):
+        raise InputError("Each side needs one model for the same groups and outcomes: use fits.select(model=...).")
+    parts = []
+    for run, places in a._runs:
+        for partner, theirs in b._runs:
+            both, here, there = np.intersect1d(places, theirs, return_indices=True)
+            if len(both):
+                parts.append((columns(run.take(here), partner.take(there), *arguments), both))
+    return keyed_table(keys, parts)
+
+
+def _names(a: Fit, b: Fit) -> tuple[str, str]:
+    return (a.family, b.family) if a.family != b.family else ("the first model", "the second model")
+
+
+def lr_test(
+    null: Any, alternative: Any, *, method: str | None = None, replicates: int = 499, seed: int | None = 0
+) -> Any:
+    """The likelihood ratio test of a model against a larger one that contains it.
+
+    The reference is the chi-square; the half-and-half mixture if one constant is on its boundary under
+    the null; or a parametric bootstrap where neither holds, or if ``method="bootstrap"``. Models that
+    are not nested are refused.
+    """
+    table = _paired(null, alternative, likelihood_tests.likelihood_ratio, method, replicates, seed)
+    if not (isinstance(null, Fit) and isinstance(alternative, Fit)):
+        return table
+    (small, large), row = _names(null, alternative), table.iloc[0]
+    rejected, kept = f"{large} fits better than {small}", f"no evidence that {large} fits better than {small}"
+    if row.method == "parametric bootstrap" and row.p_value < 1.5 / (replicates + 1):
+        rejected += f" (this is the smallest p-value that {replicates} replicates can give)"
+    return _sentence(f"Likelihood ratio test ({row.method})", row, null, rejected, kept)
+
+
+def vuong_test(a: Any, b: Any, correction: str | None = None) -> Any:
+    """Vuong's two-sided test of models that are not nested. A positive statistic favours the first.
+
+    ``correction`` charges for extra parameters as "aic" or "bic" does.
+    """
+    table = _paired(a, b, likelihood_tests.vuong, correction)
+    if not (isinstance(a, Fit) and isinstance(b, Fit)):
+        return table
+    row = table.iloc[0]
+    better, worse = _names(a, b)[:: 1 if row.statistic > 0 else -1]
+    name = "Vuong test" + (f" ({correction.upper()}-corrected)" if correction else "")
+    return _sentence(
+        name, row, a, f"{better} fits better than {worse}", " and ".join(_names(a, b)) + " fit about equally well"
+    )
+
+
+def dispersion_test(fit: Any, method: str = "dean", form: str = "nb2") -> Any:
+    """Whether a Poisson fit is overdispersed, one-sided, by "dean" or "cameron_trivedi".
+
+    The alternative's variance is mu + alpha mu^2 for "nb2" and mu (1 + alpha) for "nb1".
+    """
+    table = _checked(fit)._table(score_tests.dispersion, method, form)
+    if not isinstance(fit, Fit):
+        return table
+    name = "Dean's dispersion test" if method == "dean" else "Cameron and Trivedi's dispersion test"
+    return _sentence(name, table.iloc[0], fit, "the counts are overdispersed", "no evidence of overdispersion")
+
+
+def zero_inflation_test(fit: Any) -> Any:
+    """Van den Broek's score test of a Poisson fit's zeros. Plain overdispersion also makes it reject."""
+    table = _checked(fit)._table(score_tests.zero_inflation)
+    if not isinstance(fit, Fit):
+        return table
+    row = table.iloc[0]
+    rejected = (
+        f"the zeros do not suit a Poisson model ({row.observed_zeros:,.0f} seen, {row.expected_zeros:,.0f} expected)"
+    )
+    return _sentence("Van den Broek's test", row, fit, rejected, "no evidence of excess zeros")
+
+
+def proportional_odds_test(fit: Any) -> Any:
+    """The likelihood ratio against slopes that differ by threshold. ``details["terms"]`` has each term's test."""
+    table = _checked(fit)._table(likelihood_tests.proportional_odds)
+    if not isinstance(fit, Fit):
+        return table
+    rejected, kept = "the slopes differ between thresholds", "no evidence against proportional odds"
+    terms = table[1:].reset_index(drop=True)
+    return _sentence("Proportional odds test", table.iloc[0].drop("term"), fit, rejected, kept, terms=terms)

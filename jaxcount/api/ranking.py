@@ -1,0 +1,57 @@
+"""Rank the models of each group and outcome by an information criterion."""
+
+import numpy as np
+import pandas as pd
+
+from ..analysis.nesting import need_same_rows
+from ..errors import InputError, unknown
+from ..tables import tidy
+from ..tables.job import Run
+from .common import Results
+
+CRITERIA = ("aic", "bic")
+
+
+def _rankable(run: Run) -> bool:
+    """A density, a quasi-likelihood and a pseudo-likelihood are not probabilities of the counts."""
+    options = run.job.model.options
+    return run.layout.family.link != "identity" and not options.scale and not options.sampling
+
+
+def _scores(run: Run) -> tidy.Columns:
+    overview = tidy.overview(run)
+    shown = {name: overview[name] for name in ("fit", "status", "n_obs", "k", "loglik", "aic", "bic")}
+    return shown | {"ranked": _rankable(run) & ~np.isnan(overview["aic"])}
+
+
+def _groups(results: Results) -> np.ndarray:
+    keys = [name for name in results.keys if name != "model"]
+    return results.keys.groupby(keys, sort=False).ngroup().to_numpy() if keys else np.zeros(len(results.keys), int)
+
+
+def rank(results: Results, criterion: str) -> pd.DataFrame:
+    if criterion not in CRITERIA:
+        raise unknown("criterion", criterion, CRITERIA)
+    groups = _groups(results)
+    runs = [(run, groups[places]) for run, places in results._runs if _rankable(run)]
+    if not runs:
+        raise InputError("None of these models can be ranked: ols, quasipoisson and sampling weights have no such AIC.")
+    for run, own in runs[1:]:
+        _, here, there = np.intersect1d(own, runs[0][1], return_indices=True)
+        if len(here):
+            need_same_rows(runs[0][0].take(there), run.take(here))
+    table = results._table(_scores)
+    ranked = table.pop("ranked")
+    for name in CRITERIA:
+        scores = table[name].where(ranked)
+        table[f"delta_{name}"] = gap = scores - scores.groupby(groups).transform("min")
+        table[f"{name}_weight"] = np.exp(-gap / 2) / np.exp(-gap / 2).groupby(groups).transform("sum")
+    # Rounded, so that models which are one and the same keep the order in which they were named.
+    table["rank"] = table[f"delta_{criterion}"].round(6).groupby(groups).rank(method="first")
+    return table
+
+
+def winners(results: Results, criterion: str) -> np.ndarray:
+    chosen = np.zeros(len(results.keys), bool)
+    chosen[rank(results, criterion)["rank"].fillna(np.inf).groupby(_groups(results)).idxmin()] = True
+    return chosen

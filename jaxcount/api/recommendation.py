@@ -1,0 +1,132 @@
+"""A comparison's conclusion in words."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ..analysis import checks
+from ..analysis.rows import Rows
+from ..tables.summary import p_clause
+from .fit import Fit
+from .fits import Fits
+
+# A family fails if the misfit is both beyond chance and large enough to matter.
+_CHANCE, _MISPLACED = 1e-3, 0.03
+_CLOSE = 2.0
+_WORDS = {
+    "poisson": "Poisson",
+    "quasipoisson": "quasi-Poisson",
+    "negbin": "negative binomial",
+    "negbin1": "linear negative binomial",
+    "genpoisson": "generalized Poisson",
+    "ordinal": "proportional odds",
+    "ols": "least-squares",
+}
+
+
+class Advice(NamedTuple):
+    adequate: bool
+    headline: str
+    reasons: list[str]
+
+
+def in_words(family: str) -> str:
+    wrapper, _, base = {"zip": "zi_poisson", "zinb": "zi_negbin", "zigp": "zi_genpoisson"}.get(
+        family, family
+    ).rpartition("_")
+    template = {"zi": "zero-inflated {}", "hurdle": "{} hurdle", "truncated": "zero-truncated {}", "": "{}"}[wrapper]
+    return template.format(_WORDS.get(base, base))
+
+
+def verdicts(tidy: pd.DataFrame) -> dict[tuple[str, str], pd.Series]:
+    """For the terms on which the families disagree: each family's sign if significant at 5%, and else 0."""
+    tested = tidy[tidy.p_value.notna() & (tidy.term != "Intercept") & tidy.part.isin(["count", "zero"])]
+    signs = tested.assign(sign=np.sign(tested.statistic) * (tested.p_value < 0.05)).set_index("model")
+    return {key: own.sign for key, own in signs.groupby(["part", "term"], sort=False) if own.sign.nunique() > 1}
+
+
+def histogram_misfit(fit: Fit) -> tuple[float, float]:
+    """The share of rows that the expected histogram puts in the wrong bin, and the chi-square p-value."""
+    rows = Rows(fit._run)
+    observed, expected = checks.binned(rows, checks.bin_edges(rows))
+    # Merge bins from the low end until each expects 5.
+    merged, running = np.zeros(len(expected), int), 0.0
+    for place, frequency in enumerate(expected[:-1]):
+        running += frequency
+        full = running >= 5 and expected[place + 1 :].sum() >= 5
+        merged[place + 1], running = merged[place] + full, 0.0 if full else running
+    observed, expected = np.bincount(merged, observed), np.bincount(merged, expected)
+    df = max(len(observed) - 1 - len(rows.family.predictors), 1)
+    misplaced = np.abs(observed - expected).sum() / 2 / observed.sum()
+    return float(misplaced), float(special.chdtrc(df, ((observed - expected) ** 2 / expected).sum()))
+
+
+def _ranking_reasons(ranks: pd.DataFrame, best: Fit, criterion: str) -> list[str]:
+    gap, name = f"delta_{criterion}", criterion.upper()
+    others = ranks[ranks["rank"] > 1].sort_values("rank")
+    if others.empty:
+        return ["It is the only candidate that could be ranked."]
+    found = [f"It has the lowest {name}, {others[gap].iloc[0]:,.1f} below the next, {others.model.iloc[0]}."]
+    # A larger model at its boundary is the winner over again, not a rival.
+    if len(close := others[(others[gap] < _CLOSE - 1e-6) & (others.status != "boundary")].model):
+        found.append(f"{', '.join(close)} fit{'s' * (len(close) == 1)} about as well, so subject knowledge may decide.")
+    if best.family == "ordinal":
+        found.append("An ordinal model spends no probability on counts that were not seen, which flatters its score.")
+    return found
+
+
+def _poisson_reasons(fits: Fits, best: Fit) -> list[str]:
+    if best.family == "poisson" or "poisson" not in set(fits.keys.model):
+        return []
+    rows = Rows(fits.get(model="poisson")._run)
+    ratio, found = checks.pearson_dispersion(rows)[1][0], []
+    if ratio > 1.1 or ratio < 0.9:
+        effect = "too small" if ratio > 1 else "too large"
+        found.append(
+            f"The counts vary {ratio:.2g} times as much as a Poisson model allows, so its errors are {effect}."
+        )
+    seen, by_poisson = rows.total(rows.y == 0)[0], rows.total(rows.predicted("prob_zero"))[0]
+    if abs(seen - by_poisson) > 2 * np.sqrt(by_poisson + 1):
+        by_best = (own := Rows(best._run)).total(own.predicted("prob_zero"))[0]
+        found.append(
+            f"There are {seen:,.0f} zeros; Poisson expects {by_poisson:,.0f} and {best.family} {by_best:,.0f}."
+        )
+    return found
+
+
+def _change_reasons(fits: Fits, best: Fit) -> list[str]:
+    found = []
+    for (part, term), signs in verdicts(fits.tidy()).items():
+        if part == "count" and best.family in signs:
+            others = ", ".join(signs.index[signs != signs[best.family]])
+            here = "significant" if signs[best.family] else "not significant"
+            found.append(f"The family matters for {term}. It is {here} here, but the verdict differs under {others}.")
+    return found[:5]
+
+
+@np.errstate(all="ignore")
+def advise(fits: Fits, ranks: pd.DataFrame, best: Fit, criterion: str) -> Advice:
+    if ranks["rank"].isna().all():
+        return Advice(False, "No model could be fitted.", [best.message])
+    name = f"{in_words(best.family)} model ({best.family})"
+    misplaced, p_value = histogram_misfit(best)
+    adequate = not (p_value < _CHANCE and misplaced > _MISPLACED)
+    reasons = _ranking_reasons(ranks, best, criterion) + _poisson_reasons(fits, best)
+    if adequate:
+        headline = f"Use the {name}."
+        rough = "closely, though not exactly" if p_value < 0.05 else "to within chance"
+        reasons.append(f"Its expected counts match the observed ones {rough} ({p_clause(p_value)}).")
+    else:
+        headline = f"None of these fits. The least bad is the {name}."
+        reasons.append(
+            f"But its expected counts misplace {misplaced:.0%} of the rows ({p_clause(p_value)}). Look for a missing "
+            "covariate, a mixture of populations or heaping at round numbers. Until then, report rate ratios from "
+            "poisson with sandwich errors, which need only the mean to be right."
+        )
+    if best.message != "Converged.":
+        reasons.append(best.message.removeprefix("Converged. "))
+    if best.model.cluster is not None:
+        reasons.append("The ranking and the check treat rows as independent; only the errors allow for the clusters.")
+    return Advice(adequate, headline, reasons + _change_reasons(fits, best))

@@ -1,0 +1,185 @@
+"""A comparison as one self-contained page."""
+
+import re
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from .. import __version__
+from ..families.wrappers import Hurdle, Inflated
+from ..tables.summary import p_clause
+from . import pages
+from .fit import Fit
+from .recommendation import Advice, in_words
+
+if TYPE_CHECKING:
+    from .comparison import Comparison
+
+_STYLE = """
+body { font: 16px/1.55 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 62rem; margin: 2rem auto;
+       padding: 0 1rem; overflow-wrap: break-word }
+h1 { font-size: 1.6rem } h2 { font-size: 1.2rem; margin-top: 2.2rem } h3 { font-size: 1rem; margin-bottom: 0 }
+.conclusion { border-left: 5px solid #0072b2; background: #f1f7fb; padding: .2rem 1.2rem }
+.conclusion.poor { border-color: #d55e00; background: #fdf3ec } .conclusion h2 { margin-top: .8rem }
+table { border-collapse: collapse; font-size: .85rem; font-variant-numeric: tabular-nums }
+th, td { padding: .3rem .45rem; border-bottom: 1px solid #ddd; white-space: pre-line }
+ th { border-color: #555; vertical-align: bottom }
+figure { margin: 1rem 0 } img { max-width: 100% } figcaption { font-size: .85rem; color: #555 }
+"""
+_COLUMNS = {
+    "model": "Model",
+    "status": "Status",
+    "k": "Parameters",
+    "loglik": "Log-likelihood",
+    "aic": "AIC",
+    "delta_aic": "AIC above best",
+    "bic": "BIC",
+    "delta_bic": "BIC above best",
+    "dispersion": "Pearson dispersion",
+    "expected_zeros": "Expected zeros",
+}
+
+
+def _ratios(row: Any) -> list[str]:
+    """An estimate and its interval, to two decimals or as many as show the interval's width."""
+    digits = int(np.clip(1 - np.floor(np.log10(max(2 * (row.conf_high - row.conf_low), 1e-12))), 2, 12))
+    values = row.estimate, row.conf_low, row.conf_high
+    return [f"{value:.{digits}f}" if 0.01 <= value < 1e4 else f"{value:.2g}" for value in values]
+
+
+def _subject(fit: Fit, part: str, column: str) -> tuple[str, str]:
+    """How a sentence about a coefficient starts, and what it is compared with."""
+    design = fit._run.job.source.designs[part]  # type: ignore[union-attr]
+    terms, term = design.coding.spec.formula, design.coding.terms[design.coding.names.index(column)]
+    partners = {f.expr for t in terms if term in [f.expr for f in t.factors] for f in t.factors} - {term}
+    where = f", at the reference level or zero of {' and '.join(sorted(partners))}" if partners else ""
+    if term in design.levels and (match := re.fullmatch(rf"{re.escape(term)}\[T\.(.*)\]", column, re.DOTALL)):
+        named = set(design.coding.names)
+        reference = next(level for level in design.levels[term].categories if f"{term}[T.{level}]" not in named)
+        return f"Where {term} is {match[1]}", f" that for {reference}{where}"
+    if column in design.coding.variables and all(
+        term not in str(t) or term in [f.expr for f in t.factors] for t in terms
+    ):
+        values = fit._run.job.source.frame.values(column)  # type: ignore[union-attr]
+        if np.isin(values[~np.isnan(values)], (0, 1)).all():
+            return f"Where {column} is 1", f" that for 0{where}"
+        return f"For each extra unit of {column}", f" as high{where}"
+    return "", ""
+
+
+def _ratio_sentences(fit: Fit, part: str, quantity: str, ratios: pd.DataFrame) -> list[str]:
+    found = []
+    for row in ratios[(ratios.part == part) & (ratios.term != "Intercept")].itertuples():
+        subject, against = _subject(fit, part, row.term)
+        if not np.isfinite(row.std_error):
+            found.append(f"{row.term} could not be estimated.")
+            continue
+        ratio, low, high = _ratios(row)
+        evidence = f"(95% interval {low} to {high}; {p_clause(row.p_value)})"
+        if subject:
+            found.append(f"{subject}, {quantity} {ratio} times{against} {evidence}.")
+        else:
+            found.append(f"The term {row.term} has a ratio of {ratio} {evidence}; it acts together with others.")
+    return found
+
+
+def _effects(fit: Fit) -> str:
+    family, outcome, ratios = fit._run.layout.family, fit._run.job.outcomes[0], fit.tidy(exponentiate=True)
+    rate = f"the rate of {outcome} is" if fit.model.exposure else f"the expected {outcome} count is"
+    headings = {"count": "", "zero": ""}
+    quantities = {"count": f"the odds of a higher {outcome} are" if family.link == "cumulative" else rate}
+    if isinstance(family, Inflated | Hurdle):
+        inflated = isinstance(family, Inflated)
+        headings["count"] = (
+            "Among those who could have a count above zero" if inflated else "The size of counts above zero"
+        )
+        headings["zero"] = "Belonging to the group that is always zero" if inflated else "Having a count of zero"
+        quantities["count"] = rate if inflated else "the underlying rate is"
+        if fit.model.zero_link != "probit" and "zero" in fit._run.layout.designs:
+            quantities["zero"] = "the odds are"
+    page = ""
+    for part, quantity in quantities.items():
+        if sentences := _ratio_sentences(fit, part, quantity, ratios):
+            page += (pages.heading(headings[part], 3) if headings[part] else "") + pages.items(sentences)
+    if not page:
+        return pages.paragraphs("The model has no covariates.")
+    effects = fit.marginal_effects()[["term", "estimate", "conf_low", "conf_high", "p_value"]]
+    return (
+        pages.paragraphs("Each ratio holds the other variables fixed. A ratio of 1 means no association.")
+        + page
+        + pages.heading(f"The overall change in the average {outcome}", 3)
+        + pages.paragraphs(
+            "Per unit, or against the reference level; averaged over the rows and all parts of the model."
+        )
+        + pages.table(effects.set_axis(["Variable", "Change", "95% low", "95% high", "p"], axis=1))
+    )
+
+
+def _side_by_side(comparison: "Comparison") -> pd.DataFrame:
+    def cell(row: Any) -> str:
+        return (
+            ""
+            if np.isnan(row.std_error)
+            else f"{row.estimate:.3g}{'*' * bool(row.p_value < 0.05)}\n({row.std_error:.2g})"
+        )
+
+    wide = comparison.coefficients()
+    cells = {model: wide[model].apply(cell, axis=1) for model in comparison.table().model}
+    table = pd.DataFrame(cells | {"Verdict differs": wide["changes"].map({True: "yes", False: ""})})
+    return table.rename_axis(["Part", "Term"]).reset_index()
+
+
+def _methods(comparison: "Comparison") -> list[str]:
+    best, names = comparison.best, ", ".join(map(in_words, comparison.fits.keys.model))
+    models = [fit.model for fit in comparison.fits]
+    options = ("zero", "zero_link", "dispersion", "exposure", "offset", "weights", "cluster")
+    given = {name: getattr(model, name) for model in models for name in options if getattr(model, name)}
+    settings = "".join(f"; {name.replace('_', ' ')}: {value}" for name, value in given.items())
+    errors = {
+        "model": "the observed information",
+        "sandwich": "the sandwich estimator",
+        "cluster": "the cluster sandwich",
+    }
+    return [
+        f"We fitted these models by maximum likelihood to the same {best.n_obs:,} observations "
+        f"({best.glance().n_dropped[0]:,} rows had missing values and were left out): {names}. The formula was "
+        f"{max((model.formula for model in models), key=len)}{settings}.",
+        f"Models were ranked by {comparison.criterion.upper()}, and the best was checked by a chi-square test of observed "
+        f"against expected counts. Intervals are 95% Wald intervals from {errors[best.model.options.cov]}, and do not "
+        "allow for the choice of model. Nested models were compared by likelihood ratio, with a chi-square mixture or "
+        "a parametric bootstrap at a boundary, and others by Vuong's two-sided test.",
+        f"Software: jaxcount {__version__}.",
+    ]
+
+
+def page(comparison: "Comparison", advice: Advice) -> str:
+    best, table = comparison.best, comparison.table()
+    title = f"Count models for {best._run.job.outcomes[0]}"
+    body = [
+        pages.heading(title, 1),
+        f'<div class="conclusion{"" if advice.adequate else " poor"}">',
+        pages.heading(advice.headline) + pages.items(advice.reasons) + "</div>",
+    ]
+    if table["rank"].notna().any():
+        ranked = comparison.ranked()
+        shown = comparison.fits.select(model=list(dict.fromkeys(ranked[:2] + [m for m in ranked if m == "poisson"])))
+        tests = comparison.tests(replicates=99)
+        body += [
+            pages.heading(f"What the {in_words(best.family)} model says") + _effects(best),
+            pages.heading("How well the models match the counts"),
+            pages.figure(shown.plot(), "How often each count was observed, and how often each model expects it. "
+                         "A good model's markers sit on the dots."),
+            pages.figure(comparison.plot("difference"), "Observed minus expected share of each count. A good model stays near 0."),
+            pages.heading("All the candidates"),
+            pages.paragraphs(f"Lower AIC and BIC are better. A dispersion near 1 is good. There are {table.observed_zeros[0]:,.0f} zeros."),
+            pages.table(table[list(_COLUMNS)].rename(columns=_COLUMNS)),
+            pages.heading("Coefficients under each model"),
+            pages.paragraphs("On the scale of the linear predictor, with standard errors. A star marks p < 0.05."),
+            pages.table(_side_by_side(comparison)),
+            *([pages.heading("Tests"), pages.items(list(tests.sentence))] if len(tests) else []),
+        ]  # fmt: skip
+    body += [pages.heading("Methods"), pages.paragraphs(*_methods(comparison))]
+    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    return f'<!doctype html>\n<html lang="en"><head>{head}<title>{escape(title)}</title><style>{_STYLE}</style></head><body>{"".join(body)}</body></html>\n'

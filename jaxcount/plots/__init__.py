@@ -1,0 +1,1 @@
+"""Pictures. Only this folder imports matplotlib, and nothing imports it until a picture is asked for."""

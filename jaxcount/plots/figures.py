@@ -1,0 +1,31 @@
+"""The pictures by name."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from ..engine.estimates import Status
+from ..errors import InputError, unknown
+from ..tables.job import Run
+from . import counts, fitted
+
+_MOST_FITS = 12
+_KINDS: dict[str, Callable[..., Figure]] = {
+    picture.__name__: picture
+    for picture in (counts.poch, counts.difference, counts.rootogram, fitted.qq, fitted.mean, fitted.coefficients)
+}
+
+
+def draw(kind: str, count: int, fits: Iterable[tuple[str, Run]], options: Mapping[str, Any]) -> Figure:
+    if kind not in _KINDS:
+        raise unknown("kind of plot", kind, _KINDS)
+    known = list(inspect.signature(_KINDS[kind]).parameters)[1:]
+    if wrong := [option for option in options if option not in known]:
+        raise unknown(f"option of the {kind} plot", wrong[0], known)
+    if count > _MOST_FITS:
+        raise InputError(f"A picture shows at most {_MOST_FITS} fits, not {count:,}. Choose some with select().")
+    if not (usable := [(name, run) for name, run in fits if run.estimates.status[0] < Status.NOT_CONVERGED]):
+        raise InputError("No fit has estimates to draw.")
+    return _KINDS[kind](usable, **options)

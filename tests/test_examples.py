@@ -1,0 +1,32 @@
+"""The example scripts and the code in the manual run as written."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+SAYS = {
+    "ehr_lab_orders": "Use the zero-inflated negative binomial model",
+    "hpv_cohort": "no evidence that zinb fits better than negbin",
+    "asthma_length_of_stay": "The data are overdispersed",
+    "air_pollution": "Use the zero-inflated Poisson model",
+    "generalized_poisson_or_ordinal": "Use the generalized Poisson model",
+}
+
+
+@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
+def test_example_reaches_its_conclusion(script, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(script), run_name="__main__")
+    assert SAYS[script.stem] in capsys.readouterr().out
+    assert {path.name for path in tmp_path.iterdir()} == set(re.findall(r"\w+\.(?:png|html)", script.read_text()))
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/fitting.md", "docs/tutorial.md"])
+def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks, names = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}
+    exec("\n".join(blocks), names)
+    assert len(names["fits"]) > 1
