@@ -1,4 +1,4 @@
-"""Time each way of calling jaxcount, warm, on small and large inputs, beside statsmodels on one such fit.
+"""Time each way of calling jaxcount, warm, on small and large inputs, with statsmodels beside the single fits.
 
 python bench/interfaces.py [--only TEXT]
 """
@@ -61,7 +61,32 @@ def sparse_cohort(family):
     return lambda: jc.fit_many("~ age + partners + circumcised", data, **options).tidy()
 
 
+def compare(rows):
+    data = table("zinb", 1, rows)
+    return lambda: jc.compare(FORMULA, data, zero="~ a").summary()
+
+
+def bootstrap(kind):
+    fit = jc.fit(FORMULA, table("zinb", 1, 1000), family="zinb", zero="~ a")
+    return lambda: fit.tidy(interval="bootstrap", bootstrap=kind, replicates=2000)
+
+
+def on_batch(method):
+    fits = jc.fit_many(FORMULA, table("negbin", 500, 1000), family="negbin", by="site")
+    return lambda: method(fits)
+
+
+# In seconds, on two cores.
+TARGETS = {"compare": 1, "bootstrap": 3}
 CASES = {
+    "compare, 5,000 rows, with its table and recommendation": lambda: compare(5000),
+    "bootstrap, 2,000 zinb replicates of 1,000 rows, case": lambda: bootstrap("case"),
+    "bootstrap, the same, parametric": lambda: bootstrap("parametric"),
+    "500 negbin fits of 1,000 rows, goodness_of_fit": lambda: on_batch(jc.Fits.goodness_of_fit),
+    "500 negbin fits of 1,000 rows, expected_frequencies": lambda: on_batch(jc.Fits.expected_frequencies),
+    "500 negbin fits of 1,000 rows, marginal_effects": lambda: on_batch(jc.Fits.marginal_effects),
+    "500 negbin fits of 1,000 rows, cross_validate": lambda: on_batch(jc.Fits.cross_validate),
+    "500 negbin fits of 1,000 rows, profile intervals": lambda: on_batch(lambda fits: fits.tidy(interval="profile")),
     "table, 2,000 sites of 1,000 rows, poisson": lambda: by_site("poisson", 2000, 1000),
     "table, 2,000 sites of 1,000 rows, negbin": lambda: by_site("negbin", 2000, 1000),
     "table, the same with sandwich errors": lambda: by_site("negbin", 2000, 1000, cov="sandwich"),
@@ -88,12 +113,17 @@ def main():
     parser.add_argument("--only", default="", help="the cases whose names contain this")
     only = parser.parse_args().only
     warnings.simplefilter("ignore", jc.FitWarning)
+    missed = False
     for name, prepare in CASES.items():
         if only in name:
             call = prepare()
             call()
-            print(f"{name:58}{1e3 * best_of(call)[0]:9.1f} ms", flush=True)
+            seconds, target = best_of(call)[0], TARGETS.get(name.split(",")[0])
+            verdict = "" if target is None else f"  target {target} s: {'met' if seconds < target else 'MISSED'}"
+            print(f"{name:58}{1e3 * seconds:9.1f} ms{verdict}", flush=True)
+            missed |= "MISSED" in verdict
+    return int(missed)
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

@@ -95,9 +95,7 @@ def nesting(null: Run, alternative: Run) -> Nesting | None:
         vanishing.append("zero")
     elif (small is _base(small)) != (large is _base(large)) or (
         small is not _base(small) and type(small) is not type(large)
-    ):
-        return None
-    elif "zero" in null.layout.designs and small.zero_link != large.zero_link:  # type: ignore[attr-defined]
+    ) or ("zero" in null.layout.designs and small.zero_link != large.zero_link):
         return None
     # A part that the smaller model lacks counts as a constant, which the larger must be able to be.
     parts = [part for part in alternative.layout.spans if part in {*null.layout.designs, *alternative.layout.designs}]

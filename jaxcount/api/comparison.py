@@ -51,7 +51,7 @@ class Comparison:
         wide = tidy.set_index(["part", "term", "model"])[["estimate", "std_error", "p_value"]].unstack(sort=False)
         columns = [(model, name) for model in self.fits.keys.model for name in ("estimate", "std_error", "p_value")]
         wide = wide.swaplevel(axis=1)[columns]
-        wide["changes"] = wide.index.isin(list(recommendation.verdicts(tidy)))
+        wide["changes", ""] = wide.index.isin(list(recommendation.verdicts(tidy)))
         return wide.loc[[key for part in tidy.part.unique() for key in wide.index if key[0] == part]]
 
     def tests(self, *, replicates: int = 199, seed: int | None = 0) -> pd.DataFrame:

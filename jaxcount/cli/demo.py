@@ -5,8 +5,8 @@ import textwrap
 import time
 import warnings
 
-from ..api.fitting import fit_many
 from ..api.fits import Fits
+from ..api.fitting import fit_many
 from ..errors import FitWarning
 from ..tables.cohort import hpv_cohort
 

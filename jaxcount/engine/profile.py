@@ -14,7 +14,7 @@ from .search import Best
 
 # In units of the curvature at the maximum. A profile must bend up this sharply to slip the spring.
 _SPRING = 400.0
-# An end that is further than this many standard errors is taken to be infinite.
+# An end is infinite if the profile levels off short of it, or it is further than this many standard errors.
 _FURTHEST = 1e3
 _ROUNDS = 40
 
@@ -48,7 +48,9 @@ def profile(problem: Problem, fits: np.ndarray, best: Best, basis: np.ndarray, o
         move = (target[going] - root) * root / (-strain * _SPRING**0.5)
         done = found.finished & (np.abs(root - target[going]) < 1e-4)
         ends[going[done]] = (reached + move)[done]
-        ends[going[endless := inside[going] > _FURTHEST * scale[going] ** 0.5]] = np.inf
+        levelled = short & (np.abs(strain) < 1e-8) & (reached > 3 * target[going])
+        endless = levelled | (inside[going] > _FURTHEST * scale[going] ** 0.5)
+        ends[going[endless]] = np.inf
         low, high, next_ = inside[going], np.minimum(outside[going], 6 * aim[going]), aim[going] + move
         aim[going] = np.where(found.finished & (next_ > low) & (next_ < high), next_, (low + high) / 2)
         going = going[~done & ~endless]

@@ -15,7 +15,6 @@ from formulaic.utils.code import sanitize_variable_names
 
 from ..errors import InputError
 
-
 # Besides formulaic's transforms and NumPy's elementwise functions.
 _ROW_BY_ROW = {"astype", "between", "clip", "digitize", "isin", "offset", "round", "select", "where"}
 
