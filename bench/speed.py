@@ -33,10 +33,10 @@ def ours(family, fits, rows):
     import jaxcount as jc
 
     jax.config.update("jax_enable_compilation_cache", False)
-    data = simulate(family, fits, rows)
+    data, fit_arrays = simulate(family, fits, rows), jc.fit_arrays
 
     def call():
-        result = jc.fit_arrays(family=family, **data)
+        result = fit_arrays(family=family, **data)
         result.tidy()
         return result
 

@@ -46,6 +46,14 @@ def test_the_baseline_is_the_intercept_only_model_with_the_same_exposure():
     assert fit.goodness_of_fit().baseline_aic[0] == pytest.approx(empty.aic)
 
 
+def test_separated_rows_do_not_dilute_the_dispersion():
+    data = DATA.assign(y=DATA.y * (DATA.g != "c"))
+    full, rest = (
+        jc.fit("y ~ x + g", rows, family="poisson") for rows in (data, data.assign(y=data.y.mask(data.g == "c")))
+    )
+    assert full.goodness_of_fit().dispersion[0] == pytest.approx(rest.goodness_of_fit().dispersion[0])
+
+
 def test_a_logit_hurdle_expects_exactly_the_observed_zeros():
     first = jc.fit("y ~ x + g | x", DATA, family="hurdle_poisson").expected_frequencies(0).iloc[0]
     assert first.expected == pytest.approx(first.observed)

@@ -39,6 +39,20 @@ def test_it_says_when_nothing_fits():
     assert (comparison.adequate, comparison.recommendation[:18]) == (False, "None of these fits")
 
 
+@pytest.mark.parametrize(
+    ("y", "families", "said"),
+    [
+        (1 * (DATA.y > 0), FEW, "only ever 0 or 1"),
+        (DATA.y + 1, ["poisson", "hurdle_negbin"], "use truncated_negbin"),
+        (np.random.default_rng(0).binomial(6, 0.6, 2000), FEW, "try genpoisson"),
+        (DATA.y, ["poisson"], "try negbin"),
+    ],
+)
+def test_it_points_to_the_family_that_was_left_out(y, families, said):
+    comparison = jc.compare("y ~ x + g" + " | x" * ("hurdle_negbin" in families), DATA.assign(y=y), families=families)
+    assert (comparison.adequate, said in comparison.recommendation) == (False, True)
+
+
 def test_it_shows_which_conclusions_change_with_the_family():
     rng = np.random.default_rng(5)
     comparison = jc.compare("y ~ x + g", DATA.assign(y=rng.poisson(50 * rng.gamma(1, 1, 2000))), families=FEW)

@@ -67,6 +67,12 @@ def test_marginal_effects_go_through_powers_interactions_and_exposure():
     )
 
 
+@pytest.mark.parametrize("term", ["I(site > 0)", "I(site // 2)", "np.sqrt(site)"])
+def test_a_term_with_no_derivative_has_no_marginal_effect(term):
+    table = jc.fit(f"y ~ log(t) + {term} + bs(x, df=3)", DATA, family="poisson").marginal_effects()
+    assert dict(zip(table.term, table.estimate.isna(), strict=True)) == {"t": False, "site": True, "x": False}
+
+
 def test_effects_in_a_batch_are_those_alone_and_nan_where_a_level_is_absent():
     data = DATA[~((DATA.site == 0) & (DATA.g == "c"))]
     table = jc.fit_many("y ~ x + g", data, family="negbin", by="site").marginal_effects()

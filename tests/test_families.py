@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxcount.engine.likelihood import derivatives
+from jaxcount.engine.derivatives import derivatives
 from jaxcount.families import rowwise, special
 from jaxcount.families.links import ZERO_LINKS
 from jaxcount.families.names import SHORT_NAMES, families

@@ -120,6 +120,13 @@ def test_van_den_broek_without_an_intercept_and_with_huge_means():
     assert jc.zero_inflation_test(fit("poisson", data=PLAIN.assign(y=PLAIN.y + 2000))).p_value == pytest.approx(1)
 
 
+def test_van_den_broek_says_when_large_means_leave_it_no_power():
+    y = np.random.default_rng(0).poisson(np.exp(2 + 0.8 * DATA.x)) * (DATA.x.rank() > 300)
+    test = jc.zero_inflation_test(fit("poisson", data=DATA.assign(y=y)))
+    assert test.p_value > 0.05
+    assert "no power" in str(test)
+
+
 def test_term_tests_match_statsmodels():
     theirs = smf.poisson("y ~ x + g", DATA).fit(disp=0)
     wald, lr = (fit("poisson").term_tests(method=method).set_index("term") for method in ("wald", "lr"))

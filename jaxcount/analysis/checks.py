@@ -6,7 +6,8 @@ import numpy as np
 from jax import Array, lax
 from scipy import special
 
-from ..engine.likelihood import derivatives
+from ..engine.derivatives import derivatives
+from ..engine.estimates import State, Status
 from ..errors import InputError, unknown
 from ..families import rowwise
 from ..families.contract import At, Family
@@ -162,7 +163,10 @@ def pearson_dispersion(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     statistic = rows.total(residuals(rows, "pearson") ** 2) * np.nan_to_num(estimates.scale, nan=1)
     if rows.run.job.model.sampling_weights is not None:
         statistic *= estimates.n_obs / rows.total(1.0)
-    df = np.where(np.isnan(estimates.df), estimates.n_obs - estimates.k, estimates.df)
+    # Separated rows are fitted exactly whatever the dispersion, so they are no degrees of freedom.
+    exact = rows.total(rows.predicted("variance") < 1e-9) * (estimates.status == Status.SEPARATED)
+    spent = estimates.k - (estimates.state == State.INFINITE).sum(axis=1)
+    df = np.where(np.isnan(estimates.df), estimates.n_obs - exact - spent, estimates.df)
     return np.where(rows.usable, statistic, np.nan), statistic / np.where(df > 0, df, np.nan)
 
 

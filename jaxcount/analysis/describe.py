@@ -59,6 +59,8 @@ def counts(data: Any, outcomes: Sequence[str], by: Sequence[str], weights: str |
 def rates(
     data: Any, outcomes: Sequence[str], exposure: str, by: Sequence[str], weights: str | None, per: float, level: float
 ) -> pd.DataFrame:
+    if not (isinstance(per, int | float) and 0 < per < np.inf):
+        raise InputError(f"per must be a positive number, such as 1000, not {per!r}.")
     table, tail = TableJobs(data, by, None), special.ndtr(-critical_value(level, np.array([np.nan]))[0])
     time = table.frame.numbers(exposure, "exposure")
     checks.exposure(time, f"The exposure {exposure!r}")

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,31 @@ def _towards(batch: Batch, high: Batch, low: Batch, step: float) -> Batch:
     return replace(batch, columns=batch.columns | moved)
 
 
+def _either_side(what_if: WhatIf, name: str, size: float) -> tuple[Batch, Batch, np.ndarray]:
+    values = what_if.values(name)
+    step = size * np.clip(np.abs(values), 1e-3 * np.nanstd(values), np.nanstd(values))
+    # Splines and logs may be undefined outside the observed range.
+    above, below = np.minimum(values + step, np.nanmax(values)), np.maximum(values - step, np.nanmin(values))
+    return what_if.batch({name: above}), what_if.batch({name: below}), above - below
+
+
+def _smooth(what_if: WhatIf, name: str) -> bool:
+    """Whether the designs have a derivative on every row, as a square root at 0 has not."""
+    if not what_if.transformed(name):
+        return True
+    sides = [_either_side(what_if, name, size) for size in (_STEP, 4 * _STEP)]
+    for part in what_if.codings:
+        near, far = (np.abs(high.columns[part].values - low.columns[part].values) for high, low, _ in sides)
+        # An infinite slope shows on the rows that move most for their step.
+        steep, gentle = (
+            np.nansum(change / what_if.arranged(side[2])[:, None], axis=0)
+            for change, side in zip((near, far), sides, strict=True)
+        )
+        if not np.allclose(steep, gentle, rtol=0.01, atol=0):
+            return False
+    return True
+
+
 def _changes(what_if: WhatIf, name: str, discrete: bool) -> Iterator[tuple[str, Batch, Batch, Any]]:
     """For each effect of a variable: its name, the designs above and below, and the distance between them."""
     values, factor, observed = what_if.values(name), what_if.factor(name), what_if.run.job.batch
@@ -66,15 +92,10 @@ def _changes(what_if: WhatIf, name: str, discrete: bool) -> Iterator[tuple[str, 
             yield term, *ends, 1.0 if discrete else 2 * _STEP  # type: ignore[misc]
     elif discrete and np.isin(values[~np.isnan(values)], (0, 1)).all():
         yield name, what_if.batch({name: 1.0}), what_if.batch({name: 0.0}), 1.0
-    elif what_if.categorical_uses(name):
-        # A number cut into categories acts in steps, which have no derivative.
+    elif what_if.stepped(name) or not _smooth(what_if, name):
         yield name, observed, observed, np.nan
     else:
-        spread = np.nanstd(values)
-        step = _STEP * np.clip(np.abs(values), 1e-3 * spread, spread)
-        # Splines and logs may be undefined outside the observed range.
-        above, below = np.minimum(values + step, np.nanmax(values)), np.maximum(values - step, np.nanmin(values))
-        yield name, what_if.batch({name: above}), what_if.batch({name: below}), above - below
+        yield name, *_either_side(what_if, name, _STEP)
 
 
 def marginal_effects(run: Run, discrete: bool, kind: str, level: float) -> Columns:
@@ -105,6 +126,8 @@ def _combination(run: Run, weights: np.ndarray, level: float) -> Columns:
 
 def of_coefficients(run: Run, weights: Mapping[str, float], part: str, level: float) -> Columns:
     names, vector = run.job.names[part], np.zeros((len(run), run.layout.size))
+    if not weights or not all(isinstance(weight, Real) and np.isfinite(float(weight)) for weight in weights.values()):
+        raise InputError(f"A contrast needs one or more coefficients, each with a finite weight, not {dict(weights)}.")
     for name, weight in weights.items():
         if name not in names:
             raise unknown(f"{part} term", name, names)
@@ -128,6 +151,8 @@ def of_variable(run: Run, name: str, at: Mapping[str, Any], part: str, level: fl
         steps = [(f"{factor.expression}[T.{level_}]", level_, factor.levels[0]) for level_ in factor.levels[1:]]
     elif np.isin(values[~np.isnan(values)], (0, 1)).all():
         steps = [(name, 1.0, 0.0)]
+    elif what_if.stepped(name):
+        raise InputError(f"{name!r} acts in steps, so one unit more has no single effect. Give a dict of coefficients.")
     else:
         steps = [(name, np.nanmean(values) + 0.5, np.nanmean(values) - 0.5)]
     found = []

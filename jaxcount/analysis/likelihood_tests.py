@@ -58,7 +58,7 @@ def likelihood_ratio(null: Run, alternative: Run, method: str | None, replicates
         need_likelihood(run)
     need_same_rows(null, alternative)
     names = null.job.model.family, alternative.job.model.family
-    if (found := nesting(null, alternative)) is None:
+    if (vanishing := nesting(null, alternative)) is None:
         if nesting(alternative, null) is not None:
             raise InputError("The second model is nested in the first. Give the smaller one first.")
         raise InputError(
@@ -68,9 +68,9 @@ def likelihood_ratio(null: Run, alternative: Run, method: str | None, replicates
     statistic, df = _ratio(null, alternative), alternative.estimates.k - null.estimates.k
     p_value, reference = chi2_tail(statistic, df), "chi-square"
     # The mixture holds for one constant on its boundary. Slopes of a vanishing part mean nothing under the null.
-    if method or len(found.vanishing) > 1 or set(found.vanishing) & set(alternative.layout.designs):
+    if method or len(vanishing) > 1 or vanishing & set(alternative.layout.designs):
         p_value, reference = _bootstrap_p(null, alternative, statistic, replicates, seed), "parametric bootstrap"
-    elif found.vanishing:
+    elif vanishing:
         fewer = np.where(df > 1, chi2_tail(statistic, df - 1), statistic == 0)
         p_value, reference = (p_value + fewer) / 2, "half-and-half chi-square mixture"
     return {"fit": np.arange(len(null)), "statistic": statistic, "df": df, "p_value": p_value, "method": reference}

@@ -1,7 +1,5 @@
 """Whether two runs share their rows, and whether one model is a special case of the other."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ..engine.batch import Batch
@@ -24,19 +22,14 @@ _WITHIN = {
 }
 
 
-class Nesting(NamedTuple):
-    # The larger model's parts that must vanish to give the smaller.
-    vanishing: tuple[str, ...]
-
-
 def same_rows(a: Run, b: Run) -> np.ndarray:
     """For each pair of fits, whether they have the same outcomes with the same weights."""
     one, other = a.job.batch, b.job.batch
     if not np.array_equal(one.size, other.size):
         return np.zeros(len(a), bool)
-    if one.columns["y"].values is other.columns["y"].values and "weights" not in {*one.columns, *other.columns}:
-        if np.array_equal(one.columns["y"].start, other.columns["y"].start):
-            return np.ones(len(a), bool)
+    (y, start), (other_y, other_start) = one.columns["y"], other.columns["y"]
+    if y is other_y and np.array_equal(start, other_start) and "weights" not in {*one.columns, *other.columns}:
+        return np.ones(len(a), bool)
     weights = one.stacked_weights()
     differ = (weights != other.stacked_weights()) | ((weights > 0) & (one.stacked("y") != other.stacked("y")))
     return np.bincount(one.owners, differ, len(a)) == 0
@@ -44,6 +37,8 @@ def same_rows(a: Run, b: Run) -> np.ndarray:
 
 def need_same_rows(a: Run, b: Run) -> None:
     if not (same := same_rows(a, b)).all():
+        if (names := [run.job.outcomes[same.argmin()] for run in (a, b)])[0] != names[1]:
+            raise InputError(f"These fits have different outcomes, {names[0]!r} and {names[1]!r}. Choose one.")
         sizes = (f"{run.estimates.n_obs[same.argmin()]:,.0f}" for run in (a, b))
         raise InputError(
             f"Only fits to the same rows can be compared, and these differ (n = {' and '.join(sizes)}). "
@@ -79,26 +74,24 @@ def _spanned(small: Batch, large: Batch, part: str) -> bool:
     return True
 
 
-def _base(family: Family) -> Family:
-    return getattr(family, "base", family)
+def _unwrapped(family: Family) -> tuple[type | None, Family]:
+    base = getattr(family, "base", family)
+    return None if base is family else type(family), base
 
 
-def nesting(null: Run, alternative: Run) -> Nesting | None:
-    """How the null model lies within the alternative, or None if it does not."""
-    small, large = null.layout.family, alternative.layout.family
-    vanishing = []
-    if _base(small) != _base(large):
-        if (_base(small), _base(large)) not in _WITHIN:
-            return None
-        vanishing += ["dispersion"] * _WITHIN[_base(small), _base(large)]
-    if isinstance(large, Inflated) and small is _base(small):
-        vanishing.append("zero")
-    elif (small is _base(small)) != (large is _base(large)) or (
-        small is not _base(small) and type(small) is not type(large)
-    ) or ("zero" in null.layout.designs and small.zero_link != large.zero_link):
+def nesting(null: Run, alternative: Run) -> set[str] | None:
+    """The alternative's parts that must vanish to give the null model, or None if it is not nested."""
+    (wrapper, base), (larger_wrapper, larger_base) = (_unwrapped(run.layout.family) for run in (null, alternative))
+    if base != larger_base and (base, larger_base) not in _WITHIN:
+        return None
+    vanishing = {"dispersion"} if _WITHIN.get((base, larger_base)) else set()
+    if (wrapper, larger_wrapper) == (None, Inflated):
+        vanishing.add("zero")
+    elif wrapper != larger_wrapper:
+        return None
+    # A constant probability is the same under any link.
+    if "zero" in null.layout.designs and len({run.job.model.zero_link or "logit" for run in (null, alternative)}) > 1:
         return None
     # A part that the smaller model lacks counts as a constant, which the larger must be able to be.
-    parts = [part for part in alternative.layout.spans if part in {*null.layout.designs, *alternative.layout.designs}]
-    if all(_spanned(null.job.batch, alternative.job.batch, part) for part in parts):
-        return Nesting(tuple(vanishing))
-    return None
+    parts = {*null.layout.designs, *alternative.layout.designs}
+    return vanishing if all(_spanned(null.job.batch, alternative.job.batch, part) for part in parts) else None

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from scipy import special
 
-from ..engine.estimates import State
+from ..engine.estimates import Status
 from ..families import rowwise
 from ..families.contract import At, Family
 from ..tables.job import Run
@@ -97,7 +97,7 @@ def with_intervals(run: Run, new: Any, kind: str, level: float) -> Columns:
             ends = [estimate * np.exp(s * margin / estimate) for s in (-1, 1)]
         # A prediction at a separated limit has no Wald interval: it would claim certainty.
         edge = np.minimum(estimate, 1 - estimate if "prob" in kind or kind == "zero_part" else np.inf)
-        separated = np.isin(estimates.state, (State.INFINITE, State.VANISHED)).any(axis=1)[rows.owners]
+        separated = np.isin(estimates.status, (Status.SEPARATED, Status.BOUNDARY))[rows.owners]
         lost = np.where(separated & ((np.abs(edge) < 1e-9) | ((kind == "linear") & (np.abs(estimate) > 20))), np.nan, 1)
         return {
             "estimate": estimate,

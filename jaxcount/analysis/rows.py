@@ -17,7 +17,11 @@ from ..tables.tidy import Columns
 
 _PIECE = 1 << 18
 # A quasi-Poisson fit's scale, as the dispersion predictor of a distribution with the same variance.
-_ASSUMED = {"poisson": np.log, "negbin1": lambda scale: np.log(np.maximum(scale - 1, 1e-30)), "genpoisson": np.log}
+_ASSUMED: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "poisson": np.log,
+    "negbin1": lambda scale: np.log(np.maximum(scale - 1, 1e-30)),
+    "genpoisson": np.log,
+}
 
 
 class Rows:

@@ -11,7 +11,7 @@ import pandas as pd
 from ..engine.batch import Batch, Column
 from ..errors import InputError, unknown
 from ..tables.design import rebuild
-from ..tables.formula import factor_variables, is_offset
+from ..tables.formula import factor_variables, has_jumps, is_offset
 from ..tables.frame import Frame
 from ..tables.from_table import offset_of
 from ..tables.job import Run
@@ -35,23 +35,31 @@ class WhatIf:
             if not is_offset(term)
             for factor in term.factors
         ]
-        self._uses: dict[str, list[str]] = {}
+        self._uses: dict[str, list[Any]] = {}
         for factor in factors:
             for name in factor_variables(factor, self.source.frame.names):
-                self._uses.setdefault(name, []).append(factor.expr)
+                self._uses.setdefault(name, []).append(factor)
         self.variables = list(self._uses)
 
     def values(self, name: str) -> Any:
-        if name not in self._uses:
+        if not isinstance(name, str) or name not in self._uses:
             raise unknown("variable", name, self.variables)
         return self.source.frame.values(name)
 
-    def categorical_uses(self, name: str) -> list[str]:
-        return [use for use in self._uses[name] if any(use in d.levels for d in self.source.designs.values())]
+    def _categorical_uses(self, name: str) -> list[str]:
+        levels = {expression for design in self.source.designs.values() for expression in design.levels}
+        return [use.expr for use in self._uses[name] if use.expr in levels]
+
+    def stepped(self, name: str) -> bool:
+        """Whether a number is cut into categories or compared with a threshold anywhere."""
+        return bool(self._categorical_uses(name)) or any(map(has_jumps, self._uses[name]))
+
+    def transformed(self, name: str) -> bool:
+        return any(use.expr != name for use in self._uses[name])
 
     def factor(self, name: str) -> Factor | None:
         """The variable's levels, if it is text or the formula treats it as a factor."""
-        values, uses = self.values(name), self.categorical_uses(name)
+        values, uses = self.values(name), self._categorical_uses(name)
         plain = [use for use in uses if use == name or re.match(rf"C\(`?{re.escape(name)}`?\s*[,)]", use)]
         if not plain:
             return Factor(name, list(values.categories)) if isinstance(values, pd.Categorical) else None
@@ -60,9 +68,13 @@ class WhatIf:
         listed = [level for level in levels if f"{plain[0]}[T.{level}]" in design.coding.names]
         return Factor(plain[0], [level for level in levels if level not in listed] + listed)
 
+    def arranged(self, values: np.ndarray) -> np.ndarray:
+        """A column of the table in the order of the batch's columns."""
+        return values if self.source.order is None else values[self.source.order]
+
     def batch(self, changes: Mapping[str, Any]) -> Batch:
         """The run's batch with each named variable set to one value, or to a column of values."""
-        model, frame, order = self.run.job.model, self.source.frame, self.source.order
+        model, frame = self.run.job.model, self.source.frame
         needed = {name for coding in self.codings.values() for name in coding.variables}
         table = {name: frame.values(name) for name in needed | ({model.exposure, model.offset} - {None})}  # type: ignore[arg-type]
         for name, value in changes.items():
@@ -79,5 +91,5 @@ class WhatIf:
                 values = {part: design.matrix[:, int(self.run.layout.ordinal) :]}
                 if part == "count" and (offset := offset_of(model, changed, design)) is not None:
                     values["offset"] = offset
-                columns |= {n: Column(v if order is None else v[order], columns[n].start) for n, v in values.items()}
+                columns |= {n: Column(self.arranged(v), columns[n].start) for n, v in values.items()}
         return replace(batch, columns=columns)

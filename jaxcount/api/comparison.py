@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -101,6 +102,8 @@ class Comparison:
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML page: the conclusion, ratios in words, pictures, tables and methods."""
+        if not Path(path).resolve().parent.is_dir():
+            raise InputError(f"The folder of {path} does not exist.")
         page = report.page(self, self._advice)
         with replacing(path) as partial:
             partial.write_text(page, encoding="utf-8")
@@ -155,7 +158,9 @@ def compare(
     """
     if {"by", "outcomes"} & set(options):
         raise InputError("compare takes one group and outcome. For many, use fit_many(...).rank() and .best().")
-    families = options.pop("family", None) or families or CANDIDATES
+    families = options.pop("family", CANDIDATES if families is None else families)
+    if options.get("sampling_weights"):
+        raise InputError("Sampling weights leave no likelihood to rank by. Compare without them, then fit with them.")
     models = by_family(formula, [families] if isinstance(families, str) else list(families), options)
     table = TableJobs(data, (), None)
     runs = run_jobs(_on_common_rows([table.job(model) for model in models.values()]), progress=False)

@@ -27,7 +27,8 @@ class HypothesisTest:
 
     def __repr__(self) -> str:
         if np.isnan(self.p_value):
-            return f"{self.name}: no result, because a fit has no estimates or there is nothing to test."
+            spare = "the two sides have the same parameters, as with a single threshold"
+            return f"{self.name}: no result, because {spare if self.df == 0 else 'a fit has no usable estimates'}."
         df = "" if np.isnan(self.df) else f" on {self.df:g} df"
         return f"{self.name}: statistic {self.statistic:.4g}{df}, {p_clause(self.p_value)}; {self.conclusion}."
 
@@ -116,10 +117,11 @@ def zero_inflation_test(fit: Any) -> Any:
     if not isinstance(fit, Fit):
         return table
     row = table.iloc[0]
-    rejected = (
-        f"the zeros do not suit a Poisson model ({row.observed_zeros:,.0f} seen, {row.expected_zeros:,.0f} expected)"
-    )
-    return _sentence("Van den Broek's test", row, fit, rejected, "no evidence of excess zeros")
+    zeros = f"({row.observed_zeros:,.0f} zeros seen, {row.expected_zeros:,.0f} expected)"
+    kept = f"no evidence of excess zeros {zeros}"
+    if row.observed_zeros > row.expected_zeros + 3 * np.sqrt(row.expected_zeros + 1):
+        kept = f"but rows with large means leave this test no power here {zeros}, so use lr_test against zip"
+    return _sentence("Van den Broek's test", row, fit, f"the zeros do not suit a Poisson model {zeros}", kept)
 
 
 def proportional_odds_test(fit: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -29,17 +30,13 @@ def heading(text: str, level: int = 2) -> str:
 def _cell(value: Any, column: str) -> str:
     if not isinstance(value, float | np.floating):
         return str(value)
+    if not math.isfinite(number := float(value)):
+        return "" if math.isnan(number) else str(number)
     if column in ("p_value", "p"):
-        return p_value(float(value))
-    if np.isnan(value):
-        return ""
-    return (
-        f"{value:,.0f}"
-        if value % 1 == 0 and abs(value) < 1e15
-        else f"{value:,.1f}"
-        if abs(value) >= 100
-        else f"{value:.3g}"
-    )
+        return p_value(number)
+    if number.is_integer() and abs(number) < 1e15:
+        return f"{number:,.0f}"
+    return f"{number:,.1f}" if abs(number) >= 100 else f"{number:.3g}"
 
 
 def table(frame: pd.DataFrame) -> str:
@@ -51,9 +48,9 @@ def table(frame: pd.DataFrame) -> str:
         )
         return f"<tr>{''.join(cells)}</tr>"
 
-    with np.errstate(invalid="ignore"):
-        body = "".join(row("td", map(_cell, values, frame.columns)) for values in frame.itertuples(index=False))
-    return f'<div style="overflow-x:auto"><table><thead>{row("th", frame.columns)}</thead><tbody>{body}</tbody></table></div>'
+    body = "".join(row("td", map(_cell, values, frame.columns)) for values in frame.itertuples(index=False))
+    content = f"<table><thead>{row('th', frame.columns)}</thead><tbody>{body}</tbody></table>"
+    return f'<div style="overflow-x:auto">{content}</div>'
 
 
 def figure(drawn: "Figure", caption: str) -> str:

@@ -83,10 +83,9 @@ def _poisson_reasons(fits: Fits, best: Fit) -> list[str]:
     rows = Rows(fits.get(model="poisson")._run)
     ratio, found = checks.pearson_dispersion(rows)[1][0], []
     if ratio > 1.1 or ratio < 0.9:
-        effect = "too small" if ratio > 1 else "too large"
-        found.append(
-            f"The counts vary {ratio:.2g} times as much as a Poisson model allows, so its errors are {effect}."
-        )
+        effect = f"so its {'' if best.model.options.cov == 'model' else 'usual, non-robust '}errors are"
+        effect += " too small" if ratio > 1 else " too large"
+        found.append(f"The counts vary {ratio:.2g} times as much as a Poisson model allows, {effect}.")
     seen, by_poisson = rows.total(rows.y == 0)[0], rows.total(rows.predicted("prob_zero"))[0]
     if abs(seen - by_poisson) > 2 * np.sqrt(by_poisson + 1):
         by_best = (own := Rows(best._run)).total(own.predicted("prob_zero"))[0]
@@ -106,11 +105,37 @@ def _change_reasons(fits: Fits, best: Fit) -> list[str]:
     return found[:5]
 
 
+def _unsuitable(best: Fit) -> str | None:
+    """Why no ranking of these candidates should be followed, if that is so."""
+    rows = Rows(best._run)
+    if set(np.unique(rows.y[rows.weights > 0])) == {0, 1} and best.family != "ordinal":
+        return (
+            "The outcome is only ever 0 or 1. Use family='ordinal', which is then logistic regression, for odds "
+            "ratios, or poisson with sandwich errors for risk ratios."
+        )
+    if best.family.startswith("hurdle") and not rows.total(rows.y == 0)[0]:
+        return f"There are no zeros. If none could be observed, use {best.family.replace('hurdle', 'truncated')}."
+    if best.n_obs < 3 * best.k:
+        return f"With {best.n_obs} observations for {best.k} parameters, the data cannot tell the families apart."
+    return None
+
+
+def _what_to_try(fits: Fits, best: Fit) -> str:
+    ratio, tried = checks.pearson_dispersion(Rows(best._run))[1][0], set(fits.keys.model)
+    if ratio < 0.8 and "genpoisson" not in tried:
+        return "The counts vary less than it allows, so try genpoisson."
+    if ratio > 1.2 and "negbin" not in tried:
+        return "The counts vary more than it allows, so try negbin."
+    return "Look for a missing covariate, a mixture of populations or heaping at round numbers."
+
+
 @np.errstate(all="ignore")
 def advise(fits: Fits, ranks: pd.DataFrame, best: Fit, criterion: str) -> Advice:
     if ranks["rank"].isna().all():
         return Advice(False, "No model could be fitted.", [best.message])
     name = f"{in_words(best.family)} model ({best.family})"
+    if reason := _unsuitable(best):
+        return Advice(False, f"None of these is recommended, though the {name} scores best.", [reason])
     misplaced, p_value = histogram_misfit(best)
     adequate = not (p_value < _CHANCE and misplaced > _MISPLACED)
     reasons = _ranking_reasons(ranks, best, criterion) + _poisson_reasons(fits, best)
@@ -121,9 +146,9 @@ def advise(fits: Fits, ranks: pd.DataFrame, best: Fit, criterion: str) -> Advice
     else:
         headline = f"None of these fits. The least bad is the {name}."
         reasons.append(
-            f"But its expected counts misplace {misplaced:.0%} of the rows ({p_clause(p_value)}). Look for a missing "
-            "covariate, a mixture of populations or heaping at round numbers. Until then, report rate ratios from "
-            "poisson with sandwich errors, which need only the mean to be right."
+            f"But its expected counts misplace {misplaced:.0%} of the rows ({p_clause(p_value)}). "
+            f"{_what_to_try(fits, best)} Until then, report rate ratios from poisson with sandwich errors, which need "
+            "only the mean to be right."
         )
     if best.message != "Converged.":
         reasons.append(best.message.removeprefix("Converged. "))

@@ -146,40 +146,54 @@ def _methods(comparison: "Comparison") -> list[str]:
         f"We fitted these models by maximum likelihood to the same {best.n_obs:,} observations "
         f"({best.glance().n_dropped[0]:,} rows had missing values and were left out): {names}. The formula was "
         f"{max((model.formula for model in models), key=len)}{settings}.",
-        f"Models were ranked by {comparison.criterion.upper()}, and the best was checked by a chi-square test of observed "
-        f"against expected counts. Intervals are 95% Wald intervals from {errors[best.model.options.cov]}, and do not "
+        f"Models were ranked by {comparison.criterion.upper()}, and the best was checked by a chi-square test of "
+        "observed against expected counts. "
+        f"Intervals are 95% Wald intervals from {errors[best.model.options.cov]}, and do not "
         "allow for the choice of model. Nested models were compared by likelihood ratio, with a chi-square mixture or "
         "a parametric bootstrap at a boundary, and others by Vuong's two-sided test.",
         f"Software: jaxcount {__version__}.",
     ]
 
 
+def _pictures(comparison: "Comparison") -> str:
+    ranked = comparison.ranked()
+    shown = comparison.fits.select(model=[name for name in ranked if name in (*ranked[:2], "poisson")])
+    histogram = "How often each count was observed and expected. A good model's markers sit on the dots."
+    gaps = "Observed minus expected share of each count. A good model stays near 0."
+    return pages.figure(shown.plot(), histogram) + pages.figure(comparison.plot("difference"), gaps)
+
+
+def _candidates(table: pd.DataFrame) -> str:
+    guide = f"Lower AIC and BIC are better, and a dispersion near 1. There are {table.observed_zeros[0]:,.0f} zeros."
+    return pages.paragraphs(guide) + pages.table(table[list(_COLUMNS)].rename(columns=_COLUMNS))
+
+
 def page(comparison: "Comparison", advice: Advice) -> str:
-    best, table = comparison.best, comparison.table()
-    title = f"Count models for {best._run.job.outcomes[0]}"
-    body = [
-        pages.heading(title, 1),
-        f'<div class="conclusion{"" if advice.adequate else " poor"}">',
-        pages.heading(advice.headline) + pages.items(advice.reasons) + "</div>",
-    ]
+    best, table, sections = comparison.best, comparison.table(), {}
     if table["rank"].notna().any():
-        ranked = comparison.ranked()
-        shown = comparison.fits.select(model=list(dict.fromkeys(ranked[:2] + [m for m in ranked if m == "poisson"])))
-        tests = comparison.tests(replicates=99)
-        body += [
-            pages.heading(f"What the {in_words(best.family)} model says") + _effects(best),
-            pages.heading("How well the models match the counts"),
-            pages.figure(shown.plot(), "How often each count was observed, and how often each model expects it. "
-                         "A good model's markers sit on the dots."),
-            pages.figure(comparison.plot("difference"), "Observed minus expected share of each count. A good model stays near 0."),
-            pages.heading("All the candidates"),
-            pages.paragraphs(f"Lower AIC and BIC are better. A dispersion near 1 is good. There are {table.observed_zeros[0]:,.0f} zeros."),
-            pages.table(table[list(_COLUMNS)].rename(columns=_COLUMNS)),
-            pages.heading("Coefficients under each model"),
-            pages.paragraphs("On the scale of the linear predictor, with standard errors. A star marks p < 0.05."),
-            pages.table(_side_by_side(comparison)),
-            *([pages.heading("Tests"), pages.items(list(tests.sentence))] if len(tests) else []),
-        ]  # fmt: skip
-    body += [pages.heading("Methods"), pages.paragraphs(*_methods(comparison))]
-    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-    return f'<!doctype html>\n<html lang="en"><head>{head}<title>{escape(title)}</title><style>{_STYLE}</style></head><body>{"".join(body)}</body></html>\n'
+        guide = pages.paragraphs("On the scale of the linear predictor, with standard errors. A star marks p < 0.05.")
+        sections = {
+            f"What the {in_words(best.family)} model says": _effects(best),
+            "How well the models match the counts": _pictures(comparison),
+            "All the candidates": _candidates(table),
+            "Coefficients under each model": guide + pages.table(_side_by_side(comparison)),
+        }
+        if len(tests := comparison.tests(replicates=99)):
+            sections["Tests"] = pages.items(list(tests.sentence))
+    sections["Methods"] = pages.paragraphs(*_methods(comparison))
+    title = f"Count models for {best._run.job.outcomes[0]}"
+    return f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{escape(title)}</title><style>{_STYLE}</style>
+</head>
+<body>
+{pages.heading(title, 1)}
+<div class="conclusion{"" if advice.adequate else " poor"}">
+{pages.heading(advice.headline)}{pages.items(advice.reasons)}
+</div>
+{"".join(pages.heading(heading) + content for heading, content in sections.items())}
+</body>
+</html>
+"""

@@ -10,6 +10,7 @@ from jax import Array
 
 from . import likelihood
 from .batch import Layout
+from .derivatives import RowTerms
 from .estimates import put, take
 from .newton import Climb
 from .problem import Problem
@@ -27,9 +28,9 @@ class Summit(NamedTuple):
 def rows_within(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any]) -> Array:
     """The weight of the rows whose slack is under a margin."""
 
-    def row_terms(tile: Mapping[str, Array], at: Mapping[str, Array]) -> likelihood.RowTerms:
+    def row_terms(tile: Mapping[str, Array], at: Mapping[str, Array]) -> RowTerms:
         gaps = likelihood.bound_slack(layout, tile["y"], at)
-        return likelihood.RowTerms(1.0 * (reduce(jnp.minimum, gaps) < task["margin"]), {}, {})
+        return RowTerms(1.0 * (reduce(jnp.minimum, gaps) < task["margin"]), {}, {})
 
     return likelihood.total(layout, data, task, task["theta"], row_terms).value
 

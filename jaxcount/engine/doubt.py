@@ -8,6 +8,7 @@ from jax import Array
 
 from . import likelihood, tiles
 from .batch import Layout
+from .derivatives import derivatives
 from .newton import Climb
 from .problem import Problem, diagonal
 
@@ -29,7 +30,7 @@ def curvature_scores(layout: Layout, data: Mapping[str, Array], task: Mapping[st
 
     def partial_sums(index: Array) -> Any:
         tile, at = likelihood.load(layout, data, task, task["theta"], index)
-        score = likelihood.derivatives(lambda at: layout.family.kernel(tile["y"], at), at, ["zero"], 1).first["zero"]
+        score = derivatives(lambda at: layout.family.kernel(tile["y"], at), at, ["zero"], 1).first["zero"]
         pull, variance = tiles.weigh(tile["weights"], (score, score**2))
         bend = tiles.apart(index, lambda: (tile["zero"] - task["centre"][:, None]) ** 2 - task["spread"][:, None])
         return tiles.cross(pull, bend), tiles.cross(variance, bend**2)

@@ -16,6 +16,7 @@ from ..families.contract import At, Family
 from ..families.ordinal import FAR
 from . import tiles
 from .batch import Layout
+from .derivatives import RowTerms, derivatives
 
 # A fit that leaves the last bin empty evaluates the count term once per distinct count.
 _TALLY_BINS = 256
@@ -28,41 +29,9 @@ class Point(NamedTuple):
     information: Array  # minus the Hessian
 
 
-class RowTerms(NamedTuple):
-    """Per row: a value, a term for each predictor, and a term for each pair in their order."""
-
-    value: Array
-    first: dict[str, Array]
-    second: dict[tuple[str, str], Array]
-
-
 def row_names(layout: Layout) -> list[str]:
     """The predictors as a row sees them."""
     return [side for name in layout.spans for side in (("lower", "upper") if name == "threshold" else (name,))]
-
-
-def pairs(names: list[str]) -> list[tuple[str, str]]:
-    return [(a, b) for i, a in enumerate(names) for b in names[i:]]
-
-
-def _partials(function: Callable[[At], Any], at: At, names: list[str]) -> tuple[Any, dict[str, Any]]:
-    """A function's value and its derivative along each name, all from one evaluation."""
-    moving = {name: at[name] for name in names}
-    value, linear = jax.linearize(lambda moving: function({**at, **moving}), moving)
-
-    def along(name: str) -> Any:
-        # Differentiating the linear map again lets JAX drop the terms that are known to be zero.
-        return jax.jvp(lambda one: linear({**moving, name: one}), (moving[name],), (jnp.ones_like(moving[name]),))[1]
-
-    return value, {name: along(name) for name in names}
-
-
-def derivatives(function: Callable[[At], Array], at: At, names: list[str], order: int = 2) -> RowTerms:
-    """Forward-mode derivatives of a row-wise function with respect to the named entries of ``at``."""
-    if order == 1:
-        return RowTerms(*_partials(function, at, names), {})
-    (value, first), along = _partials(lambda at: _partials(function, at, names), at, names)
-    return RowTerms(value, first, {(a, b): along[a][1][b] for a, b in pairs(names)})
 
 
 def predictors(layout: Layout, tile: tiles.Tile, theta: Array) -> dict[str, Array]:

@@ -14,6 +14,7 @@ from ..families.ordinal import FAR
 from . import likelihood, newton, tiles
 from .batch import Batch, Layout, Options
 from .chunk import Chunk
+from .derivatives import derivatives
 from .device import default_plan
 from .levels import recode
 from .problem import MOST_EVALUATIONS, Problem, diagonal
@@ -37,7 +38,7 @@ def climb_nominal(layout: Layout, data: Mapping[str, Array], task: Mapping[str, 
                 "lower": jnp.where(y > 0, theta @ designs["lower"], -FAR),
                 "upper": jnp.where(y < task["top"], theta @ designs["upper"], FAR),
             }
-            terms = likelihood.derivatives(lambda at: layout.family.kernel(y, at), at, list(designs))
+            terms = derivatives(lambda at: layout.family.kernel(y, at), at, list(designs))
             value, first, second = tiles.weigh(tile["weights"], terms)
             blocks = [(term * designs[a]) @ designs[b].T for (a, b), term in second.items()]
             gradient = designs["lower"] @ first["lower"] + designs["upper"] @ first["upper"]

@@ -8,8 +8,7 @@ import numpy as np
 from jax import Array
 
 from ..families.contract import Sketch
-from ..families.ordinal import FAR
-from . import newton
+from . import guesses, newton
 from .batch import Batch, Layout, Options
 from .chunk import Chunk
 from .estimates import Void, take
@@ -37,22 +36,11 @@ def diagonal(matrices: np.ndarray) -> np.ndarray:
     return np.einsum("fii->fi", matrices)
 
 
-def variance(found: Survey, coefficients: np.ndarray) -> np.ndarray:
-    """The variance over rows of a linear predictor."""
-    square = np.einsum("fi,fij,fj->f", coefficients, found.gram, coefficients)
-    return np.maximum(square - np.einsum("fi,fi->f", coefficients, found.centre) ** 2, 0)
-
-
 def independent(found: Survey, least: float) -> np.ndarray:
     """Whether every column that is not all zeros keeps this share of its square after the earlier ones."""
     size = diagonal(found.gram)
     sound = (found.pivots > least * size) & (size > 1e-60) & (size < 1e60)
     return (sound | ((size == 0) & (found.centre == 0))).all(axis=1)
-
-
-def _centred(found: Survey, target: str) -> np.ndarray:
-    """The least-squares coefficients of a target less its mean."""
-    return found.fits[target] - found.means[target][:, None] * found.fits["ones"]
 
 
 def _largest_offset(batch: Batch) -> np.ndarray:
@@ -63,29 +51,6 @@ def _largest_offset(batch: Batch) -> np.ndarray:
             np.where(batch.stacked_weights() > 0, offset, -1e300), batch.size.cumsum() - batch.size
         )
     return np.where((np.abs(largest) > 100) & (largest > -1e300), largest, 0)
-
-
-def _log_link_start(found: Survey, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Coefficients of the log mean, and the log of E[mu^2] / E[mu]^2 that they imply.
-
-    For small counts the slopes are those of y / mean(y), and for large ones those of log(y).
-    """
-    means, fits = found.means, found.fits
-    exposure = means.get("exposure", 1.0)
-    linear = fits["y"] / means["y"][:, None] - fits.get("exposure", fits["ones"]) / np.reshape(exposure, (-1, 1))
-    # A straight line exaggerates large effects on the log scale.
-    steepness = np.maximum(np.sqrt(variance(found, linear)) - 0.5, 1e-9)
-    linear *= (np.log1p(steepness) / steepness)[:, None]
-    typical = means["linked"] + np.log(exposure) + shift
-    # A typical log count far above the log of the mean shows offsets that the counts do not follow.
-    large = (typical > 1.5) & (typical < np.log(means["y"] + 0.5) + 5)
-    slopes = np.where(large[:, None], fits["linked"], linear)
-    spread = variance(found, slopes)
-    centre = np.einsum("fi,fi->f", slopes, found.centre)
-    level = np.log(means["y"] / exposure) - shift - spread / 2
-    level = np.where(large, np.clip(level, centre, centre + 3), level)
-    spread += np.log(means.get("exposure^2", 1.0) / exposure**2)
-    return slopes + (level - centre)[:, None] * fits["ones"], spread
 
 
 class Problem:
@@ -139,31 +104,17 @@ class Problem:
         theta, spans = np.zeros((len(self.fits), self.layout.size)), self.layout.spans
         nothing = np.zeros(len(self.fits))
         sketch, spread = Sketch(nothing, nothing, nothing, nothing), nothing
-        if self.family.link == "log":
-            theta[:, spans["count"]], spread = _log_link_start(found, self.shift)
+        if self.levels is not None:
+            theta[:, spans["count"]], theta[:, spans["threshold"]] = guesses.ordinal(found, self.levels)
+        elif self.family.link == "log":
+            theta[:, spans["count"]], spread = guesses.log_link(found, self.shift)
             ratio = (found.means["y^2"] / found.means["y"] - 1) * np.exp(-spread)
             sketch = Sketch(found.means["y"], self.whole.means["zero"], ratio, nothing)
-        elif self.levels is None:
-            theta[:, spans["count"]] = fitted = found.fits["linked"]
-            square = found.means["linked^2"]
-            left = square - np.einsum("fi,fij,fj->f", fitted, found.gram, fitted)
-            sketch = sketch._replace(residual_sd=np.sqrt(np.maximum(left, 1e-12 * square)))
         else:
-            # The first threshold is held at 0, and the design's column of ones takes its place.
-            below = self.levels.weights.cumsum(axis=1)
-            cuts = np.log(below[:, :-1] / (below[:, -1:] - below[:, :-1]))
-            # A level's rank stands in for the latent variable, whose spread is wider than the logistic's.
-            slopes = _centred(found, "y")
-            explained = np.minimum(variance(found, slopes) / (found.means["y^2"] - found.means["y"] ** 2), 0.5)
-            density = np.nan_to_num(below[:, :-1] * (below[:, -1:] - below[:, :-1]) / below[:, -1:] ** 2).sum(axis=1)
-            widen = (1 - explained[:, None]) ** -0.5
-            cuts, slopes = cuts * widen, slopes * widen**1.5 / density[:, None]
-            theta[:, spans["count"]] = slopes - cuts[:, :1] * found.fits["ones"] + found.fits["linked"]
-            theta[:, spans["threshold"]] = np.where(self.levels.weights[:, 1:] > 0, cuts - cuts[:, :1], FAR)
+            theta[:, spans["count"]] = found.fits["linked"]
+            sketch = sketch._replace(residual_sd=guesses.residual_sd(found))
         if "zero" in self.surveys:
-            # One scoring step of a logistic regression for the zeros.
-            share = np.clip(self.surveys["zero"].means["zero"], 0.05, 0.95)[:, None]
-            theta[:, spans["zero"]] = _centred(self.surveys["zero"], "zero") / (share * (1 - share))
+            theta[:, spans["zero"]] = guesses.zero_slopes(self.surveys["zero"])
         for name, value in self.family.guess(sketch).items():
             theta[:, spans[name]] += self.ones(name) * value[:, None]
         return theta, sketch, spread

@@ -12,13 +12,13 @@ from ..families.contract import At
 from ..families.special import reciprocal
 from . import likelihood, tiles
 from .batch import Layout, span_rows
-from .likelihood import RowTerms
+from .derivatives import RowTerms, derivatives, pairs
 from .problem import Problem
 
 
 def _scores(layout: Layout, tile: tiles.Tile, at: At) -> dict[str, Array]:
     names = likelihood.row_names(layout)
-    return likelihood.derivatives(lambda at: layout.family.log_prob(tile["y"], at), at, names, order=1).first
+    return derivatives(lambda at: layout.family.log_prob(tile["y"], at), at, names, order=1).first
 
 
 def score_products(static: tuple[Layout, bool], data: Mapping[str, Array], task: Mapping[str, Any]) -> Array:
@@ -27,7 +27,7 @@ def score_products(static: tuple[Layout, bool], data: Mapping[str, Array], task:
     def row_terms(tile: tiles.Tile, at: At) -> RowTerms:
         # A frequency stands for that many rows, whereas a sampling weight scales one row's score.
         score, again = _scores(layout, tile, at), tile["weights"] if sampling else 1.0
-        products = {(a, b): again * score[a] * score[b] for a, b in likelihood.pairs(likelihood.row_names(layout))}
+        products = {(a, b): again * score[a] * score[b] for a, b in pairs(likelihood.row_names(layout))}
         return RowTerms(tile["y"], {}, products)
 
     return -likelihood.total(layout, data, task, task["theta"], row_terms).information

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from . import tiles
+
 
 class Swept(NamedTuple):
     solution: Array
@@ -25,11 +27,14 @@ def sweep(matrix: Array, vector: Array, inverse_pivot: Callable[[Array, Array], 
     def pivot_on(j: Array, state: Swept) -> Swept:
         vector, matrix, pivots = state
         here = index == j
-        row = lax.dynamic_index_in_dim(matrix, j, keepdims=False, allow_negative_indices=False)
-        scale, residual = (
-            lax.dynamic_index_in_dim(values, j, keepdims=False, allow_negative_indices=False)
-            for values in (inverse_pivot(row, vector), vector)
-        )
+
+        def at_pivot(values: Array) -> Array:
+            return lax.dynamic_index_in_dim(values, j, keepdims=False, allow_negative_indices=False)
+
+        def read() -> tuple[Array, Array, Array]:
+            return (row := at_pivot(matrix)), at_pivot(inverse_pivot(row, vector)), at_pivot(vector)
+
+        row, scale, residual = tiles.apart(j, read) if size > tiles.NARROW else read()
         # With -1 in the pivot's place, one outer product also writes the pivot's row and column.
         column = jnp.where(here, -1.0, row)
         matrix = jnp.where(here | here[:, None], 0.0, matrix) - column[:, None] * (scale * column)

@@ -54,6 +54,9 @@ class _Materializer(PandasMaterializer):
     def _get_columns_for_term(self, factors: Any, spec: Any, scale: float = 1) -> Any:
         self.width += math.prod(map(len, factors))
         check_size(self.nrows, self.width, f"The formula '{spec.formula}'")
+        # formulaic would copy a lone factor's columns twice over.
+        if len(factors) == 1 and scale == 1:
+            return dict(factors[0])
         return super()._get_columns_for_term(factors, spec, scale)
 
     def _combine_columns(self, cols: Any, spec: Any, drop_rows: Any) -> Any:

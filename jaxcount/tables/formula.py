@@ -17,6 +17,7 @@ from ..errors import InputError
 
 # Besides formulaic's transforms and NumPy's elementwise functions.
 _ROW_BY_ROW = {"astype", "between", "clip", "digitize", "isin", "offset", "round", "select", "where"}
+_JUMPING = {"astype", "between", "ceil", "digitize", "floor", "heaviside", "isin", "rint", "round", "sign", "trunc"}
 
 
 class Parsed(NamedTuple):
@@ -118,6 +119,13 @@ def refuse_whole_column_calls(term: Any) -> None:
                         f"{name}() in {factor.expr} may depend on all the rows, so it cannot be applied to others. "
                         "Use center() or scale(), which remember their values, or make the column before fitting."
                     )
+
+
+def has_jumps(factor: Any) -> bool:
+    """Whether an expression compares or rounds, and so may change in steps."""
+    nodes = _nodes(factor, {}) if factor.eval_method.value == "python" else []
+    calls = {ast.unparse(node.func).rpartition(".")[2] for node in nodes if isinstance(node, ast.Call)}
+    return bool(calls & _JUMPING) or any(isinstance(node, ast.Compare | ast.FloorDiv | ast.Mod) for node in nodes)
 
 
 def variables(terms: Iterable[Any], columns: Container[str]) -> list[str]:

@@ -93,8 +93,9 @@ def _message(run: Run, fit: int, parts: list[str], names: list[str]) -> str:
     if lost := named(State.NO_REFERENCE):
         rows = "positive rows" if run.layout.family.predictors[0].positives_only else "rows"
         found.append(
-            f"A reference level, alone or within an interaction, is absent from the {rows} of this fit, so {_listed(lost)} "
-            "cannot keep their meaning and are not reported. Choose a reference level that every fit has."
+            f"A reference level, alone or within an interaction, is absent from the {rows} of this fit, so "
+            f"{_listed(lost)} cannot keep their meaning and are not reported. "
+            "Choose a reference level that every fit has."
         )
     if aliased := named(State.ALIASED):
         found.append(

@@ -73,7 +73,7 @@ def quantity(run: Run, at: dict[str, np.ndarray], kind: str) -> np.ndarray:
 def _table_columns(run: Run, source: Source, frame: Frame) -> tuple[dict[str, np.ndarray], np.ndarray]:
     job = run.job
     # Among many fits, one that lacks a level gives NaN for it instead.
-    own = job.table_rows()[job.batch.stacked_weights() > 0] if len(run) == 1 else []
+    own = job.table_rows()[job.batch.stacked_weights() > 0] if len(run) == 1 else np.zeros(0, int)
     columns, complete = {}, np.ones(frame.rows, bool)
     for part, fitted in source.designs.items():
         design = rebuild(fitted.coding, frame)

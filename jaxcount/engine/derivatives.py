@@ -1,0 +1,42 @@
+"""Autodiff of a row's log-probability by its few linear predictors."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ..families.contract import At
+
+
+class RowTerms(NamedTuple):
+    """Per row: a value, a term for each predictor, and a term for each pair in their order."""
+
+    value: Array
+    first: dict[str, Array]
+    second: dict[tuple[str, str], Array]
+
+
+def pairs(names: list[str]) -> list[tuple[str, str]]:
+    return [(a, b) for i, a in enumerate(names) for b in names[i:]]
+
+
+def _partials(function: Callable[[At], Any], at: At, names: list[str]) -> tuple[Any, dict[str, Any]]:
+    """A function's value and its derivative along each name, all from one evaluation."""
+    moving = {name: at[name] for name in names}
+    value, linear = jax.linearize(lambda moving: function({**at, **moving}), moving)
+
+    def along(name: str) -> Any:
+        # Differentiating the linear map again lets JAX drop the terms that are known to be zero.
+        return jax.jvp(lambda one: linear({**moving, name: one}), (moving[name],), (jnp.ones_like(moving[name]),))[1]
+
+    return value, {name: along(name) for name in names}
+
+
+def derivatives(function: Callable[[At], Array], at: At, names: list[str], order: int = 2) -> RowTerms:
+    """Forward-mode derivatives of a row-wise function with respect to the named entries of ``at``."""
+    if order == 1:
+        return RowTerms(*_partials(function, at, names), {})
+    (value, first), along = _partials(lambda at: _partials(function, at, names), at, names)
+    return RowTerms(value, first, {(a, b): along[a][1][b] for a, b in pairs(names)})
