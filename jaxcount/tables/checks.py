@@ -34,6 +34,9 @@ def finite(values: np.ndarray, what: str) -> None:
 def outcome(values: np.ndarray, what: str, family: Family) -> None:
     if family.link != "log":
         return finite(values, what)
+    # Read as unsigned, a negative integer is huge, so one pass clears the usual array.
+    if values.dtype == np.int64 and not family.smallest_count and values.view(np.uint64).max(initial=0) <= MAX_COUNT:
+        return None
     if values.size and np.fmin.reduce(values, axis=None) < family.smallest_count:
         _refuse(values, lambda v: v < 0, what, "must be a count", "If that is a code for missing, make it NaN.")
         advice = "Drop the zeros, or model them with a hurdle family."
