@@ -13,6 +13,7 @@ from collections import Counter
 
 import numpy as np
 import pandas as pd
+from process import report
 
 import jaxcount as jc
 from jaxcount.engine import bound
@@ -107,7 +108,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
     warnings.simplefilter("ignore", jc.FitWarning)
-    rng, began = np.random.default_rng(args.seed), time.perf_counter()
+    (rng, starts_rng), began = np.random.default_rng(args.seed).spawn(2), time.perf_counter()
     glances, beaten, bad_errors, disordered = [], Counter(), 0, Counter()
     for zero in ZERO_PARTS:
         fits = jc.fit_many(models(zero), table(rng, args.datasets // len(ZERO_PARTS)), by="id")
@@ -119,8 +120,8 @@ def main():
         for small, large in NESTED:
             disordered[small, large] += (loglik[small] > loglik[large] + 1e-6 + 1e-12 * loglik[small].abs()).sum()
         eligible = np.flatnonzero(glance.loglik.notna())
-        for place in rng.choice(eligible, args.sample // len(ZERO_PARTS), replace=False):
-            beaten[glance.model[place]] += many_starts(fits[place], rng) > glance.loglik[place] + 1e-4
+        for place in starts_rng.choice(eligible, args.sample // len(ZERO_PARTS), replace=False):
+            beaten[glance.model[place]] += many_starts(fits[place], starts_rng) > glance.loglik[place] + 1e-4
 
     glance = pd.concat(glances, ignore_index=True)
     print(pd.crosstab(glance.model, glance.status, margins=True).to_string(), "\n")
@@ -135,10 +136,8 @@ def main():
             beaten.total() < 0.005 * args.sample,
         ),
     ]
-    for line, met in results:
-        print("ok    " if met else "MISSED", line)
     print(f"{time.perf_counter() - began:.0f} s")
-    return int(not all(met for _, met in results))
+    return report(results)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,11 @@ if TYPE_CHECKING:
         vuong_test,
         zero_inflation_test,
     )
-    from .errors import FitWarning, InputError
+    from .errors import FitWarning, InputError, ReplicateError
+    from .studies.power import Power, power
+    from .studies.simulator import Simulator
+    from .studies.study import Study, open_study
+    from .studies.sweep import sweep
     from .tables.cohort import hpv_cohort
     from .tables.model import Model
 
@@ -30,6 +34,10 @@ __all__ = [
     "HypothesisTest",
     "InputError",
     "Model",
+    "Power",
+    "ReplicateError",
+    "Simulator",
+    "Study",
     "compare",
     "describe_counts",
     "dispersion_test",
@@ -39,13 +47,26 @@ __all__ = [
     "hpv_cohort",
     "incidence_rates",
     "lr_test",
+    "open_study",
+    "power",
     "proportional_odds_test",
+    "sweep",
     "vuong_test",
     "zero_inflation_test",
 ]
 
 # Names load on first use, so that the command line can answer --help without importing JAX.
-_MODULES = ("errors", "tables.cohort", "api.fitting", "api.hypotheses", "api.describe", "api.comparison")
+_MODULES = (
+    "errors",
+    "tables.cohort",
+    "api.fitting",
+    "api.hypotheses",
+    "api.describe",
+    "api.comparison",
+    "studies.sweep",
+    "studies.study",
+    "studies.power",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,8 @@
 
 import difflib
 from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
 
 # Far above real use. Past them the input is almost always a mistake, such as an ID column as a factor.
 MAX_ROWS = 100_000_000
@@ -11,14 +13,43 @@ MAX_FACTOR_LEVELS = 1_000
 MAX_ORDINAL_LEVELS = 256
 MAX_COUNT = 1e12
 MAX_PROBABILITIES = 2e9
+MAX_SCENARIOS = 100_000
+MAX_REPLICATES = 1_000_000_000
 
 
 class InputError(ValueError):
     """The data or the model cannot be used as given. The message says what to change."""
 
 
+class ReplicateError(InputError):
+    """A study stopped at a replicate that it names. The original error is its ``__cause__``."""
+
+    replicate: int | None = None
+
+    @classmethod
+    def of(cls, cause: Exception, what: str, scenario: str, replicates: range) -> "ReplicateError":
+        which = (
+            f"replicate {replicates.start}"
+            if len(replicates) == 1
+            else f"replicates {replicates.start} to {replicates.stop - 1}"
+        )
+        kind = "" if isinstance(cause, InputError) else f"{type(cause).__name__}: "
+        error = cls(f"{what} failed for {f'{which} of ' if replicates else ''}{scenario}. {kind}{cause}")
+        error.replicate = replicates.start if len(replicates) == 1 else None
+        return error
+
+
 class FitWarning(UserWarning):
     """Some fits of a call did not reach an ordinary maximum. Their statuses say how."""
+
+
+def need(module: str, extra: str, purpose: str) -> Any:
+    """Import a package that only some users install."""
+    try:
+        return import_module(module)
+    except ImportError:
+        install = f"pip install '.[{extra}]' in jaxcount's folder"
+        raise InputError(f"{purpose} needs the package {module}, from jaxcount[{extra}]. Run: {install}") from None
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:

@@ -13,12 +13,16 @@ SAYS = {
     "asthma_length_of_stay": "The data are overdispersed",
     "air_pollution": "Use the zero-inflated Poisson model",
     "generalized_poisson_or_ordinal": "Use the generalized Poisson model",
+    "study_generalized_poisson_or_ordinal": "bias grows to -0.4",
+    "study_misspecified_poisson": "BIC keeps x3 under negbin in 0.0%",
+    "study_score_test": "score test with one mean",
 }
 
 
 @pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
 def test_example_reaches_its_conclusion(script, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", [script.name, "10"])
     runpy.run_path(str(script), run_name="__main__")
     assert SAYS[script.stem] in capsys.readouterr().out
     assert {path.name for path in tmp_path.iterdir()} == set(re.findall(r"\w+\.(?:png|html)", script.read_text()))

@@ -1,5 +1,7 @@
 """Each kind of hard fit gets its status, the limiting model's numbers, and a message that says so."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -261,3 +263,11 @@ def test_offsets_too_large_to_exponentiate_still_give_the_maximum():
 
 def test_a_factor_with_one_level_is_named():
     assert "only one level: arm" in fit(simulated().assign(arm="a"), "poisson", "y ~ x + g + arm").message
+
+
+def test_separation_holds_delta_at_exactly_zero():
+    """Here a negative delta gains almost exactly what it costs to keep the empty level's mean above 0."""
+    data = pd.read_csv(Path(__file__).parent / "data/genpoisson_corner.csv")
+    poisson, general = (fit(data, family, "y ~ x + v + g") for family in ("poisson", "genpoisson"))
+    assert (general.status, general.tidy().estimate.tolist()[-2:]) == ("separated", [-np.inf, 0])
+    assert general.loglik == pytest.approx(poisson.loglik, abs=1e-9)

@@ -41,10 +41,10 @@ def chi2_tail(statistic: np.ndarray, df: np.ndarray) -> np.ndarray:
 
 
 def _bootstrap_p(null: Run, alternative: Run, observed: np.ndarray, replicates: int, seed: int | None) -> np.ndarray:
-    rng, beyond, usable = np.random.default_rng(seed), np.zeros(len(null)), np.zeros(len(null))
+    beyond, usable = np.zeros(len(null)), np.zeros(len(null))
     null, larger = Run(one_row_each(null.job), null.estimates), one_row_each(alternative.job)
-    for fits in copies(null, replicates):
-        y = draw(Rows(null.take(fits)), rng)
+    for fits, streams in copies(null, replicates, seed):
+        y = draw(Rows(null.take(fits)), streams)
         ratio = _ratio(*refit(*(with_columns(job.take(fits), y=y) for job in (null.job, larger))))
         beyond += np.bincount(fits, ratio >= observed[fits] - _TIE, len(null))
         usable += np.bincount(fits, ~np.isnan(ratio), len(null))

@@ -1,6 +1,7 @@
 """Simulated and resampled copies of a run's fits, and intervals from them."""
 
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,12 +20,20 @@ KINDS = ("parametric", "case", "cluster")
 _CELLS = 1 << 21
 
 
-def draw(rows: Rows, rng: np.random.Generator) -> np.ndarray:
+# Generators, each with the number of consecutive fits that it serves.
+Streams = Sequence[tuple[np.random.Generator, int]]
+
+
+def draw(rows: Rows, streams: Streams) -> np.ndarray:
     """A simulated outcome for each row that has a fitted distribution, and NaN for the others."""
     rows.need_distribution()
-    known = ~np.isnan(rows.at["count"]) & (rows.present if "y" in rows.batch.columns else True)
-    y = np.full(len(known), np.nan)
-    y[known] = rows.family.sample(rng, rowwise.take(rows.at, np.flatnonzero(known)))
+    known = np.flatnonzero(~np.isnan(rows.at["count"]) & (rows.present if "y" in rows.batch.columns else True))
+    y, ends = (
+        np.full(len(rows.owners), np.nan),
+        np.cumsum(rows.batch.size)[np.cumsum([fits for _, fits in streams]) - 1],
+    )
+    for (rng, _), own in zip(streams, np.split(known, known.searchsorted(ends[:-1])), strict=True):
+        y[own] = rows.family.sample(rng, rowwise.take(rows.at, own))
     return y
 
 
@@ -46,16 +55,27 @@ def one_row_each(job: Job) -> Job:
     return replace(job, batch=replace(batch, size=size, columns=columns))
 
 
-def copies(run: Run, times: int) -> Iterator[np.ndarray]:
-    """The fit behind each replicate, for a bounded block of replicates at a time. Hopeless fits get none."""
+def copies(run: Run, times: int, seed: int | None) -> Iterator[tuple[np.ndarray, Streams]]:
+    """The fit behind each replicate, for a bounded block of replicates at a time. Hopeless fits get none.
+
+    A fit's random numbers come from the seed and its own outcomes, so they are the same in any batch.
+    """
     if times < 1:
         raise InputError(f"replicates must be at least 1, not {times}.")
-    fits = np.repeat(np.flatnonzero(run.estimates.status < Status.NOT_CONVERGED), times)
-    if len(fits):
-        yield from (fits[block] for block in pieces(run.job.batch.size[fits], _CELLS))
+    batch, entropy, runs = run.job.batch, np.random.SeedSequence(seed).entropy, []
+    for fit in np.flatnonzero(run.estimates.status < Status.NOT_CONVERGED):
+        own = zlib.crc32(np.nan_to_num(batch.take([fit]).stacked("y").astype(float)))
+        rng, step = (
+            np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=[own])),
+            -(-_CELLS // batch.size[fit]),
+        )
+        runs += [(fit, rng, min(step, times - low)) for low in range(0, times, step)]
+    for block in pieces(np.array([batch.size[fit] * count for fit, _, count in runs]), _CELLS) if runs else ():
+        fits, rngs, counts = zip(*(runs[place] for place in block), strict=True)
+        yield np.repeat(fits, counts), list(zip(rngs, counts, strict=True))
 
 
-def _resampled(job: Job, kind: str, rng: np.random.Generator) -> Job:
+def _resampled(job: Job, kind: str, rng: np.random.Generator) -> np.ndarray:
     """Rows or clusters drawn with replacement, as weights."""
     batch, sampling = job.batch, job.model.sampling_weights is not None
     weights = batch.stacked_weights()
@@ -64,7 +84,7 @@ def _resampled(job: Job, kind: str, rng: np.random.Generator) -> Job:
     if kind == "case" and "weights" in batch.columns and not sampling:
         for rows in np.split(used, np.flatnonzero(np.diff(owners)) + 1):
             drawn[rows] = rng.multinomial(int(weights[rows].sum()), weights[rows] / weights[rows].sum())
-        return with_columns(job, weights=drawn)
+        return drawn
     units, owner = np.arange(len(used)), owners
     if kind == "cluster":
         labels = batch.stacked("cluster")[used]
@@ -74,7 +94,15 @@ def _resampled(job: Job, kind: str, rng: np.random.Generator) -> Job:
     picks = (np.cumsum(count) - count)[owner] + rng.integers(count[owner])
     # One cluster resampled is itself, which would give an interval of no width.
     drawn[used] = weights[used] * np.bincount(picks, minlength=len(owner))[units] * (count[owners] > 1)
-    return with_columns(job, weights=drawn)
+    return drawn
+
+
+def _replicated(block: Run, kind: str, streams: Streams) -> Job:
+    if kind == "parametric":
+        return with_columns(block.job, y=draw(Rows(block), streams))
+    shares = np.split(np.arange(len(block)), np.cumsum([fits for _, fits in streams])[:-1])
+    weights = [_resampled(block.job.take(fits), kind, rng) for (rng, _), fits in zip(streams, shares, strict=True)]
+    return with_columns(block.job, weights=np.concatenate(weights))
 
 
 def _kind(run: Run, kind: str | None) -> str:
@@ -91,20 +119,15 @@ def bootstrap_interval(
     run: Run, level: float, kind: str | None, replicates: int, seed: int | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Percentile intervals, and the number of replicates that gave each coefficient a value."""
-    kind, rng, width = _kind(run, kind), np.random.default_rng(seed), run.estimates.params.shape[1]
+    kind, width = _kind(run, kind), run.estimates.params.shape[1]
     if replicates * (1 - level) < 2 - 1e-9:
         raise InputError(f"{replicates} replicates are too few for a {100 * level:g}% interval. Use 1,000 or more.")
     if kind == "parametric":
         run = Run(one_row_each(run.job), run.estimates)
     found = []
-    for fits in copies(run, replicates):
+    for fits, streams in copies(run, replicates, seed):
         block = run.take(fits)
-        job = (
-            with_columns(block.job, y=draw(Rows(block), rng))
-            if kind == "parametric"
-            else _resampled(block.job, kind, rng)
-        )
-        (again,) = refit(job)
+        (again,) = refit(_replicated(block, kind, streams))
         params = np.full((len(fits), width), np.nan)
         params[:, : again.estimates.params.shape[1]] = again.estimates.params
         params[again.estimates.status >= Status.NOT_CONVERGED] = np.nan

@@ -65,7 +65,7 @@ class Results:
 
         def columns(run: Run) -> tidy.Columns:
             table = intervals.coefficients(run, level, interval, bootstrap, replicates, seed)
-            return tidy.exponentiated(run, table) if exponentiate else table
+            return tidy.as_ratios(table, tidy.measure_column(run)) if exponentiate else table
 
         return self._table(columns)
 

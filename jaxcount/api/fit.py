@@ -86,7 +86,7 @@ class Fit(Results):
         """Outcomes drawn from the fit, for the rows used or for new ones: (rows,) or (replicates, rows)."""
         rows = Rows(self._run, None if new is None else predict.new_rows(self._run, new))
         rng, shown = np.random.default_rng(seed), rows.present if new is None else slice(None)
-        draws = [resample.draw(rows, rng)[shown] for _ in range(1 if replicates is None else replicates)]
+        draws = [resample.draw(rows, [(rng, 1)])[shown] for _ in range(1 if replicates is None else replicates)]
         return draws[0] if replicates is None else np.array(draws)
 
     def summary(self, *, level: float = 0.95) -> str:

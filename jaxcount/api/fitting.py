@@ -21,9 +21,9 @@ from .fit import Fit
 from .fits import Fits
 
 
-def run_jobs(jobs: Sequence[Job], progress: bool | None) -> list[Run]:
+def run_jobs(jobs: Sequence[Job], progress: bool | None, executor: Any = None) -> list[Run]:
     with progress_bar(sum(len(job.batch) for job in jobs), progress) as done:
-        found = fit_batches([(job.batch, job.model.options) for job in jobs], done=done)
+        found = fit_batches([(job.batch, job.model.options) for job in jobs], done=done, executor=executor)
     return list(map(Run, jobs, found))
 
 
@@ -73,6 +73,7 @@ def fit_many(
     family: str | Sequence[str] | None = None,
     outcomes: str | Sequence[str] | None = None,
     by: str | Sequence[str] | None = None,
+    executor: Any = None,
     progress: bool | None = None,
     **options: Any,
 ) -> Fits:
@@ -84,6 +85,7 @@ def fit_many(
         family: One family, or a list. With a list, each option goes to the families that have it.
         outcomes: Columns to use in turn as the outcome of a formula such as "~ age".
         by: Columns whose values define the groups. Factors are coded once, for all groups.
+        executor: A ``dask.distributed.Client`` to fit on. Each worker is sent only the rows that it needs.
         progress: Whether to show a bar. By default long calls show one at a terminal or in a notebook.
         options: Those of ``Model``.
     """
@@ -95,7 +97,7 @@ def fit_many(
     if clash := [name for name in by if name in reserved]:
         raise InputError(f"The by column {clash[0]!r} has the name of a result column. Rename it in the data.")
     table = TableJobs(data, by, outcomes)
-    runs = run_jobs([table.job(model) for model in named.values()], progress)
+    runs = run_jobs([table.job(model) for model in named.values()], progress, executor)
     keys = _crossed(table.groups.keys, "outcome", outcomes) if outcomes else table.groups.keys
     places = np.arange(len(keys)).reshape(len(table.groups.size), -1).T.ravel()
     ungrouped = table.frame.rows - table.groups.size.sum()
@@ -116,6 +118,7 @@ def fit_arrays(
     sampling_weights: Any = None,
     cluster: Any = None,
     names: Mapping[str, Sequence[str]] | Sequence[str] | None = None,
+    executor: Any = None,
     progress: bool | None = None,
     **options: Any,
 ) -> Fits:
@@ -140,6 +143,6 @@ def fit_arrays(
     stand_ins = {option: option for option in given if option != "count"}
     named = named_models("y ~ count", family, options | stand_ins)
     arrays = ArrayJobs(y, given, names if isinstance(names, Mapping) else {} if names is None else {"count": names})
-    runs = run_jobs([arrays.job(model) for model in named.values()], progress)
+    runs = run_jobs([arrays.job(model) for model in named.values()], progress, executor)
     places = np.arange(len(arrays.y))
     return collect(pd.DataFrame({"fit": places}), places, list(named), runs, [])

@@ -12,7 +12,7 @@ from .common import Results
 CRITERIA = ("aic", "bic")
 
 
-def _rankable(run: Run) -> bool:
+def rankable(run: Run) -> bool:
     """A density, a quasi-likelihood and a pseudo-likelihood are not probabilities of the counts."""
     options = run.job.model.options
     return run.layout.family.link != "identity" and not options.scale and not options.sampling
@@ -21,7 +21,7 @@ def _rankable(run: Run) -> bool:
 def _scores(run: Run) -> tidy.Columns:
     overview = tidy.overview(run)
     shown = {name: overview[name] for name in ("fit", "status", "n_obs", "k", "loglik", "aic", "bic")}
-    return shown | {"ranked": _rankable(run) & ~np.isnan(overview["aic"])}
+    return shown | {"ranked": rankable(run) & ~np.isnan(overview["aic"])}
 
 
 def _groups(results: Results) -> np.ndarray:
@@ -33,7 +33,7 @@ def rank(results: Results, criterion: str) -> pd.DataFrame:
     if criterion not in CRITERIA:
         raise unknown("criterion", criterion, CRITERIA)
     groups = _groups(results)
-    runs = [(run, groups[places]) for run, places in results._runs if _rankable(run)]
+    runs = [(run, groups[places]) for run, places in results._runs if rankable(run)]
     if not runs:
         raise InputError("None of these models can be ranked: ols, quasipoisson and sampling weights have no such AIC.")
     for run, own in runs[1:]:

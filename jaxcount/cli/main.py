@@ -17,6 +17,11 @@ _FIT_EXAMPLES = """examples:
   jaxcount fit visits.csv "visits ~ age | age" --family poisson,zinb --by region --out fits.csv
   jaxcount fit cohort.csv "~ age" --family negbin --outcomes "hpv*" --exposure months
 """
+_SWEEP_EXAMPLES = """examples:
+  jaxcount sweep study.py --out runs/pollution
+  jaxcount sweep study.py --out runs/pollution --shard $SLURM_ARRAY_TASK_ID/20
+  jaxcount sweep study.py --out runs/pollution --scheduler tcp://127.0.0.1:8786
+"""
 MODEL_FLAGS = {
     "zero": ("FORMULA", 'the zero part, such as "~ age"'),
     "zero_link": ("LINK", "logit (default) or probit"),
@@ -78,6 +83,19 @@ def parser() -> argparse.ArgumentParser:
     compare.add_argument("--family", metavar="F[,F...]", help="the candidates, if not the usual seven", **many)
     compare.add_argument("--criterion", default="aic", choices=["aic", "bic"], help="what to rank by (default aic)")
     compare.add_argument("--report", metavar="PATH", help="write a self-contained HTML page")
+    sweep = commands.add_parser(
+        "sweep",
+        help="run a simulation study",
+        description="Run or resume a simulation study, and write its summaries.",
+        epilog=_SWEEP_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    sweep.add_argument("study", metavar="STUDY.py", help="defines generate and models, and grid, truth, tests, ...")
+    sweep.add_argument("--out", metavar="DIR", required=True, help="the checkpoint folder; the same call resumes")
+    sweep.add_argument("--replicates", type=int, metavar="N", help="in place of the file's")
+    sweep.add_argument("--seed", type=int, metavar="N", help="in place of the file's")
+    sweep.add_argument("--shard", metavar="I/N", help="do this share only, as one job of an array")
+    sweep.add_argument("--scheduler", metavar="ADDRESS", help="run on the Dask cluster at this address")
     return top
 
 

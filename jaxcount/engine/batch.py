@@ -19,6 +19,13 @@ class Column(NamedTuple):
     values: np.ndarray
     start: np.ndarray
 
+    def trimmed(self, size: np.ndarray) -> "Column":
+        """Without the rows that no fit reads. Shared rows stay shared, unless they lie far apart."""
+        first, end = self.start.min(), (self.start + size).max()
+        if end - first <= size.sum():
+            return Column(self.values[first:end], self.start - first)
+        return Column(self.values[span_rows(self.start, size)], np.cumsum(size) - size)
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -64,6 +71,9 @@ class Batch:
     def take(self, fits: Any) -> "Batch":
         columns = {name: Column(column.values, column.start[fits]) for name, column in self.columns.items()}
         return replace(self, size=self.size[fits], columns=columns)
+
+    def trimmed(self) -> "Batch":
+        return replace(self, columns={name: column.trimmed(self.size) for name, column in self.columns.items()})
 
     def stacked(self, name: str) -> np.ndarray:
         """All the fits' rows of a column, one fit after another."""

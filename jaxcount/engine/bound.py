@@ -17,7 +17,7 @@ from .problem import Problem
 
 # Of the penalty on rows beyond the bound. It is 0 inside, so a maximum there is exact at once.
 _STIFFNESS = (1e1, 3e2, 1e4, 3e5, 1e7)
-_TOUCHING = 1e-7
+_TOUCHING, _NEAR = 1e-7, 1e-3
 
 
 class Summit(NamedTuple):
@@ -61,11 +61,24 @@ def _back_to_bound(problem: Problem, fits: np.ndarray, found: Climb, held: np.nd
         steady = np.einsum("fi,fij,fj->f", move, problem.geometry.metric[fits], move) < 1e4 * now
         theta = found.theta + np.where(steady[:, None], move, 0)
     at_bound = _closer_than(problem, fits, theta, _TOUCHING)
-    for part in problem.family.predictors:
-        for stop in part.stops:
-            exact = problem.with_constant(fits, theta, part.name, stop)
-            theta = np.where((at_bound & (np.abs(exact - theta).max(axis=1) < _TOUCHING))[:, None], exact, theta)
     # With everything held, a climb is one evaluation.
     final = problem.climb(fits, theta, np.ones_like(held), limit=1)
-    final = final._replace(finished=found.finished & final.finished, evaluations=evaluations)
-    return Summit(final._replace(regular=np.zeros(len(fits), bool)), at_bound)
+    final = final._replace(finished=found.finished & final.finished)
+    for part in problem.family.predictors:
+        for stop in part.stops:
+            _settle(problem, fits, Summit(final, at_bound), held, part.name, stop)
+    return Summit(final._replace(regular=np.zeros(len(fits), bool), evaluations=evaluations), at_bound)
+
+
+def _settle(problem: Problem, fits: np.ndarray, summit: Summit, held: np.ndarray, part: str, stop: float) -> None:
+    """The penalty creeps towards a corner of the bound, so hold the part exactly there and finish the rest."""
+    exact = problem.with_constant(fits, summit.climb.theta, part, stop)
+    if not len(near := np.flatnonzero(np.abs(exact - summit.climb.theta).max(axis=1) < _NEAR)):
+        return
+    held = held[near]
+    held[:, problem.layout.spans[part]] = True
+    found = problem.climb(fits[near], exact[near], held)
+    better = found.finished & (found.loglik > summit.climb.loglik[near] - _TOUCHING)
+    better &= ~_closer_than(problem, fits[near], found.theta, -1e-12)
+    put(summit.climb, near[better], take(found, better))
+    summit.at_bound[near[better]] = _closer_than(problem, fits[near], found.theta, _TOUCHING)[better]

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from . import device
-from .batch import Batch, Column, span_rows
+from .batch import Batch, Column
 from .tiles import NARROW, TILE
 
 # A call is cut short at about this many multiplications per evaluation, so that it can be interrupted.
@@ -50,11 +50,7 @@ def _release(buffers: list[np.ndarray]) -> None:
 
 def _pack(column: Column, size: np.ndarray, capacity: int) -> Column:
     """Copy the fits' rows into a buffer with rows on the last axis. Shared rows are copied once."""
-    first, end = column.start.min(), (column.start + size).max()
-    if end - first <= size.sum():
-        values, start = column.values[first:end], column.start - first
-    else:
-        values, start = column.values[span_rows(column.start, size)], np.cumsum(size) - size
+    values, start = column.trimmed(size)
     # Untouched memory costs nothing. The odd length keeps a design's columns off the same cache sets.
     buffer = _buffer((*values.shape[1:], capacity + TILE + 40))
     # In pieces, so that a transposition reads from cache.

@@ -41,14 +41,18 @@ class Plan:
     rows: int
     threads: int
     device: Any = field(default_factory=lambda: jax.default_device.value)
+    # Devices that take the chunks for which the first is too busy.
+    others: tuple[Any, ...] = ()
 
 
 def default_plan() -> Plan:
     chosen = jax.default_device.value
     platform = jax.default_backend() if chosen is None else getattr(chosen, "platform", chosen)
     if platform != "cpu":
-        # Two threads, so that one packs a chunk while the other's is on the device.
-        return Plan(width=4096, slots=4096, rows=1 << 22, threads=2)
+        # A program that chose one device gets that one only.
+        first, *others = jax.local_devices() if chosen is None else [chosen]
+        # Two threads each, so that one packs a chunk while the other's is on the device.
+        return Plan(4096, 4096, rows=1 << 22, threads=2 * (1 + len(others)), device=first, others=tuple(others))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # One thread more than cores keeps them busy while another waits for the interpreter.
     return Plan(width=1, slots=512, rows=1 << 18, threads=(cores or 1) + 1)

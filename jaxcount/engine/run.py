@@ -1,8 +1,13 @@
-"""Spread batches over the cores, a chunk at a time."""
+"""Spread batches over the cores, the devices or a cluster, a chunk at a time."""
 
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +16,14 @@ from .chunk import chunk_fits, chunk_rows
 from .device import Plan, default_plan
 from .estimates import Estimates, put
 from .solve import solve
+from .spread import Workers, completed, workers_of
 from .tiles import TILE
 
 # Below this many rows, a chunk's fixed cost outweighs a second thread.
 _LEAST_ROWS = 1 << 12
+# Chunks in progress on each device, over all the calls of this process.
+_load: Counter[Any] = Counter()
+_load_lock = threading.Lock()
 
 
 def chunks_of(batch: Batch, plan: Plan) -> list[np.ndarray]:
@@ -41,30 +50,56 @@ def _join(parts: list[tuple[np.ndarray, Estimates]], fits: int) -> Estimates:
     return whole
 
 
+def _on_idlest(batch: Batch, options: Options, plan: Plan, cancelled: threading.Event) -> Estimates:
+    with _load_lock:
+        device = min((plan.device, *plan.others), key=_load.__getitem__)
+        _load[device] += 1
+    try:
+        return solve(batch, options, replace(plan, device=device), cancelled)
+    finally:
+        with _load_lock:
+            _load[device] -= 1
+
+
+def _on_worker(batch: Batch, options: Options) -> Estimates:
+    """A cluster already has a task for each core."""
+    return fit_batches([(batch, options)], replace(default_plan(), threads=1))[0]
+
+
 def fit_batches(
-    jobs: Sequence[tuple[Batch, Options]], plan: Plan | None = None, done: Callable[[int], object] | None = None
+    jobs: Sequence[tuple[Batch, Options]],
+    plan: Plan | None = None,
+    done: Callable[[int], object] | None = None,
+    executor: Any = None,
 ) -> list[Estimates]:
     """Fit every batch. ``done`` is told the number of fits in each chunk that finishes."""
-    plan, cancelled = plan or default_plan(), threading.Event()
+    local, cancelled = plan or default_plan(), threading.Event()
+    # Even a single chunk goes to a thread: the caller's then stays free to see Ctrl-C.
+    pool = ThreadPoolExecutor(local.threads, "jaxcount")
+    workers = Workers(pool, lambda: local.threads) if executor is None else workers_of(executor)
+    plan = replace(local, threads=workers.capacity())
     # Each model's first chunk comes first, so that models compile side by side.
     work = [
         (place, job, fits) for job, (batch, _) in enumerate(jobs) for place, fits in enumerate(chunks_of(batch, plan))
     ]
     work.sort(key=lambda entry: entry[0] > 0)
+
+    def tasks() -> Iterator[tuple[tuple[int, np.ndarray], Callable[[], Estimates]]]:
+        for _, job, fits in work:
+            batch, options = jobs[job][0].take(fits), jobs[job][1]
+            if executor is None:
+                yield (job, fits), partial(_on_idlest, batch, options, local, cancelled)
+            else:
+                yield (job, fits), partial(_on_worker, batch.trimmed(), options)
+
     parts: list[list[tuple[np.ndarray, Estimates]]] = [[] for _ in jobs]
-    # Even a single chunk goes to a thread: the caller's then stays free to see Ctrl-C.
-    pool = ThreadPoolExecutor(plan.threads, "jaxcount")
     try:
-        futures = {
-            pool.submit(solve, jobs[job][0].take(fits), jobs[job][1], plan, cancelled): (job, fits)
-            for _, job, fits in work
-        }
-        for future in as_completed(futures):
-            job, fits = futures.pop(future)
-            parts[job].append((fits, future.result()))
-            if done:
-                done(len(fits))
+        with closing(completed(workers, tasks())) as results:
+            for (job, fits), estimates in results:
+                parts[job].append((fits, estimates))
+                if done:
+                    done(len(fits))
     finally:
         cancelled.set()
-        pool.shutdown(wait=False, cancel_futures=True)
+        pool.shutdown(wait=False)
     return [_join(own, len(batch)) for own, (batch, _) in zip(parts, jobs, strict=True)]

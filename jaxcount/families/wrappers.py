@@ -68,7 +68,8 @@ class Truncated(_Wrapper):
     def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
         draws = self.base.sample(rng, at)
         for _ in range(8):
-            again = np.flatnonzero(draws == 0)
+            if not len(again := np.flatnonzero(draws == 0)):
+                break
             draws[again] = self.base.sample(rng, rowwise.take(at, again))
         # What is left is mostly rows with a tiny mean, where walking up the distribution is quick.
         waiting = np.flatnonzero(draws == 0)
@@ -109,11 +110,11 @@ class TwoPart(_Wrapper):
         return rest * mean, rest * (variance + zero * mean**2)
 
     def cdf(self, y: np.ndarray, at: At) -> np.ndarray:
-        zero = rowwise.on_rows(TwoPart.zero_part, self, {"zero": at["zero"]})[:, None]
+        zero = self.zero_link.probability(at["zero"])[:, None]
         return np.where(y < 0, 0, zero + (1 - zero) * self.rest.cdf(y, at))
 
     def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
-        zero = rowwise.on_rows(TwoPart.zero_part, self, {"zero": at["zero"]})
+        zero = self.zero_link.probability(at["zero"])
         counted, draws = np.flatnonzero(rng.random(len(zero)) >= zero), np.zeros(len(zero), np.int64)
         draws[counted] = self.rest.sample(rng, rowwise.take(at, counted))
         return draws

@@ -1,8 +1,8 @@
 """Design matrices from formula terms, coded once for a whole table."""
 
 import math
-from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 from formulaic import ModelSpec, SimpleFormula
 from formulaic.errors import FormulaicError
 from formulaic.materializers import PandasMaterializer
-from formulaic.transforms import C
+from formulaic.transforms import C, basis_spline, stateful_transform
 
 from ..errors import MAX_COLUMNS, MAX_DESIGN_CELLS, MAX_FACTOR_LEVELS, InputError
 from . import checks
@@ -48,7 +48,8 @@ class _Materializer(PandasMaterializer):
             if (values.codes < 0).any():
                 raise InputError(f"The factor {factor.expr!r} gives some rows no level. Give every row one.")
             if (known := self.params["known"].get(factor.expr)) is not None:
-                refuse_unseen(factor.expr, values, known)
+                refuse_unseen(factor.expr, values, known, self.params["simulated"])
+                self.levels[factor.expr] = values.set_categories(known)
         return found
 
     def _get_columns_for_term(self, factors: Any, spec: Any, scale: float = 1) -> Any:
@@ -63,12 +64,19 @@ class _Materializer(PandasMaterializer):
         return [values for _, values in cols]
 
 
-def refuse_unseen(name: str, values: pd.Categorical, known: Sequence[Any]) -> None:
+def refuse_unseen(name: str, values: pd.Categorical, known: Sequence[Any], simulated: bool = False) -> None:
     if len(unseen := values.remove_unused_categories().categories.difference(pd.Index(known), sort=False)):
         listed = ", ".join(map(repr, list(known)[:20]))
+        lacking = "the first replicates lacked" if simulated else "this fit never saw"
+        advice = " Declare every level, in a pd.Categorical or as C(name, levels=[...])." * simulated
         raise InputError(
-            f"{name!r} has the level {unseen.tolist()[0]!r}, which this fit never saw. Its levels are {listed}."
+            f"{name!r} has the level {unseen.tolist()[0]!r}, which {lacking}. Its levels are {listed}.{advice}"
         )
+
+
+@stateful_transform
+def _open_spline(x: Any, *arguments: Any, _state: Any = None, **options: Any) -> Any:
+    return basis_spline(x, *arguments, _state=_state, **{"extrapolation": "extend"} | options)
 
 
 @dataclass(frozen=True)
@@ -82,6 +90,19 @@ class Coding:
     # The formula term behind each column.
     terms: tuple[str, ...]
     margins: np.ndarray
+    # It serves the replicates of a study, which are sure to reach beyond the first ones' range.
+    simulated: bool = False
+
+    @property
+    def learned(self) -> bool:
+        """Whether it took levels, knots or a scale from the data."""
+        return bool(self.spec.transform_state or self.levels)
+
+    @property
+    def levels(self) -> dict[str, Any]:
+        return {
+            name: state["categories"] for name, (_, state) in self.spec.encoder_state.items() if "categories" in state
+        }
 
 
 class Design(NamedTuple):
@@ -113,7 +134,8 @@ def _column_scopes(entry: Any, levels: dict[str, pd.Categorical]) -> list[Any]:
     return (scopes + entry.scoped_terms[-1:] * len(entry.columns))[: len(entry.columns)]
 
 
-def _evaluate(terms: Any, frame: Frame, names: Sequence[str], kinds: dict[str, Any], known: dict[str, Any]) -> Any:
+def _evaluate(terms: Any, frame: Frame, names: Sequence[str], like: Coding | None = None) -> Any:
+    kinds, known, simulated = (like.kinds, like.levels, like.simulated) if like else (frame.kinds, {}, False)
     complete = ~np.logical_or.reduce([np.zeros(frame.rows, bool), *map(frame.missing, names)])
     rows = slice(None) if complete.all() else complete
     table = pd.DataFrame({name: frame.values(name)[rows] for name in names}, pd.RangeIndex(complete.sum()), copy=False)
@@ -131,7 +153,9 @@ def _evaluate(terms: Any, frame: Frame, names: Sequence[str], kinds: dict[str, A
 
     # formulaic's own exp10 is the tenth power.
     context = {"C": as_factor, "offset": lambda values: values, "exp10": lambda values: 10.0**values}
-    materializer = _Materializer(table, context, known=known)
+    materializer = _Materializer(
+        table, context | ({"bs": _open_spline} if simulated else {}), known=known, simulated=simulated
+    )
     try:
         with np.errstate(all="ignore"):
             columns = materializer.get_model_matrix(terms, na_action="ignore", output="numpy")
@@ -166,7 +190,7 @@ def build(terms: SimpleFormula, frame: Frame) -> Design:
         (name,) = factor_variables(factor, frame.names)
         if isinstance(values := frame.values(name), pd.Categorical) and not frame.declared(name):
             checks.text_factor(values, name)
-    columns, complete, levels = _evaluate(terms, frame, names, frame.kinds, {})
+    columns, complete, levels = _evaluate(terms, frame, names)
     entries = [entry for entry in columns.model_spec.structure if not is_offset(entry.term)]
     coding = Coding(
         columns.model_spec.update(materializer_params=None),
@@ -185,8 +209,26 @@ def rebuild(coding: Coding, frame: Frame) -> Design:
         refuse_whole_column_calls(term)
     for name in coding.variables:
         frame.recast(name, numeric=name in coding.kinds)
-    known = {
-        name: state["categories"] for name, (_, state) in coding.spec.encoder_state.items() if "categories" in state
-    }
-    columns, complete, levels = _evaluate(coding.spec, frame, coding.variables, coding.kinds, known)
+    columns, complete, levels = _evaluate(coding.spec, frame, coding.variables, coding)
     return Design(coding, *_collect(columns, complete), complete, levels)
+
+
+class Codings:
+    """Codes every table of a study as it coded the first."""
+
+    def __init__(self, codings: Iterable[Coding] = ()) -> None:
+        self._known = {repr(list(coding.spec.formula)): replace(coding, simulated=True) for coding in codings}
+
+    @property
+    def learned(self) -> bool:
+        return any(coding.learned for coding in self._known.values())
+
+    def copy(self) -> "Codings":
+        return Codings(self._known.values())
+
+    def build(self, terms: SimpleFormula, frame: Frame) -> Design:
+        if (key := repr(list(terms))) in self._known:
+            return rebuild(self._known[key], frame)
+        design = build(terms, frame)
+        self._known[key] = replace(design.coding, simulated=True)
+        return design

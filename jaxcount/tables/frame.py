@@ -36,12 +36,14 @@ class Frame:
         self._values: dict[str, Any] = {}
         # The type that each numeric column had, which names its levels if it is used as a factor.
         self.kinds: dict[str, Any] = {}
+        self.read: set[str] = set()
 
     def raw(self, name: str) -> pd.Series:
         if name not in self.names:
             raise unknown("column", name, self.names)
         if self.names[name] > 1:
             raise InputError(f"The table has more than one column called {name!r}. Rename or drop the others.")
+        self.read.add(name)
         column = self._source[name]
         if isinstance(column, pd.Series):
             return column

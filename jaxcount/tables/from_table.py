@@ -10,12 +10,12 @@ from formulaic import Formula, SimpleFormula
 from ..engine.batch import Column
 from ..errors import InputError
 from . import checks
-from .design import Design, build
+from .design import Codings, Design, build
 from .formula import variables
 from .frame import Frame
-from .groups import group
+from .groups import Groups, group
 from .job import Job, Source, make_batch
-from .model import COLUMN_OPTIONS, Model
+from .model import Model
 
 
 def offset_of(model: Model, frame: Frame, design: Design) -> np.ndarray | None:
@@ -37,11 +37,20 @@ def _with_intercept(terms: SimpleFormula) -> SimpleFormula:
 
 
 class TableJobs:
-    def __init__(self, data: Any, by: Sequence[str], outcomes: Sequence[str] | None) -> None:
+    def __init__(
+        self,
+        data: Any,
+        by: Sequence[str],
+        outcomes: Sequence[str] | None,
+        sizes: np.ndarray | None = None,
+        codings: Codings | None = None,
+    ) -> None:
+        """A study's replicates come one after another with their ``sizes``, and share its ``codings``."""
+        self._build = build if codings is None else codings.build
         self.frame, self.by, self.outcomes = Frame(data), by, outcomes
         if not self.frame.rows:
             raise InputError("The table has no rows.")
-        self.groups = group(self.frame, by)
+        self.groups = group(self.frame, by) if sizes is None else Groups(pd.DataFrame(), sizes, None)
         if not len(self.groups.size):
             raise InputError(f"No row has a value for {', '.join(map(repr, by))}, so there are no groups to fit.")
         self._designs: dict[str, tuple[Design, np.ndarray]] = {}
@@ -49,7 +58,7 @@ class TableJobs:
 
     def _design(self, terms: SimpleFormula) -> tuple[Design, np.ndarray]:
         if (key := repr(list(terms))) not in self._designs:
-            design = build(terms, self.frame)
+            design = self._build(terms, self.frame)
             # The design keeps the arranged matrix only, so that a large one is held once.
             self._designs[key] = design._replace(matrix=design.matrix[:0]), self.groups.arrange(design.matrix)
         return self._designs[key]
@@ -57,7 +66,7 @@ class TableJobs:
     def outcome(self, model: Model, name: str, terms: SimpleFormula | None) -> tuple[np.ndarray, tuple[str, ...]]:
         family = model.distribution
         if terms is not None and name not in self.frame.names and terms[0].factors[0].eval_method.value != "lookup":
-            design = build(terms, self.frame)
+            design = self._build(terms, self.frame)
             if design.matrix.shape[1] != 1:
                 raise InputError(f"The outcome {name!r} must be one column of numbers.")
             values = np.where(design.complete, design.matrix[:, 0], np.nan)
@@ -99,7 +108,7 @@ class TableJobs:
             )
         names = self.outcomes or [":".join(factor.expr for factor in left[0].factors)]  # type: ignore[index]
         responses = self.outcomes or variables(left, frame.names)  # type: ignore[arg-type]
-        taken = {*responses, *self.by, *(getattr(model, option) for option in COLUMN_OPTIONS)}
+        taken = {*responses, *self.by, *model.row_columns}
         parts = model.parts(
             tuple(name for name in frame.names if name not in taken and isinstance(name, str) and name.strip())
         )

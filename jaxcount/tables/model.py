@@ -105,8 +105,26 @@ class Model:
         self.parts()
 
     def __repr__(self) -> str:
-        changed = (field for field in fields(self)[1:] if getattr(self, field.name) != field.default)
-        return f"Model({self.formula!r}, {', '.join(f'{f.name}={getattr(self, f.name)!r}' for f in changed)})"
+        options = (f"{name}={value!r}" for name, value in self.arguments().items() if name != "formula")
+        return f"Model({self.formula!r}, {', '.join(options)})"
+
+    def arguments(self) -> dict[str, Any]:
+        """Those that differ from their defaults."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+
+    @property
+    def row_columns(self) -> list[str]:
+        """The columns that options name."""
+        return [name for option in COLUMN_OPTIONS if (name := getattr(self, option)) is not None]
+
+    def same_distribution(self, other: "Model") -> bool:
+        """Whether the two differ at most in how they are fitted and how their errors are found."""
+
+        def meaning(model: Model) -> Any:
+            parts = {part: set(map(str, terms)) for part, terms in model.parts().items()}
+            return model.distribution, str(model.parsed().outcome), parts, model.exposure, model.offset
+
+        return meaning(self) == meaning(other)
 
     @property
     def distribution(self) -> Family:

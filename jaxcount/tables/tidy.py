@@ -24,10 +24,15 @@ def standard_errors(run: Run) -> np.ndarray:
     return np.sqrt(np.maximum(np.einsum("fii->fi", run.estimates.covariance), 0)) * np.abs(run.estimates.slope)
 
 
-def critical_value(level: float, df: Any) -> np.ndarray:
-    """The normal quantile, or Student's where ``df`` is not NaN."""
+def checked_level(level: float) -> float:
     if not 0 < level < 1:
         raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
+    return level
+
+
+def critical_value(level: float, df: Any) -> np.ndarray:
+    """The normal quantile, or Student's where ``df`` is not NaN."""
+    checked_level(level)
     found, students = np.full(np.shape(df), special.ndtri(0.5 + level / 2)), ~np.isnan(df)
     distinct, inverse = np.unique(df[students], return_inverse=True)
     found[students] = special.stdtrit(distinct, 0.5 + level / 2)[inverse]
@@ -82,30 +87,51 @@ def measures(run: Run) -> list[str]:
     ]
 
 
+def bare(run: Run) -> Columns:
+    """The coefficients, with all that their tests and intervals are worked out from."""
+    estimates, (parts, names, codes), (fit, j), layout = run.estimates, terms(run), listed(run), run.layout
+    positive = np.repeat([p.positive and p.name not in layout.designs for p in layout.family.predictors], layout.widths)
+    return {
+        "fit": fit,
+        "part": text(parts, j),
+        "term": text(names, codes[fit, j]),
+        "estimate": estimates.params[fit, j],
+        "std_error": standard_errors(run)[fit, j],
+        "df": estimates.df[fit],
+        "log_interval": positive[j],
+        "status": text(STATUS_NAMES, estimates.status[fit]),
+    }
+
+
+def measure_column(run: Run) -> Any:
+    return text([kind or "coefficient" for kind in measures(run)], listed(run)[1])
+
+
+def inference(columns: Columns, level: float) -> Columns:
+    """The tidy table from the ``bare`` one."""
+    table = wald(columns["estimate"], columns["std_error"], columns["df"], level)
+    # A positive parameter: its interval is on the log scale, and 0 is no null for a Wald test.
+    rows = np.flatnonzero(columns["log_interval"])
+    estimate = table["estimate"][rows]
+    with np.errstate(all="ignore"):
+        fold = np.exp((table["conf_high"][rows] - estimate) / estimate)
+        table["conf_low"][rows], table["conf_high"][rows] = estimate / fold, estimate * fold
+    table["statistic"][rows] = table["p_value"][rows] = np.nan
+    labels = {name: columns[name] for name in ("fit", "replicate", "model", "part", "term") if name in columns}
+    return labels | table | {"status": columns.get("status")}
+
+
 def coefficients(run: Run, level: float) -> Columns:
-    estimates, (parts, names, codes), (fit, j) = run.estimates, terms(run), listed(run)
-    table = wald(estimates.params[fit, j], standard_errors(run)[fit, j], estimates.df[fit], level)
-    for predictor in run.layout.family.predictors:
-        if predictor.positive and predictor.name not in run.layout.designs:
-            # A positive parameter: its interval is on the log scale, and 0 is no null for a Wald test.
-            rows = np.flatnonzero(j == run.layout.spans[predictor.name].start)
-            estimate = table["estimate"][rows]
-            with np.errstate(all="ignore"):
-                fold = np.exp((table["conf_high"][rows] - estimate) / estimate)
-                table["conf_low"][rows], table["conf_high"][rows] = estimate / fold, estimate * fold
-            table["statistic"][rows] = table["p_value"][rows] = np.nan
-    labels = {"fit": fit, "part": text(parts, j), "term": text(names, codes[fit, j])}
-    return labels | table | {"status": text(STATUS_NAMES, estimates.status[fit])}
+    return inference(bare(run), level)
 
 
-def exponentiated(run: Run, table: Columns) -> Columns:
-    kinds, j = measures(run), listed(run)[1]
-    rows = np.array([bool(kind) for kind in kinds])[j]
+def as_ratios(table: Columns, measure: Any) -> Columns:
+    rows = np.asarray(measure != "coefficient")
     with np.errstate(over="ignore"):
         ratios = {
             name: np.where(rows, np.exp(table[name]), table[name]) for name in ("estimate", "conf_low", "conf_high")
         }
-    return table | ratios | {"measure": text([kind or "coefficient" for kind in kinds], j)}
+    return table | ratios | {"measure": measure}
 
 
 def criteria(run: Run) -> Columns:

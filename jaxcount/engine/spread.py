@@ -1,0 +1,49 @@
+"""Hand tasks to an executor a few at a time, so that neither they nor their results pile up."""
+
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from typing import Any, NamedTuple, TypeVar
+
+from ..errors import InputError
+
+Key = TypeVar("Key")
+
+
+class Workers(NamedTuple):
+    executor: Executor
+    # The number of tasks that can run at once, which changes as a cluster grows.
+    capacity: Callable[[], int]
+
+
+def workers_of(executor: Any) -> Workers:
+    if isinstance(executor, Executor):
+        return Workers(executor, lambda: os.cpu_count() or 1)
+    if not hasattr(executor, "get_executor"):
+        raise InputError(
+            f"executor must be a dask.distributed.Client or a concurrent.futures.Executor, not a "
+            f"{type(executor).__name__}. For a scheduler's address or a cluster, give Client(...) of it."
+        )
+    # A cluster that adapts to its backlog needs to see one before it has any workers.
+    return Workers(executor.get_executor(pure=False), lambda: max(sum(executor.nthreads().values()), 4))
+
+
+def completed(workers: Workers, tasks: Iterable[tuple[Key, Callable[[], Any]]]) -> Generator[tuple[Key, Any]]:
+    """Each task's key and result, as they finish."""
+    pending: dict[Future, Key] = {}
+
+    def finished(patient: bool) -> Iterator[tuple[Key, Any]]:
+        done = wait(pending, None if patient else 0, FIRST_COMPLETED).done
+        # Successes first, so that a failure beside them does not waste them.
+        for future in sorted(done, key=lambda future: future.exception() is not None):
+            yield pending.pop(future), future.result()
+
+    try:
+        for key, task in tasks:
+            pending[workers.executor.submit(task)] = key
+            yield from finished(len(pending) >= 2 * workers.capacity())
+        while pending:
+            yield from finished(True)
+    finally:
+        for future in pending:
+            future.cancel()

@@ -1,0 +1,1 @@
+"""Simulation studies: scenarios x replicates x models."""

@@ -1,0 +1,94 @@
+"""The description that makes a folder of blocks a study. docs/sweeps.md gives its format."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .. import __version__
+from ..errors import InputError
+from ..tables.saving import replacing
+from .scenarios import Scenario, digest
+
+FORMAT, VERSION, FILE = "jaxcount study", 1, "manifest.json"
+# By model, then by part and term.
+Truth = dict[str, dict[tuple[str, str], float]]
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    scenario: Scenario
+    # The name of its blocks' folder.
+    name: str
+    replicates: int
+    truth: Truth
+
+
+def unspaced(arguments: Mapping[str, Any]) -> dict[str, str]:
+    return {name: "".join(str(value).split()) for name, value in arguments.items()}
+
+
+@dataclass(frozen=True)
+class Manifest:
+    seed: int
+    # Their arguments.
+    models: Mapping[str, Mapping[str, Any]]
+    tests: tuple[str, ...]
+    holdout: bool
+    # A digest of the generator's code. While it stays the same, a few replicates are proof enough that the data do.
+    code: str
+    entries: tuple[Entry, ...] = ()
+
+    def entry(self, scenario: Scenario, replicates: int, truth: Truth) -> Entry:
+        """Its name depends on the whole study, so that two that start in one folder at once still cannot mix."""
+        models = {name: unspaced(arguments) for name, arguments in self.models.items()}
+        name = digest([self.seed, models, sorted(self.tests), self.holdout, scenario.key])[:16]
+        return Entry(scenario, name, replicates, truth)
+
+
+def write(folder: Path, manifest: Manifest) -> None:
+    def entry(entry: Entry) -> dict[str, Any]:
+        truth = [[model, *cell, value] for model, cells in entry.truth.items() for cell, value in cells.items()]
+        return {"values": entry.scenario.values, "folder": entry.name, "replicates": entry.replicates, "truth": truth}
+
+    content = {
+        "format": FORMAT,
+        "version": VERSION,
+        "written_by": f"jaxcount {__version__}",
+        "seed": manifest.seed,
+        "models": manifest.models,
+        "tests": manifest.tests,
+        "holdout": manifest.holdout,
+        "code": manifest.code,
+        "scenarios": list(map(entry, manifest.entries)),
+    }
+    with replacing(folder / FILE) as partial:
+        partial.write_text(json.dumps(content, indent=1), "utf-8")
+
+
+def _entry(stored: dict[str, Any]) -> Entry:
+    truth: Truth = {}
+    for model, part, term, value in stored["truth"]:
+        truth.setdefault(model, {})[part, term] = float(value)
+    if not stored["folder"].isalnum():
+        raise ValueError(f"{stored['folder']!r} is not the name of a folder of blocks")
+    return Entry(Scenario.of(stored["values"]), stored["folder"], int(stored["replicates"]), truth)
+
+
+def read(folder: Path) -> Manifest:
+    if not (path := folder / FILE).is_file():
+        raise InputError(f"{folder} holds no study: it has no {FILE}.")
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] != FORMAT:
+            raise ValueError(f"its format is {stored['format']!r}")
+        if stored["version"] > VERSION:
+            raise InputError(f"{folder} has format version {stored['version']}, from a newer jaxcount. Upgrade it.")
+        models = {name: dict(arguments) for name, arguments in stored["models"].items()}
+        entries = tuple(map(_entry, stored["scenarios"]))
+        return Manifest(stored["seed"], models, tuple(stored["tests"]), stored["holdout"], stored["code"], entries)
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is damaged, or is not a study's manifest ({error!r}). Nothing was changed.") from None

@@ -1,0 +1,132 @@
+"""Replicates drawn from a stated or a fitted model, by its family's own sampler."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..analysis import resample
+from ..analysis.rows import Rows
+from ..api.fit import Fit
+from ..engine.estimates import Status, take
+from ..errors import MAX_ROWS, InputError
+from ..families import rowwise
+from ..tables.design import Codings
+from ..tables.from_table import TableJobs
+from ..tables.job import Job, Run
+from ..tables.model import Model, one_model
+from . import stated
+from .covariates import sampler
+from .replicates import Stack, columns_of, stack
+from .scenarios import Scenario
+
+# Covariates from which a stated model's factor levels and knots are learned.
+_PILOT_REPLICATES, _PILOT_ROWS = 200, 20_000
+
+
+def _rows_of(fit: Fit) -> dict[str, Any]:
+    """The covariates of the rows that a fit used, with frequencies written out."""
+    job, model = fit._run.job, fit.model
+    if job.source is None:
+        raise InputError("This fit came from arrays, which have no column names. Fit it from a table.")
+    if fit._run.estimates.status[0] >= Status.NOT_CONVERGED:
+        raise InputError(f"This fit is {fit.status}, so there is no model to draw from.")
+    if model.cluster:
+        raise InputError("The rows would be drawn independently, unlike this fit's clusters. Write a function instead.")
+    times = job.batch.stacked_weights().astype(np.int64)
+    if times.sum() > MAX_ROWS:
+        raise InputError(f"The weights stand for {times.sum():,} rows, and at most {MAX_ROWS:,} can be simulated.")
+    names = [name for design in job.source.designs.values() for name in design.coding.variables]
+    names += [name for name in model.row_columns if name != model.weights]
+    rows = np.repeat(job.table_rows(), times)
+    return {name: job.source.frame.raw(name).take(rows) for name in names} or {"row": rows}
+
+
+class Simulator:
+    """Generates replicates without a function of your own. Give it to ``sweep`` or ``power``.
+
+    Args:
+        model: A ``Model``, a formula with its options, or a ``Fit``.
+        covariates: A table; a function ``(rng, **scenario)`` that returns one; or a dict in which each
+            column is an array, a constant, a SciPy distribution, a dict of levels' probabilities or a
+            function ``(rng, n)``. The default for a fit is its own rows.
+        coefficients: By term or by (part, term). Each is a number, the name of an entry of the grid,
+            or a function of the scenario. A fit's estimates are the defaults.
+        n: The rows in a replicate, unless the grid has "n".
+    """
+
+    def __init__(
+        self,
+        model: str | Model | Fit,
+        covariates: Any = None,
+        coefficients: Mapping[Any, Any] | None = None,
+        *,
+        n: int | None = None,
+        family: str | None = None,
+        **options: Any,
+    ) -> None:
+        self.coefficients, self.n, self._fitted = coefficients or {}, n, None
+        if isinstance(model, Fit):
+            if family or options:
+                raise InputError("A fit brings its own family and options. To change them, state a model instead.")
+            own, self._fitted = _rows_of(model), model._run
+            covariates = own if covariates is None else covariates
+            outcome = "" if model.model.parsed().outcome else f"`{model._run.job.outcomes[0]}` "
+            model = replace(model.model, formula=outcome + model.model.formula, weights=None)
+        self.model = one_model(model, family, options)
+        self.covariates = {} if covariates is None else covariates
+        if self.model.family == "quasipoisson" or self.model.sampling_weights or self.model.weights:
+            raise InputError("A simulator needs a distribution for each row: no quasipoisson, and no weights.")
+        left = self.model.parsed().outcome
+        if left is None or [factor.eval_method.value for factor in left[0].factors] != ["lookup"]:
+            raise InputError(f"The formula {self.model.formula!r} needs a plain name before '~', for the drawn column.")
+        self.outcome = left[0].factors[0].expr
+        self._latest: tuple[str, Run, Codings] | None = None
+
+    def _job(self, covariates: Stack, codings: Codings) -> Job:
+        columns = covariates.columns | {self.outcome: np.ones(covariates.sizes.sum())}
+        return TableJobs(columns, (), None, sizes=covariates.sizes, codings=codings).job(self.model)
+
+    def stated(self, scenario: Scenario) -> tuple[Run, Codings]:
+        """A scenario's true model, and how its covariates are coded."""
+        if (latest := self._latest) is not None and latest[0] == scenario.key:
+            return latest[1:]
+        values = {key: scenario.resolve(value) for key, value in scenario.resolve(self.coefficients).items()}
+        if self._fitted is not None:
+            assert self._fitted.job.source is not None
+            run, codings = self._fitted, Codings(design.coding for design in self._fitted.job.source.designs.values())
+        else:
+            draw, rng, codings = sampler(self.covariates, scenario, self.n), np.random.default_rng(0), Codings()
+            pilot = [columns_of(draw(rng))]
+            pilot += [columns_of(draw(rng)) for _ in range(1, min(_PILOT_REPLICATES, _PILOT_ROWS // pilot[0][1]))]
+            run = stated.blank(self._job(stack(pilot), codings).take([0]), values)
+        self._latest = latest = scenario.key, stated.state(run, values), codings
+        return latest[1:]
+
+    def truth(self, scenario: Scenario) -> dict[tuple[str, str], float]:
+        run = self.stated(scenario)[0]
+        found = {cell: float(run.estimates.params[0, j]) for cell, j in stated.cells(run).items()}
+        return {cell: value for cell, value in found.items() if np.isfinite(value) and cell[0] != "scale"}
+
+    def draw(self, rngs: Sequence[np.random.Generator], scenario: Scenario) -> Stack:
+        """Each replicate has its own random numbers, and all share one design matrix, which is the slow part."""
+        (true, codings), draw = self.stated(scenario), sampler(self.covariates, scenario, self.n)
+        covariates = stack([columns_of(draw(rng)) for rng in rngs])
+        rows = Rows(Run(self._job(covariates, codings), take(true.estimates, np.zeros(len(rngs), int))))
+        if rows.family.bounded:
+            gaps = np.min(rowwise.on_rows(type(rows.family).slack, rows.family, rows.at), axis=0)
+            if (gaps[rows.present] < -1e-5).any():
+                raise InputError("The dispersion is below its bound for some rows, so the model is no distribution.")
+        y: Any = resample.draw(rows, [(rng, 1) for rng in rngs])
+        if labels := true.job.labels.get(true.job.outcomes[0]):
+            y = pd.Categorical.from_codes(np.nan_to_num(y, nan=-1).astype(int), labels, ordered=True)
+        return Stack(covariates.columns | {self.outcome: y}, covariates.sizes)
+
+    def __call__(self, rng: np.random.Generator, **scenario: Any) -> dict[str, Any]:
+        """One replicate's columns, for use inside a function that changes them further."""
+        return self.draw([rng], Scenario.of(scenario)).columns
+
+    def __repr__(self) -> str:
+        return f"Simulator({self.model!r})"

@@ -1,0 +1,91 @@
+"""Coefficients that someone states, as the estimates of a fit that never ran."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.optimize
+
+from ..engine.estimates import Estimates, State, Status
+from ..errors import InputError, unknown
+from ..families.contract import Predictor
+from ..tables.job import Job, Run
+from ..tables.terms import terms
+
+Cell = tuple[str, str]
+
+
+def cells(run: Run) -> dict[Cell, int]:
+    """The place of each of the first fit's coefficients, by part and term."""
+    parts, names, codes = terms(run)
+    hidden = [0] * run.layout.ordinal
+    if run.layout.ordinal:
+        hidden += list(run.layout.widths[0] + np.flatnonzero(np.isnan(run.estimates.levels[0, 1:])))
+    return {(parts[j], names[code]): j for j, code in enumerate(codes[0]) if j not in hidden}
+
+
+def _cell(key: Any, known: Mapping[Cell, int]) -> Cell:
+    """A bare name is the count part's, or else that of the one part which has it."""
+    if key in known:
+        return key
+    found = [cell for cell in known if cell[1] == key]
+    if ("count", key) in known or len(found) == 1:
+        return found[0]
+    raise unknown("coefficient", key, [term if part == "count" else (part, term) for part, term in known])
+
+
+def _linear(predictor: Predictor, value: float) -> float:
+    """The predictor at which a constant such as alpha has this value."""
+    natural = predictor.natural
+    assert natural is not None
+    if value == 0 and predictor.vanishes_at is not None:
+        return predictor.vanishes_at
+    try:
+        return scipy.optimize.brentq(lambda linear: natural(np.array(linear)) - value, -70, 70, xtol=1e-15)
+    except ValueError:
+        raise InputError(f"{value} is not a possible value of {predictor.term}.") from None
+
+
+def _ordinal_scale(keys: Any) -> tuple[np.ndarray, tuple[str, ...]]:
+    """The levels that thresholds such as "0|1" and "1|2" name, and their labels if they are not numbers."""
+    names = [key[1] if isinstance(key, tuple) else key for key in keys]
+    pairs = [name.split("|") for name in names if "|" in name]
+    labels = [pair[0] for pair in pairs[:1]] + [pair[-1] for pair in pairs]
+    if not pairs or [f"{a}|{b}" for a, b in pairwise(labels)] != list(map("|".join, pairs)):
+        raise InputError("An ordinal model needs its thresholds in order, such as {'0|1': -1.0, '1|2': 0.5}.")
+    try:
+        return np.array(labels, float), ()
+    except ValueError:
+        return np.arange(len(labels), dtype=float), tuple(labels)
+
+
+def blank(job: Job, keys: Any) -> Run:
+    """One fit with every coefficient still to be stated."""
+    levels = np.zeros(0)
+    if job.batch.layout.ordinal:
+        levels, labels = _ordinal_scale(keys)
+        job = replace(job, labels={job.outcomes[0]: labels} if labels else {})
+    estimates = Estimates.blank(1, job.batch.layout.size + len(levels[1:]), len(levels))
+    estimates.levels[:], estimates.status[:] = levels, Status.CONVERGED
+    if len(levels):
+        estimates.theta[:, 0] = 0
+    return Run(job, estimates)
+
+
+def state(run: Run, values: Mapping[Any, Any]) -> Run:
+    """The run with these coefficients in place of its own. None may be left without a value."""
+    estimates, known = Estimates(*map(np.copy, run.estimates)), cells(run)
+    constants = {p.name: p for p in run.layout.family.predictors if p.natural and p.name not in run.layout.designs}
+    for key, value in values.items():
+        j = known[cell := _cell(key, known)]
+        if not isinstance(value, int | float | np.number) or not np.isfinite(value):
+            raise InputError(f"The coefficient {key!r} must be a number, a grid name or a function, not {value!r}.")
+        estimates.params[0, j], estimates.state[0, j] = value, State.ESTIMATED
+        estimates.theta[0, j] = _linear(constants[cell[0]], float(value)) if cell[0] in constants else value
+    if lacking := [cell for cell, j in known.items() if np.isnan(estimates.theta[0, j])]:
+        raise InputError(f"Give a value to every coefficient. These have none: {', '.join(map(repr, lacking))}.")
+    if (np.diff([estimates.theta[0, j] for (part, _), j in known.items() if part == "threshold"]) <= 0).any():
+        raise InputError("The thresholds must increase.")
+    return Run(run.job, estimates)

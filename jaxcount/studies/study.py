@@ -1,0 +1,218 @@
+"""A study's results."""
+
+import os
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ..api import pages
+from ..api.common import keyed_table
+from ..errors import FitWarning, InputError, unknown
+from ..tables import summary, tidy
+from ..tables.messages import STATUS_NAMES
+from . import manifest, summaries
+from .manifest import Entry, Manifest
+from .recipe import Recipe
+from .scenarios import keys_of
+from .store import Folder, Store
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Study:
+    """The results of ``sweep``. Summaries stream from a checkpoint, so they need little memory.
+
+    Every method takes values of the grid, such as ``n=100``, to keep only those scenarios.
+    """
+
+    def __init__(self, described: Manifest, store: Store, recipe: Recipe | None = None) -> None:
+        self._manifest, self._store, self._recipe = described, store, recipe
+
+    @property
+    def scenarios(self) -> pd.DataFrame:
+        """A row per scenario, with the replicates asked for and those that are not finished."""
+        entries = self._manifest.entries
+        return keys_of([entry.scenario for entry in entries]).assign(
+            replicates=[entry.replicates for entry in entries], n_unfinished=list(map(self._unfinished, entries))
+        )
+
+    @property
+    def complete(self) -> bool:
+        return not any(map(self._unfinished, self._manifest.entries))
+
+    def _unfinished(self, entry: Entry) -> int:
+        return sum(map(len, self._store.missing(entry.name, range(entry.replicates))))
+
+    def _entries(self, values: dict[str, Any]) -> list[Entry]:
+        entries = self._manifest.entries
+        for name, value in values.items():
+            if name not in entries[0].scenario.values:
+                raise unknown("option or name of the grid", name, entries[0].scenario.values)
+            if not any(entry.scenario.has({name: value}) for entry in entries):
+                raise unknown(name, value, dict.fromkeys(entry.scenario.values[name] for entry in entries))
+        if not (chosen := [entry for entry in entries if entry.scenario.has(values)]):
+            raise InputError(f"No scenario matches {values}.")
+        return chosen
+
+    def _table(self, values: dict[str, Any], tables: Callable[[Entry], Iterator[pd.DataFrame]]) -> pd.DataFrame:
+        entries = self._entries(values)
+        parts = [
+            (dict(table.items()) | {"fit": np.zeros(len(table), int)}, np.array([place]))
+            for place, entry in enumerate(entries)
+            for table in tables(entry)
+            if len(table)
+        ]
+        if not parts:
+            raise InputError("No replicate of these scenarios has finished yet.")
+        if unfinished := sum(map(self._unfinished, entries)):
+            message = f"{unfinished:,} replicates have not finished, and these results are of the others only."
+            warnings.warn(message, FitWarning, stacklevel=4)
+        return keyed_table(keys_of([entry.scenario for entry in entries]), parts)
+
+    def _rows(self, kind: str, values: dict[str, Any], finish: Callable[[pd.DataFrame], Any]) -> pd.DataFrame:
+        def tables(entry: Entry) -> Iterator[pd.DataFrame]:
+            for table in self._store.windows(entry.name, range(entry.replicates), kind):
+                frame = table.to_pandas()
+                yield finish(frame.astype(dict.fromkeys(frame.select_dtypes("category"), "str")))
+
+        return self._table(values, tables)
+
+    def _summary(self, rows: Callable[..., list[summaries.Row]], values: dict[str, Any], *more: Any) -> pd.DataFrame:
+        return self._table(values, lambda entry: iter([pd.DataFrame(rows(self._store, entry, self._manifest, *more))]))
+
+    def tidy(self, *, level: float = 0.95, exponentiate: bool = False, **scenario: Any) -> pd.DataFrame:
+        """A row per replicate, model and coefficient, with Wald intervals."""
+
+        def finish(frame: pd.DataFrame) -> pd.DataFrame:
+            columns = {
+                name: values.array if values.dtype == "str" else values.to_numpy() for name, values in frame.items()
+            }
+            table = tidy.inference(columns, level)
+            return pd.DataFrame(tidy.as_ratios(table, columns["measure"]) if exponentiate else table)
+
+        return self._rows("tidy", scenario, finish)
+
+    def glance(self, **scenario: Any) -> pd.DataFrame:
+        """A row per replicate and model, with its status, information criteria and prediction error."""
+        return self._rows("glance", scenario, lambda frame: frame.drop(columns="checksum"))
+
+    def _need_tests(self) -> None:
+        if not self._manifest.tests:
+            raise InputError("This study ran no tests. Give sweep some: tests={'name': lambda fits: ...}.")
+
+    def p_values(self, **scenario: Any) -> pd.DataFrame:
+        """A row per replicate and test."""
+        self._need_tests()
+        return self._rows("tests", scenario, lambda frame: frame)
+
+    def performance(self, *, level: float = 0.95, **scenario: Any) -> pd.DataFrame:
+        """A row per scenario, model and coefficient: bias, errors, coverage and rejection rate, with their ``_mcse``.
+
+        Each is over the ``n_used`` replicates in which the coefficient has an estimate and an error.
+        """
+        return self._summary(summaries.performance, scenario, level)
+
+    def models(self, **scenario: Any) -> pd.DataFrame:
+        """A row per scenario and model: median AIC and BIC, how often each chooses it, and its prediction error."""
+        return self._summary(summaries.models, scenario)
+
+    def tests(self, *, level: float = 0.95, **scenario: Any) -> pd.DataFrame:
+        """A row per scenario and test: how often it rejects at 1 - level, which is its size or its power."""
+        self._need_tests()
+        return self._summary(summaries.tests, scenario, tidy.checked_level(level))
+
+    def data(self, replicate: int, **scenario: Any) -> pd.DataFrame:
+        """One replicate's rows, drawn again: ``study.data(17, n=100, alpha=0.5)``. Replicates count from 0."""
+        if self._recipe is None:
+            raise InputError("A study opened from its folder has no generator. Call sweep again, which refits nothing.")
+        entry, *others = self._entries(scenario)
+        if others:
+            raise InputError(f"{len(others) + 1} scenarios match. Name one, such as {entry.scenario}.")
+        if replicate not in range(entry.replicates):
+            raise InputError(f"Replicates run from 0 to {entry.replicates - 1:,}, so there is no {replicate!r}.")
+        return pd.DataFrame(self._recipe.columns(entry.scenario, range(int(replicate), int(replicate) + 1)).columns)
+
+    def plot(
+        self,
+        measure: str,
+        *,
+        term: str | None = None,
+        part: str | None = None,
+        x: str | None = None,
+        level: float = 0.95,
+        **scenario: Any,
+    ) -> "Figure":
+        """A measure across the grid, with a line for each model or test and a panel for each value of the other names.
+
+        It is a column of ``performance()`` for the ``term``, a column of ``models()``, or "tests".
+        """
+        from ..plots.grid import across
+
+        lines, reference = "model", {"bias": 0, "median_bias": 0, "coverage": level, "rejection_rate": 1 - level}
+        if measure == "tests":
+            table, lines, measure = self.tests(level=level, **scenario), "test", "rejection_rate"
+            table["test"] = (table.test + " " + table.part + " " + table.term).str.strip()
+        elif measure in summaries.MODEL_MEASURES:
+            table = self.models(**scenario)
+        elif measure in summaries.MEASURES:
+            table = _one_term(self.performance(level=level, **scenario), part, term)
+        else:
+            raise unknown("measure", measure, [*summaries.MEASURES, *summaries.MODEL_MEASURES, "tests"])
+        if measure not in table or table[measure].isna().all():
+            raise InputError(f"This study has no {measure}. It needs a truth, holdout=True or two rankable models.")
+        label = measure.replace("_", " ") + (
+            f" of {table.term.iloc[0]}" if lines == "model" and "term" in table else ""
+        )
+        names = list(self._manifest.entries[0].scenario.values)
+        return across(table, names, x, lines, measure, label, reference.get(measure))
+
+    def status_counts(self) -> pd.DataFrame:
+        """The number of fits of each model in each status."""
+        counts: dict[str, Counter[str]] = {model: Counter() for model in self._manifest.models}
+        for entry in self._manifest.entries:
+            for model, row in summaries.statuses(self._store, entry, self._manifest).items():
+                counts[model].update(row)
+        return pd.DataFrame(
+            {status: [own[f"n_{status}"] for own in counts.values()] for status in STATUS_NAMES}, [*counts]
+        )
+
+    def summary(self) -> str:
+        counts, scenarios = self.status_counts(), self.scenarios
+        sizes = " to ".join(dict.fromkeys(f"{size:,}" for size in scenarios.replicates.agg(["min", "max"])))
+        line = (
+            f"{counts.to_numpy().sum():,} fits ({len(scenarios):,} scenario x {sizes} replicate x {len(counts)} model)"
+        )
+        if unfinished := scenarios.n_unfinished.sum():
+            line += f"; {unfinished:,} replicates have not finished"
+        return summary.Text(f"{line}\n\n{counts.to_string()}")
+
+    def _repr_html_(self) -> str:
+        return pages.paragraphs(self.summary().split("\n")[0]) + pages.table(
+            self.status_counts().reset_index(names="model")
+        )
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+
+def _one_term(table: pd.DataFrame, part: str | None, term: str | None) -> pd.DataFrame:
+    slopes = table.term[(table.part == (part or "count")) & (table.term != "Intercept")].unique()
+    if term is None and len(slopes) != 1:
+        raise InputError(f"Say which coefficient to draw, as term=. Choose from: {', '.join(table.term.unique())}.")
+    if (rows := table[table.term == (term or slopes[0])]).empty:
+        raise unknown("term", term, table.term.unique())
+    if part not in (None, *rows.part):
+        raise unknown(f"part of {term}", part, rows.part.unique())
+    return rows[rows.part == (part or rows.part.min())]
+
+
+def open_study(folder: str | os.PathLike[str]) -> Study:
+    """Everything in a checkpoint folder. It needs neither the script nor the generator, and changes nothing."""
+    path = Path(folder).expanduser().absolute()
+    return Study(manifest.read(path), Folder(path))

@@ -1,0 +1,123 @@
+"""Run a simulation study."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..api.fit import Fit
+from ..errors import MAX_REPLICATES, FitWarning, InputError
+from ..tables.model import Model, named_models
+from . import resume, schedule, summaries
+from . import truth as truths
+from .manifest import Entry, Manifest
+from .recipe import Recipe, Setting
+from .scenarios import expand
+from .simulator import Simulator
+from .store import Folder, Memory, Store
+from .study import Study
+
+
+def whole_number(value: Any, name: str, least: int, most: int) -> int:
+    if not isinstance(value, int | float | np.integer) or value % 1 or not least <= value <= most:
+        raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+    return int(value)
+
+
+def _models(generate: Any, models: Any, family: Any, options: Mapping[str, Any]) -> dict[str, Model]:
+    if models is None and not isinstance(generate, Simulator):
+        raise InputError("Give the models to fit to each replicate, such as {'poisson': jc.Model(...)}.")
+    named = named_models(generate.model if models is None else models, family, options)
+    if odd := [name for name in named if not isinstance(name, str | None)]:
+        raise InputError(f"A study's models need text for their names, not {odd[0]!r}.")
+    return {model.family if name is None else name: model for name, model in named.items()}
+
+
+def sweep(
+    generate: Callable[..., Any] | Fit,
+    models: str | Model | Mapping[str, str | Model] | None = None,
+    *,
+    grid: Any = None,
+    replicates: int = 1000,
+    seed: int = 0,
+    truth: Any = None,
+    tests: Mapping[str, Callable[..., Any]] | None = None,
+    holdout: bool = False,
+    checkpoint: str | os.PathLike[str] | None = None,
+    executor: Any = None,
+    shard: str | tuple[int, int] | None = None,
+    chunk: int | None = None,
+    progress: bool | None = None,
+    family: str | Sequence[str] | None = None,
+    **options: Any,
+) -> Study:
+    """Fit every model to every replicate of every scenario.
+
+    Args:
+        generate: ``generate(rng, **scenario)`` returns one replicate's columns. Or a ``Simulator``, or a ``Fit``.
+        models: As for ``fit_many``, with its ``family`` and options. The default is a simulator's own model.
+        grid: A dict of lists, which are crossed, or a table or list of dicts with one scenario each.
+        seed: With a scenario's values and a replicate's number, it alone decides that replicate's data.
+        truth: ``{term: value}`` for the count part of log-link models, or ``{model: {(part, term): value}}``.
+            The whole, or any value, may be a function of the scenario.
+        tests: By name, functions of a dict with each model's ``Fits``: ``lambda fits: jc.lr_test(...)``.
+        holdout: Also draw each replicate afresh, and score the fits on that.
+        checkpoint: A folder that keeps finished work. The same call resumes, and a larger one extends it.
+        executor: A ``dask.distributed.Client``, or a ``concurrent.futures.Executor``.
+        shard: "i/n", to do that share only, as one job of an array that writes to one checkpoint.
+        chunk: The replicates in one unit of work. Results do not depend on it.
+    """
+    generate = Simulator(generate) if isinstance(generate, Fit) else generate
+    if not callable(generate):
+        raise InputError(f"The first argument is a function that draws one replicate, not a {type(generate).__name__}.")
+    tests = {} if tests is None else tests
+    if not (isinstance(tests, Mapping) and all(isinstance(k, str) and callable(v) for k, v in tests.items())):
+        raise InputError("tests is a dict of functions: {'dean': lambda fits: jc.dispersion_test(fits['poisson'])}.")
+    if shard is not None and checkpoint is None:
+        raise InputError("Shards need a checkpoint folder to share.")
+    share, scenarios = schedule.parse_shard(shard or (0, 1)), expand(grid)
+    if clash := [name for name in scenarios[0].values if name in summaries.RESERVED]:
+        raise InputError(f"The grid's {clash[0]!r} has the name of a result column or an option. Rename it.")
+    replicates = whole_number(replicates, "replicates", 1, MAX_REPLICATES)
+    chunk = None if chunk is None else whole_number(chunk, "chunk", 1, MAX_REPLICATES)
+    named, seed = _models(generate, models, family, options), whole_number(seed, "seed", 0, 2**128)
+    recipe = Recipe(generate, named, seed, dict(tests), bool(holdout))
+    study = Manifest(
+        seed,
+        {name: model.arguments() for name, model in named.items()},
+        tuple(tests),
+        recipe.holdout,
+        resume.code_digest(generate),
+    )
+    entries = tuple(study.entry(one, replicates, truths.resolve(truth, recipe, one)) for one in scenarios)
+    study = replace(study, entries=entries)
+    store: Store = Memory() if checkpoint is None else Folder(Path(checkpoint).expanduser().absolute())
+    stored = resume.stored_study(store, study) if isinstance(store, Folder) else None
+    if stored is not None:
+        # A tie between models goes to the first, so their order must stay.
+        recipe = replace(recipe, models={name: named[name] for name in stored.models})
+
+    @lru_cache(256)
+    def prepare(entry: Entry) -> Setting:
+        return recipe.prepare(entry.scenario, replicates)
+
+    recipe.check_repeatable(prepare(entries[0]))
+    truths.check_terms(entries, prepare)
+    if isinstance(store, Folder):
+        resume.check_results(recipe, store, stored, study, prepare)
+        resume.record(store, study)
+    schedule.run(recipe, store, schedule.unfinished(entries, store, share), prepare, executor, chunk, progress)
+    if isinstance(store, Folder):
+        # Another job, with another grid, may have rewritten the manifest meanwhile.
+        resume.record(store, study)
+    result = Study(study, store, recipe)
+    if shard is None and (counts := result.status_counts().sum()).drop("converged").any():
+        hard = ", ".join(f"{count:,} {status}" for status, count in counts.drop("converged").items() if count)
+        message = f"Of {counts.sum():,} fits: {hard}. performance() counts them, and glance() has each one's message."
+        warnings.warn(message, FitWarning, stacklevel=2)
+    return result

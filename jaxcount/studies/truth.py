@@ -1,0 +1,68 @@
+"""The true values that a study's estimates are judged against."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, unknown
+from .manifest import Entry, Truth
+from .recipe import Recipe, Setting
+from .scenarios import Scenario
+from .simulator import Simulator
+
+
+def _cell(key: Any) -> tuple[str, str]:
+    if isinstance(key, str):
+        return "count", key
+    if not (isinstance(key, tuple) and len(key) == 2):
+        raise InputError(f"A truth is keyed by a term, or by a part and a term such as ('zero', 'age'), not {key!r}.")
+    return key
+
+
+def _values(given: Mapping[Any, Any], scenario: Scenario) -> dict[tuple[str, str], float]:
+    found = {}
+    for key, value in given.items():
+        if (value := scenario.resolve(value)) is None:
+            continue
+        if not isinstance(value, int | float | np.number):
+            raise InputError(f"The truth of {key!r} must be a number, a grid name or a function, not {value!r}.")
+        if np.isfinite(value):
+            found[_cell(key)] = float(value)
+    return found
+
+
+def resolve(given: Any, recipe: Recipe, scenario: Scenario) -> Truth:
+    """A simulator knows the truth of the model that it draws from. What is given adds to that."""
+    truth: Truth = {}
+    if isinstance(simulator := recipe.generate, Simulator):
+        same = [name for name, model in recipe.models.items() if model.same_distribution(simulator.model)]
+        truth = {name: simulator.truth(scenario) for name in same}
+    given = {} if given is None else scenario.resolve(given)
+    if not isinstance(given, Mapping):
+        raise InputError(
+            "truth is a dict such as {'x': 0.3}, or one such dict for each model, or a function for either."
+        )
+    given = {key: scenario.resolve(value) for key, value in given.items()}
+    flat = _values({key: value for key, value in given.items() if not isinstance(value, Mapping)}, scenario)
+    if odd := [cell for cell in flat if cell[0] != "count"]:
+        raise InputError(f"The truth of {odd[0]} depends on the family, so give it by model: {{model: {{...}}}}.")
+    for name, model in recipe.models.items():
+        if flat and model.distribution.link == "log":
+            truth[name] = truth.get(name, {}) | flat
+    for name, values in given.items():
+        if isinstance(values, Mapping):
+            if name not in recipe.models:
+                raise unknown("model in the truth", name, recipe.models)
+            truth[name] = truth.get(name, {}) | _values(values, scenario)
+    return truth
+
+
+def check_terms(entries: Sequence[Entry], prepare: Callable[[Entry], Setting]) -> None:
+    """Refuse a misspelt term. Thresholds are not known until the counts are."""
+    left = {cell for entry in entries for cells in entry.truth.values() for cell in cells if cell[0] != "threshold"}
+    for entry in entries:
+        if not (left := left - prepare(entry).terms):
+            return
+    known = (term if part == "count" else (part, term) for part, term in sorted(prepare(entries[0]).terms))
+    raise unknown("term in the truth", min(left)[1] if min(left)[0] == "count" else min(left), known)
