@@ -2,11 +2,13 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ..engine.batch import UncheckedError
 from ..engine.estimates import State
 from ..engine.run import fit_batches
 from ..errors import FitWarning, InputError
@@ -24,7 +26,9 @@ from .fits import Fits
 def run_jobs(jobs: Sequence[Job], progress: bool | None, executor: Any = None) -> list[Run]:
     with progress_bar(sum(len(job.batch) for job in jobs), progress) as done:
         found = fit_batches([(job.batch, job.model.options) for job in jobs], done=done, executor=executor)
-    return list(map(Run, jobs, found))
+    return [
+        Run(replace(job, batch=replace(job.batch, checked=True)), own) for job, own in zip(jobs, found, strict=True)
+    ]
 
 
 def _lost_reference(runs: Sequence[Run]) -> int:
@@ -142,7 +146,16 @@ def fit_arrays(
     # The model names each array as if it were a column, so that one set of rules checks both interfaces.
     stand_ins = {option: option for option in given if option != "count"}
     named = named_models("y ~ count", family, options | stand_ins)
-    arrays = ArrayJobs(y, given, names if isinstance(names, Mapping) else {} if names is None else {"count": names})
-    runs = run_jobs([arrays.job(model) for model in named.values()], progress, executor)
-    places = np.arange(len(arrays.y))
+    by_part = names if isinstance(names, Mapping) else {} if names is None else {"count": names}
+
+    def attempt(checked: bool) -> list[Run]:
+        arrays = ArrayJobs(y, given, by_part, checked)
+        return run_jobs([arrays.job(model) for model in named.values()], progress, executor)
+
+    try:
+        runs = attempt(checked=False)
+    except UncheckedError:
+        runs = None
+    runs = runs or attempt(checked=True)
+    places = np.arange(len(runs[0]))
     return collect(pd.DataFrame({"fit": places}), places, list(named), runs, [])

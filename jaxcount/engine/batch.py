@@ -50,6 +50,10 @@ class Layout:
         return THRESHOLD in self.family.predictors
 
 
+class UncheckedError(Exception):
+    """A batch that was not checked has a design that needs it."""
+
+
 @dataclass(frozen=True)
 class Batch:
     """Rows with a NaN outcome or a weight of 0 are left out. All else is finite.
@@ -64,6 +68,8 @@ class Batch:
     columns: dict[str, Column]
     # By design: [j, i] is true if column j depending on column i means that a reference level is absent.
     margins: dict[str, np.ndarray] = field(default_factory=dict)
+    # If not, the designs may hold NaN or worse. The engine's first pass sees that, and saves the caller one.
+    checked: bool = True
 
     def __len__(self) -> int:
         return len(self.size)

@@ -18,6 +18,7 @@ from .tiles import NARROW, TILE
 _WORK_PER_CALL = 1e8
 # Buffers are kept for the next chunk, because the page faults of fresh memory cost as much as a Poisson fit.
 _SPARE_BYTES = 128 << 20
+_LOGS = np.log(np.maximum(np.arange(4096.0), 1))
 _spare: list[np.ndarray] = []
 _spare_lock = threading.RLock()
 
@@ -61,6 +62,18 @@ def _pack(column: Column, size: np.ndarray, capacity: int) -> Column:
     return Column(buffer, start)
 
 
+def _logs(counts: Column, buffer: Column, size: np.ndarray) -> Column:
+    """The logs of packed counts, looked up where they are small. A zero gets 0."""
+    y, logs = counts.trimmed(size).values, _buffer(buffer.values.shape)
+    if np.fmax.reduce(y, initial=0) < len(_LOGS):
+        # NaN becomes some integer, and any finite value will do for a gap.
+        _LOGS.take(y.astype(np.intp, copy=False), out=logs[: len(y)], mode="clip")
+    else:
+        np.log(np.fmax(y, 1.0), out=logs[: len(y)])
+    logs[len(y) : len(y) + TILE] = 0
+    return Column(logs, buffer.start)
+
+
 class Chunk:
     def __init__(self, batch: Batch, plan: device.Plan, cancelled: threading.Event) -> None:
         self.batch, self.layout, self.plan, self.cancelled = batch, batch.layout, plan, cancelled
@@ -70,6 +83,8 @@ class Chunk:
         packed = {
             name: _pack(column, batch.size, capacity) for name, column in batch.columns.items() if name != "cluster"
         }
+        if batch.layout.family.link == "log":
+            packed["log_y"] = _logs(batch.columns["y"], packed["y"], batch.size)
         weakref.finalize(self, _release, [column.values for column in packed.values()])
         self._start = {name: column.start for name, column in packed.items()}
         self._data = {name: device.put(plan, column.values) for name, column in packed.items()}

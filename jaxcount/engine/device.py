@@ -54,8 +54,9 @@ def default_plan() -> Plan:
         # Two threads each, so that one packs a chunk while the other's is on the device.
         return Plan(4096, 4096, rows=1 << 22, threads=2 * (1 + len(others)), device=first, others=tuple(others))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    # One thread more than cores keeps them busy while another waits for the interpreter.
-    return Plan(width=1, slots=512, rows=1 << 18, threads=(cores or 1) + 1)
+    threads = max(cores or 1, 2)
+    # Larger chunks have less overhead, but each thread holds one.
+    return Plan(width=1, slots=1024, rows=1 << (19 if threads <= 8 else 18), threads=threads)
 
 
 class _Packing:

@@ -35,7 +35,7 @@ def row_names(layout: Layout) -> list[str]:
 
 
 def predictors(layout: Layout, tile: tiles.Tile, theta: Array) -> dict[str, Array]:
-    at = {name: tile[name] for name in layout.family.row_data}
+    at = {name: tile[name] for name in (*layout.family.row_data, "log_y") if name in tile}
     for name, span in layout.spans.items():
         coefficients = theta[span]
         if name == "threshold":

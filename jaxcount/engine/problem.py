@@ -9,7 +9,7 @@ from jax import Array
 
 from ..families.contract import Sketch
 from . import guesses, newton
-from .batch import Batch, Layout, Options
+from .batch import Batch, Layout, Options, UncheckedError
 from .chunk import Chunk
 from .estimates import Void, take
 from .lbfgs import lbfgs
@@ -69,10 +69,14 @@ class Problem:
         self.geometry = self._geometry()
 
     def _survey(self, name: str, positives: bool) -> Survey:
-        columns = {"y": "y", "weights": "weights", "design": name} | ({"offset": "offset"} if name == "count" else {})
+        columns = {"y": "y", "weights": "weights", "design": name}
+        columns |= {"offset": "offset", "log_y": "log_y"} if name == "count" else {}
         above = np.full(len(self.fits), 0.0 if positives else -np.inf)
         link = self.family.link if name == "count" else None
-        return self.chunk.run(survey, link, self.fits, {"above": above, "shift": self.shift}, columns)
+        found = self.chunk.run(survey, link, self.fits, {"above": above, "shift": self.shift}, columns)
+        if not self.chunk.batch.checked and not (diagonal(found.gram) < 1e150).all():
+            raise UncheckedError
+        return found
 
     def _survey_of(self, name: str, positives: bool) -> Survey:
         if name != "count":

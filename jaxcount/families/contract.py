@@ -11,7 +11,8 @@ from jax import Array
 
 from . import rowwise
 
-# Linear predictors and per-row data such as trials, by name; one value a row.
+# Linear predictors and per-row data such as trials, by name; one value a row. While fitting it also has
+# "log_y", the log of the row's count or 0 for a zero, because taking it again would double a Poisson's time.
 At = Mapping[str, Any]
 Guess = dict[str, np.ndarray]
 

@@ -24,7 +24,7 @@ def saturated(y: Array) -> Array:
 @dataclass(frozen=True)
 class Poisson(Family):
     def kernel(self, y: Array, at: At) -> Array:
-        log_fold = at["count"] - log(at_least_one(y))
+        log_fold = at["count"] - (at["log_y"] if "log_y" in at else log(at_least_one(y)))
         fold, excess = exp_and_expm1(log_fold)
         return jnp.where(y > 0, y * (log_fold - excess), -fold)
 

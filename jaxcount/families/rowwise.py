@@ -41,6 +41,8 @@ def on_rows(function: Callable[..., Any], static: Hashable, *columns: Any) -> An
     block = _SMALL_BLOCK if rows <= 8 * _SMALL_BLOCK else _LARGE_BLOCK
 
     def cut(column: np.ndarray, start: int) -> np.ndarray:
+        if start + block <= rows:
+            return np.asarray(column[start : start + block], float)
         piece = np.zeros((block, *column.shape[1:]))
         piece[: rows - start] = column[start : start + block]
         return piece

@@ -86,11 +86,13 @@ def expm1(x: Array) -> Array:
 def log_ratio(ratio: Array, excess: Array) -> Array:
     """log(ratio), given also ``excess = ratio - 1`` computed without cancellation."""
     bits = lax.bitcast_convert_type(ratio, jnp.int64)
-    power = (bits - _SQRT_HALF_BITS) >> 52
-    mantissa = lax.bitcast_convert_type(bits - (power << 52), jnp.float64)
+    # AVX2 can neither shift a signed integer right nor convert it, so the exponent keeps its bias.
+    biased = lax.shift_right_logical(bits + ((1023 << 52) - _SQRT_HALF_BITS), jnp.int64(52))
+    power = lax.bitcast_convert_type(biased | (1075 << 52), jnp.float64) - (2.0**52 + 1023)
+    mantissa = lax.bitcast_convert_type(bits - (biased << 52) + (1023 << 52), jnp.float64)
     small = jnp.where(power == 0, excess, mantissa - 1)
     s = small * reciprocal(2 + small)
-    value = power.astype(jnp.float64) * math.log(2) + s * polynomial(s * s, _ATANH_SERIES)
+    value = power * math.log(2) + s * polynomial(s * s, _ATANH_SERIES)
     return jnp.where(ratio > 0, jnp.where(ratio < jnp.inf, value, jnp.inf), jnp.where(ratio == 0, -jnp.inf, jnp.nan))
 
 

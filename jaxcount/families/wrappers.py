@@ -45,7 +45,8 @@ class Truncated(_Wrapper):
     smallest_count = 1
 
     def _log_zero(self, at: At) -> Array:
-        return self.base.kernel(jnp.zeros_like(at["count"]), at)
+        zero = jnp.zeros_like(at["count"])
+        return self.base.kernel(zero, {**at, "log_y": zero})
 
     def kernel(self, y: Array, at: At) -> Array:
         at = {**at, "count": saturate(at["count"], -1, y < 2)}

@@ -1,6 +1,7 @@
 """Jobs from arrays, which are read in place."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,8 @@ def _gaps(array: np.ndarray, name: str) -> np.ndarray | None:
 
 
 class ArrayJobs:
-    def __init__(self, y: Any, given: Mapping[str, Any], names: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, y: Any, given: Mapping[str, Any], names: Mapping[str, Sequence[str]], checked: bool) -> None:
+        self.checked = checked
         self.y = np.atleast_2d(numeric(y, "y"))
         if self.y.ndim != 2 or not self.y.size or self.y.shape[1] > MAX_ROWS:
             raise InputError(f"y must have shape (fits, rows), with 1 to {MAX_ROWS:,} rows, not {np.shape(y)}.")
@@ -77,7 +79,7 @@ class ArrayJobs:
             array = np.log(array)
         elif option in ("weights", "sampling_weights"):
             checks.weights(array, name, sampling=option != "weights")
-        if (gaps := _gaps(array, name)) is not None:
+        if (self.checked or option not in DESIGN_ARGUMENTS) and (gaps := _gaps(array, name)) is not None:
             array, self.gaps[option] = np.where(gaps, 0.0, array), np.asarray(np.atleast_3d(gaps).any(axis=2))
         self.arrays[option] = array.astype(np.int64) if option == "cluster" else array
 
@@ -98,4 +100,5 @@ class ArrayJobs:
         }
         dropped = np.isnan(y).sum(axis=1) if y.dtype.kind == "f" and np.isnan(y.min()) else np.zeros(fits, int)
         names = {part: own for part, own in self.names.items() if part in arrays}
-        return Job(model, make_batch(model, np.full(fits, rows), columns), names, dropped, np.full(fits, "y", object))
+        batch = replace(make_batch(model, np.full(fits, rows), columns), checked=self.checked)
+        return Job(model, batch, names, dropped, np.full(fits, "y", object))

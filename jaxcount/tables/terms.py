@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from .job import Run
 
@@ -28,10 +29,12 @@ def terms(run: Run) -> Terms:
     codes = np.broadcast_to(np.arange(layout.size), (len(run), layout.size))
     if layout.ordinal:
         codes, levels, cuts = codes.copy(), np.nan_to_num(run.estimates.levels), layout.spans["threshold"]
-        named = np.unique(run.job.outcomes, return_inverse=True)[1] if run.job.labels else np.zeros(len(run))
-        keys = np.stack(np.broadcast_arrays(named[:, None], levels[:, :-1], levels[:, 1:]), axis=-1).reshape(-1, 3)
-        pairs, first, inverse = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        named = np.unique(run.job.outcomes, return_inverse=True)[1] if run.job.labels else np.zeros(len(run), int)
+        rank, values = pd.factorize(levels.ravel())
+        rank = rank.reshape(levels.shape)
+        keys = (named[:, None] * len(values) + rank[:, :-1]) * len(values) + rank[:, 1:]
+        _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
         codes[:, cuts] = len(names) + inverse.reshape(len(run), -1)
-        for (_, *pair), fit in zip(pairs, first // layout.widths[-1], strict=True):
-            names.append("|".join(level_name(run, fit, value) for value in pair))
+        for fit, cut in zip(*np.divmod(first, layout.widths[-1]), strict=True):
+            names.append("|".join(level_name(run, fit, value) for value in levels[fit, cut : cut + 2]))
     return Terms(parts, names, codes)
