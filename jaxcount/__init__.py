@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from .api.comparison import Comparison, compare
     from .api.describe import describe_counts, incidence_rates
     from .api.fit import Fit
-    from .api.fits import Fits
+    from .api.fits import Fits, load
     from .api.fitting import fit, fit_arrays, fit_many
     from .api.hypotheses import (
         HypothesisTest,
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
         zero_inflation_test,
     )
     from .errors import FitWarning, InputError, ReplicateError
+    from .files.read import read
+    from .files.write import write
     from .studies.power import Power, power
     from .studies.simulator import Simulator
     from .studies.study import Study, open_study
@@ -46,12 +48,15 @@ __all__ = [
     "fit_many",
     "hpv_cohort",
     "incidence_rates",
+    "load",
     "lr_test",
     "open_study",
     "power",
     "proportional_odds_test",
+    "read",
     "sweep",
     "vuong_test",
+    "write",
     "zero_inflation_test",
 ]
 
@@ -59,7 +64,10 @@ __all__ = [
 _MODULES = (
     "errors",
     "tables.cohort",
+    "files.read",
+    "files.write",
     "api.fitting",
+    "api.fits",
     "api.hypotheses",
     "api.describe",
     "api.comparison",

@@ -1,7 +1,8 @@
 """Errors, warnings and limits that every layer shares."""
 
 import difflib
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import Any
 
@@ -50,6 +51,13 @@ def need(module: str, extra: str, purpose: str) -> Any:
     except ImportError:
         install = f"pip install '.[{extra}]' in jaxcount's folder"
         raise InputError(f"{purpose} needs the package {module}, from jaxcount[{extra}]. Run: {install}") from None
+
+
+def check_options(function: Callable[..., Any], options: Iterable[str], kind: str) -> None:
+    """Against a function's parameters after its first."""
+    known = list(inspect.signature(function).parameters)[1:]
+    if wrong := [option for option in options if option not in known]:
+        raise unknown(kind, wrong[0], known)
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:

@@ -1,5 +1,7 @@
 """The command line."""
 
+import gzip
+import io
 import subprocess
 import sys
 
@@ -88,7 +90,7 @@ def test_labels_keep_their_spelling_and_stay_text(file):
         ("absent.csv", ["y ~ x"], "absent.csv"),
         ("data.csv", ["y ~ x", "--out", "data.csv"], "is the input"),
         ("data.csv", ["y ~ x", "--out", "no/out.csv"], "does not exist"),
-        ("data.csv", ["y ~ x", "--out", "out.xlsx"], "ends in .csv"),
+        ("data.csv", ["y ~ x", "--out", "out.doc"], "ends in .csv"),
         ("data.csv", ["~ x", "--outcomes", "hpv*"], "Unknown column or pattern 'hpv*'"),
     ],
 )
@@ -104,8 +106,9 @@ def test_bad_input_exits_with_2_and_one_line(file, name, arguments, said, capsys
     ("text", "said"),
     [
         ("", "Cannot read"),
-        ("y;x\n1;2\n", "semicolons"),
-        ("y,x\n1,2,3\n4,5,6\n", "Expected 2 fields"),
+        ('y,x\n1,"2\n3,4\n', "never closed"),
+        ("y,x\n1,2\n3\n4,5\n", "Row 2 has 1 fields"),
+        ("y,x\n1,2,3\n4,5,6\n", "the header names only 2"),
         ("y,x,x\n1,2,3\n", "more than one column"),
     ],
 )
@@ -135,3 +138,43 @@ def test_demo(capsys):
     out = capsys.readouterr().out
     assert all(words in out for words in ("simulated", "444 fits", "separated"))
     assert "not_converged" not in out
+
+
+def test_one_command_gives_tables_a_picture_a_report_and_a_model(file, capsys, monkeypatch):
+    monkeypatch.chdir(file.parent)
+    flags = "--family poisson,negbin --by site --best --adjust bh --reference g=b --term x --out o.xlsx"
+    flags += " --glance g.json --pool p.parquet --plot f.png --report r.html --save m.json"
+    assert run("fit", file, "y ~ x + g", *flags.split()) == 0
+    assert "Benjamini-Hochberg's, over 6 tests" in capsys.readouterr().err
+    data = simulated(n=900)
+    want = jc.fit_many("y ~ x + g", data, family=["poisson", "negbin"], by="site", reference={"g": "b"}).best()
+    pd.testing.assert_frame_equal(pd.read_excel("o.xlsx"), want.tidy(adjust="bh"), check_dtype=False)
+    pd.testing.assert_frame_equal(pd.read_parquet("p.parquet"), want.pool(), check_dtype=False)
+    assert file.with_name("f.png").read_bytes().startswith(b"\x89PNG")
+
+    data.assign(id=data.index.map("{:04d}".format)).drop(columns="y").to_csv("new.csv", sep=";", index=False)
+    assert run("predict", "m.json", "new.csv", "--keep", "id") == 0
+    found = pd.read_csv(io.StringIO(capsys.readouterr().out), dtype={"id": str})
+    assert (found.id[7], found.row[7]) == ("0007", 8)
+    assert found.estimate[data.site == 3].tolist() == pytest.approx(want.get(site=3).predict())
+
+
+def test_a_pipe_and_the_strict_status():
+    data = simulated(n=900).assign(y=lambda table: table.y * (table.site != 2))
+    command = [
+        sys.executable,
+        "-m",
+        "jaxcount",
+        "fit",
+        "-",
+        "y ~ x",
+        "--family",
+        "poisson",
+        "--by",
+        "site",
+        "--out",
+        "-",
+    ]
+    done = subprocess.run([*command, "--strict"], input=gzip.compress(data.to_csv().encode()), capture_output=True)
+    assert (done.returncode, b"1 degenerate" in done.stderr) == (3, True)
+    assert pd.read_csv(io.BytesIO(done.stdout)).status.value_counts().to_dict() == {"converged": 10, "degenerate": 2}

@@ -13,7 +13,7 @@ SAYS = {
     "asthma_length_of_stay": "The data are overdispersed",
     "air_pollution": "Use the zero-inflated Poisson model",
     "generalized_poisson_or_ordinal": "Use the generalized Poisson model",
-    "study_generalized_poisson_or_ordinal": "bias grows to -0.4",
+    "study_generalized_poisson_or_ordinal": "bias grows to -0.3",
     "study_misspecified_poisson": "BIC keeps x3 under negbin in 0.0%",
     "study_score_test": "score test with one mean",
 }

@@ -12,7 +12,7 @@ from ..engine.estimates import Status
 from ..families import rowwise
 from ..families.contract import At, Family
 from ..tables.job import Run
-from ..tables.predict import check_kind, new_rows, value_of
+from ..tables.predict import Matched, check_kind, new_rows, value_of
 from ..tables.tidy import Columns, critical_value
 from .checks import block_probabilities, last_count
 from .rows import Rows, in_pieces
@@ -52,7 +52,8 @@ def _on_rows(run: Run, new: Any, columns: Callable[[Rows], Columns], pmf: str | 
         table = {"fit": rows.owners[place], "row": rows.numbers()[place], **table}
         return table if new is not None else {name: values[rows.present[place]] for name, values in table.items()}
 
-    return in_pieces(run, piece, None if batch is None else batch.size)
+    table = in_pieces(run, piece, None if batch is None else batch.size)
+    return table | {"row": new.order[new.start[table["fit"]] + table["row"]]} if isinstance(new, Matched) else table
 
 
 def _quantiles(rows: Rows, shares: np.ndarray) -> np.ndarray:

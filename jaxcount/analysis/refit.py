@@ -4,13 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..engine.batch import Batch, Column, Options
+from ..engine.batch import NO_ROWS, Batch, Column, Options
 from ..engine.run import fit_batches
+from ..errors import InputError
 from ..tables.job import Job, Run
 
 
 def refit(*jobs: Job, profile: float | None = None) -> list[Run]:
     """With model-based errors, which cost nothing extra."""
+    if any(job.supports is not None for job in jobs):
+        raise InputError(NO_ROWS)
     options = [
         Options(sampling=job.model.options.sampling, scale=job.model.options.scale, profile=profile) for job in jobs
     ]

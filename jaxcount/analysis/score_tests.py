@@ -71,7 +71,7 @@ def zero_inflation(run: Run) -> Columns:
 
 def overdispersion_note(run: Run) -> list[str]:
     """What a Poisson summary must say if its errors cannot be trusted."""
-    if run.job.model.family != "poisson" or run.job.model.options.cov != "model":
+    if run.job.model.family != "poisson" or run.job.model.options.cov != "model" or run.job.supports is not None:
         return []
     with np.errstate(all="ignore"):
         ratio = pearson_dispersion(Rows(run))[1][0]

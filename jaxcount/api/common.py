@@ -1,5 +1,6 @@
 """What one fit and many fits have in common: every table here starts with the fits' keys."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,8 +9,11 @@ import pandas as pd
 
 from ..analysis import checks, effects, intervals, likelihood_tests, predictions, validation
 from ..errors import InputError
+from ..files import models
 from ..tables import tidy
+from ..tables.adjust import adjusted
 from ..tables.job import Run
+from ..tables.names import listed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,19 +34,28 @@ def keyed_table(keys: pd.DataFrame, parts: Iterable[tuple[tidy.Columns, np.ndarr
     return pd.concat([keys.take(place).reset_index(drop=True), table], axis=1) if keys.shape[1] else table
 
 
-def listed(given: str | Sequence[str] | None, what: str) -> list[str]:
-    names = [] if given is None else [given] if isinstance(given, str) else list(given)
-    if len(set(names)) < len(names):
-        raise InputError(f"{what} names a column twice: {names}.")
-    return names
-
-
 class Results:
     def __init__(self, keys: pd.DataFrame, runs: Sequence[tuple[Run, np.ndarray]]) -> None:
         self.keys, self._runs = keys, [(run, places) for run, places in runs if len(places)]
 
     def _table(self, columns: Callable[..., tidy.Columns], *arguments: Any) -> pd.DataFrame:
         return keyed_table(self.keys, ((columns(run, *arguments), places) for run, places in self._runs))
+
+    def _at(self, new: Any, columns: Callable[..., tidy.Columns], *arguments: Any) -> pd.DataFrame:
+        return self._table(columns, new, *arguments)
+
+    @property
+    def predictors(self) -> list[str]:
+        """The columns that new rows need."""
+        if any(run.job.source is None for run, _ in self._runs):
+            raise InputError("These fits came from arrays, which have no named columns.")
+        codings = [design.coding for run, _ in self._runs for design in run.job.source.designs.values()]  # type: ignore[union-attr]
+        options = (name for run, _ in self._runs for name in (run.job.model.exposure, run.job.model.offset) if name)
+        return list(dict.fromkeys([*(name for coding in codings for name in coding.variables), *options]))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the models, without any rows, to a JSON file for ``load``."""
+        models.save(path, hasattr(self, "_run"), self.keys, self._runs)
 
     def tidy(
         self,
@@ -53,6 +66,9 @@ class Results:
         bootstrap: str | None = None,
         replicates: int = 2000,
         seed: int | None = 0,
+        adjust: str | None = None,
+        within: str | Sequence[str] = ("part", "term"),
+        count_untested: bool = False,
     ) -> pd.DataFrame:
         """A row per coefficient, with its error, test, interval and the fit's status.
 
@@ -61,13 +77,17 @@ class Results:
                 of what. Standard errors stay on the scale of the coefficients.
             interval: "wald", "profile" or "bootstrap". It changes the interval only.
             bootstrap: "case" (default), "cluster" (the default for a fit with clusters) or "parametric".
+            adjust: "holm", "bonferroni", "bh" or "by". It adds p_adjusted, n_tests and n_untested.
+            within: The columns that define a set of tests. The default is each term across all the fits.
+            count_untested: Count a fit that gave no p-value as a test with p = 1, and not as no test.
         """
 
         def columns(run: Run) -> tidy.Columns:
             table = intervals.coefficients(run, level, interval, bootstrap, replicates, seed)
             return tidy.as_ratios(table, tidy.measure_column(run)) if exponentiate else table
 
-        return self._table(columns)
+        table = self._table(columns)
+        return table if adjust is None else adjusted(table, adjust, listed(within, "within"), count_untested)
 
     def glance(self) -> pd.DataFrame:
         """A row per fit, with its status, message, size and information criteria."""
@@ -106,11 +126,11 @@ class Results:
 
     def predictions(self, new: Any = None, kind: str = "mean", *, level: float = 0.95) -> pd.DataFrame:
         """``predict`` as a table with confidence intervals. kind="outcome" gives the range of a new count."""
-        return self._table(predictions.with_intervals, new, kind, level)
+        return self._at(new, predictions.with_intervals, kind, level)
 
     def distribution(self, new: Any = None, *, max_count: int | None = None, pmf: str | None = None) -> pd.DataFrame:
         """The predicted probability of each count, for each row."""
-        return self._table(predictions.distribution, new, max_count, pmf)
+        return self._at(new, predictions.distribution, max_count, pmf)
 
     def expected_frequencies(self, max_count: int | None = None, *, pmf: str | None = None) -> pd.DataFrame:
         """How often each count was observed, and the sum over rows of its probability.

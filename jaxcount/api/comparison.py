@@ -5,7 +5,6 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from ..tables import summary
 from ..tables.from_table import TableJobs
 from ..tables.job import Job
 from ..tables.model import Model, by_family
-from ..tables.saving import replacing
 from . import hypotheses, pages, recommendation, report
 from .fit import Fit
 from .fits import Fits
@@ -102,11 +100,7 @@ class Comparison:
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML page: the conclusion, ratios in words, pictures, tables and methods."""
-        if not Path(path).resolve().parent.is_dir():
-            raise InputError(f"The folder of {path} does not exist.")
-        page = report.page(self, self._advice)
-        with replacing(path) as partial:
-            partial.write_text(page, encoding="utf-8")
+        pages.save(report.page(self, self._advice), path)
 
     def _brief(self) -> pd.DataFrame:
         gap, weight = f"delta_{self.criterion}", f"{self.criterion}_weight"

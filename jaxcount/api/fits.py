@@ -1,20 +1,29 @@
 """Many fits."""
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from ..analysis import checks
-from ..errors import InputError, unknown
+from ..errors import InputError, check_options, unknown
+from ..files import models
 from ..tables import summary, tidy
+from ..tables.frame import Frame
+from ..tables.groups import spans_of
 from ..tables.job import Run
 from ..tables.messages import STATUS_NAMES
-from . import pages, ranking
-from .common import Results
+from ..tables.names import listed
+from ..tables.predict import Matched
+from . import batch_plots, batch_report, pages, pooling, ranking
+from .common import Results, keyed_table
 from .fit import Fit
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Fits(Results):
@@ -76,6 +85,54 @@ class Fits(Results):
         """The best model of each group and outcome, by "aic" or "bic". Where none can be ranked, the first."""
         return self._subset(ranking.winners(self, criterion))
 
+    def pool(
+        self,
+        method: str | None = None,
+        *,
+        over: str | Sequence[str] | None = None,
+        cluster_sites: bool = False,
+        level: float = 0.95,
+        exponentiate: bool = False,
+    ) -> pd.DataFrame:
+        """Each coefficient combined over the groups, with Q, I2 and tau2.
+
+        Args:
+            method: "joint" is one Poisson fit with an intercept for each group and robust errors. It is the
+                default for ratios of means, because it stays right where sites are sparse. "fixed" and
+                "random" weight the groups' own estimates by inverse variance.
+            over: The keys to pool over, if not all the ``by`` columns.
+            cluster_sites: Let the joint fit's errors allow for effects that differ between sites.
+        """
+        return pooling.pool(self, method, listed(over, "over"), cluster_sites, level, exponentiate)
+
+    @property
+    def group_keys(self) -> list[str]:
+        """The ``by`` columns."""
+        tables = all(run.job.source for run, _ in self._runs)
+        return [name for name in self.keys if name not in ("outcome", "model") and tables]
+
+    def _at(self, new: Any, columns: Callable[..., tidy.Columns], *arguments: Any) -> pd.DataFrame:
+        """New rows that name their group go to that group's fits. Others go to every fit."""
+        if new is None or not self.group_keys or not set(self.group_keys) <= set((frame := Frame(new)).names):
+            return super()._at(new, columns, *arguments)
+        order, start, size = spans_of(frame, self.keys[self.group_keys])
+        runs = [(run.take(size[own] > 0), own[size[own] > 0]) for run, own in self._runs if size[own].any()]
+        return keyed_table(
+            self.keys,
+            ((columns(run, Matched(new, order, start[own], size[own]), *arguments), own) for run, own in runs),
+        )
+
+    def plot(self, kind: str = "poch", **options: Any) -> "Figure":
+        """Also, for fits to different rows: "forest", "heatmap" or "overview" of a term, or "poch_grid"."""
+        if kind not in batch_plots.KINDS:
+            return super().plot(kind, **options)
+        check_options(batch_plots.KINDS[kind], options, f"option of the {kind} plot")
+        return batch_plots.KINDS[kind](self, **options)
+
+    def report(self, path: str | os.PathLike[str], *, adjust: str = "holm", term: str | None = None) -> None:
+        """Write one self-contained HTML page, which starts with the fits that need attention."""
+        pages.save(batch_report.page(self, adjust, term), path)
+
     def residuals(self, kind: str = "pearson", *, seed: int | None = 0) -> pd.DataFrame:
         """``Fit.residuals`` as a table, with each row's position in the data."""
         return self._table(checks.residual_table, kind, seed)
@@ -126,3 +183,9 @@ class Fits(Results):
 
     def __repr__(self) -> str:
         return str(self.summary())
+
+
+def load(path: str | os.PathLike[str]) -> "Fit | Fits":
+    """What ``save`` wrote. It has its tables and predicts new rows. Loading runs no code from the file."""
+    single, keys, runs = models.load(path)
+    return Fit(runs[0][0], keys) if single else Fits(keys, runs)

@@ -16,9 +16,9 @@ from ..tables.from_arrays import ArrayJobs
 from ..tables.from_table import TableJobs
 from ..tables.job import Job, Run
 from ..tables.model import Model, named_models, one_model
+from ..tables.names import listed, outcomes_among
 from ..tables.progress import progress_bar
 from ..tables.tidy import RESULT_COLUMNS
-from .common import listed
 from .fit import Fit
 from .fits import Fits
 
@@ -87,7 +87,7 @@ def fit_many(
         models: A formula, a ``Model``, or a dict of them by name.
         data: A pandas, polars or pyarrow table, or a dict of arrays.
         family: One family, or a list. With a list, each option goes to the families that have it.
-        outcomes: Columns to use in turn as the outcome of a formula such as "~ age".
+        outcomes: Columns, or patterns such as "hpv*", to use in turn as the outcome of a formula such as "~ age".
         by: Columns whose values define the groups. Factors are coded once, for all groups.
         executor: A ``dask.distributed.Client`` to fit on. Each worker is sent only the rows that it needs.
         progress: Whether to show a bar. By default long calls show one at a terminal or in a notebook.
@@ -101,6 +101,9 @@ def fit_many(
     if clash := [name for name in by if name in reserved]:
         raise InputError(f"The by column {clash[0]!r} has the name of a result column. Rename it in the data.")
     table = TableJobs(data, by, outcomes)
+    if outcomes:
+        taken = {name for model in named.values() for name in model.columns(table.frame.names)}
+        table.outcomes = outcomes = outcomes_among(outcomes, table.frame.names, taken | set(by))
     runs = run_jobs([table.job(model) for model in named.values()], progress, executor)
     keys = _crossed(table.groups.keys, "outcome", outcomes) if outcomes else table.groups.keys
     places = np.arange(len(keys)).reshape(len(table.groups.size), -1).T.ravel()

@@ -1,7 +1,6 @@
 """A comparison as one self-contained page."""
 
 import re
-from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,17 +16,6 @@ from .recommendation import Advice, in_words
 if TYPE_CHECKING:
     from .comparison import Comparison
 
-_STYLE = """
-body { font: 16px/1.55 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 62rem; margin: 2rem auto;
-       padding: 0 1rem; overflow-wrap: break-word }
-h1 { font-size: 1.6rem } h2 { font-size: 1.2rem; margin-top: 2.2rem } h3 { font-size: 1rem; margin-bottom: 0 }
-.conclusion { border-left: 5px solid #0072b2; background: #f1f7fb; padding: .2rem 1.2rem }
-.conclusion.poor { border-color: #d55e00; background: #fdf3ec } .conclusion h2 { margin-top: .8rem }
-table { border-collapse: collapse; font-size: .85rem; font-variant-numeric: tabular-nums }
-th, td { padding: .3rem .45rem; border-bottom: 1px solid #ddd; white-space: pre-line }
- th { border-color: #555; vertical-align: bottom }
-figure { margin: 1rem 0 } img { max-width: 100% } figcaption { font-size: .85rem; color: #555 }
-"""
 _COLUMNS = {
     "model": "Model",
     "status": "Status",
@@ -182,18 +170,6 @@ def page(comparison: "Comparison", advice: Advice) -> str:
             sections["Tests"] = pages.items(list(tests.sentence))
     sections["Methods"] = pages.paragraphs(*_methods(comparison))
     title = f"Count models for {best._run.job.outcomes[0]}"
-    return f"""<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{escape(title)}</title><style>{_STYLE}</style>
-</head>
-<body>
-{pages.heading(title, 1)}
-<div class="conclusion{"" if advice.adequate else " poor"}">
-{pages.heading(advice.headline)}{pages.items(advice.reasons)}
-</div>
-{"".join(pages.heading(heading) + content for heading, content in sections.items())}
-</body>
-</html>
-"""
+    return pages.document(
+        title, pages.heading(advice.headline) + pages.items(advice.reasons), advice.adequate, sections
+    )

@@ -2,14 +2,15 @@
 
 import argparse
 
-from ..api.comparison import compare
-from . import files
+from ..api.comparison import CANDIDATES, compare
+from ..tables.model import by_family
+from . import paths
 from .fit import model_options
 
 
 def run(args: argparse.Namespace) -> None:
-    files.check_outputs(args.file, [args.report], ".html")
-    table = files.read_csv(args.file, [args.cluster] if args.cluster else [])
+    paths.check_outputs([args.file, args.catalog], [(args.report, (".html",))])
+    table = paths.read_table(args, by_family(args.formula, args.family or CANDIDATES, model_options(args)))
     comparison = compare(args.formula, table, families=args.family, criterion=args.criterion, **model_options(args))
     print(comparison.summary())
     if args.report:

@@ -1,56 +1,96 @@
 """jaxcount fit"""
 
 import argparse
-import fnmatch
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import pandas as pd
+
+from ..api.fits import Fits
 from ..api.fitting import fit_many
 from ..errors import FitWarning, InputError, unknown
+from ..files.write import write
+from ..tables.adjust import METHODS
 from ..tables.model import by_family
-from . import files
-from .main import MODEL_FLAGS
+from ..tables.saving import replacing
+from ..tables.tidy import checked_level
+from . import paths
+from .arguments import MODEL_FLAGS
 
 _MOST_SHOWN = 5
+_FAILED, STRICT_STATUS = {"degenerate", "not_converged", "separated"}, 3
 
 
 def model_options(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in MODEL_FLAGS if getattr(args, name) is not None}
+    options = {name: getattr(args, name) for name in MODEL_FLAGS if getattr(args, name) is not None}
+    if odd := [given for given in args.reference if "=" not in given]:
+        raise InputError(f"--reference takes COLUMN=LEVEL, such as site=Tampa, not {odd[0]!r}.")
+    return options | ({"reference": dict(given.split("=", 1) for given in args.reference)} if args.reference else {})
 
 
-def _outcomes(patterns: Sequence[str], columns: Sequence[str]) -> list[str]:
-    found = []
-    for pattern in patterns:
-        matches = [pattern] if pattern in columns else fnmatch.filter(columns, pattern)
-        if not matches:
-            raise unknown("column or pattern", pattern, columns)
-        found += matches
-    return list(dict.fromkeys(found))
+def _notes(fits: Fits, tidy: pd.DataFrame, args: argparse.Namespace) -> list[str]:
+    glance, found = fits.glance(), []
+    if dropped := glance.n_dropped.max():
+        found.append(f"Rows with missing values were left out: {'up to ' * (len(fits) > 1)}{dropped:,} in a fit.")
+    if args.adjust:
+        slopes = tidy[tidy.n_tests > 0]
+        sizes = " to ".join(dict.fromkeys(f"{size:,.0f}" for size in slopes.n_tests.agg(["min", "max"]).fillna(0)))
+        found.append(
+            f"p_adjusted is {METHODS[args.adjust]}'s, over {sizes} tests for each term. A fit that gave a term no "
+            "p-value is not counted as a test: see the columns n_tests and n_untested."
+        )
+    for _, row in glance[glance.message != "Converged."].head(_MOST_SHOWN).iterrows():
+        found.append(f"  {', '.join(str(row[key]) for key in fits.keys)}: {row.status}. {row.message}")
+    return found
 
 
-def run(args: argparse.Namespace) -> None:
+def _save_picture(figure: Any, path: str) -> None:
+    with replacing(path) as partial:
+        figure.savefig(partial, format=path.rpartition(".")[2].lower(), dpi=150)
+
+
+def _outputs(fits: Fits, tidy: pd.DataFrame, args: argparse.Namespace) -> list[Callable[[], None]]:
+    """All worked out before any is written, so that a refusal leaves no half of a set behind."""
+    found: list[Callable[[], None]] = [partial(fits.save, args.save)] if args.save else []
+    found += [partial(fits.report, args.report, adjust=args.adjust or "holm", term=args.term)] if args.report else []
+    found += [partial(write, tidy, args.out)] if args.out else []
+    found += [partial(write, fits.glance(), args.glance)] if args.glance else []
+    if args.pool:
+        pooled = fits.pool(args.pool_method, level=args.level, exponentiate=args.exponentiate)
+        found.append(partial(write, pooled, args.pool))
+    if args.plot:
+        options = {} if args.plot_kind == "poch_grid" else {"term": args.term}
+        found.append(partial(_save_picture, fits.plot(args.plot_kind, **options), args.plot))
+    return found
+
+
+def run(args: argparse.Namespace) -> int:
     models = by_family(args.formula, args.family, model_options(args))
-    if not 0 < args.level < 1:
-        raise InputError(f"--level must lie between 0 and 1, such as 0.95, not {args.level}.")
-    files.check_outputs(args.file, [args.out, args.glance], ".csv")
-    table = files.read_csv(args.file, [*(args.by or []), *([args.cluster] if args.cluster else [])])
-    outcomes = args.outcomes and _outcomes(args.outcomes, list(table.columns))
+    checked_level(args.level)
+    if args.adjust not in (None, *METHODS):
+        raise unknown("adjustment", args.adjust, METHODS)
+    tables = [(path, paths.TABLES) for path in (args.out, args.glance, args.pool)]
+    others = [(args.plot, (".png", ".svg", ".pdf")), (args.report, (".html",)), (args.save, (".json",))]
+    paths.check_outputs([args.file, args.catalog], tables + others)
+    table = paths.read_table(args, models, by=args.by, outcomes=args.outcomes)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FitWarning)
-        fits = fit_many(models, table, outcomes=outcomes, by=args.by)
-    tidy, glance = fits.tidy(level=args.level, exponentiate=args.exponentiate), fits.glance()
-    if args.glance:
-        files.write_csv(glance, args.glance)
-    if args.out:
-        files.write_csv(tidy, args.out)
-        print(fits.summary(), f"\n\nWrote {len(tidy):,} coefficients to {args.out}")
-    elif len(fits) == 1 and not args.exponentiate:
-        print(fits[0].summary(level=args.level))
-    else:
-        print(tidy.to_string(index=False, float_format="{:.5g}".format))
-    for warning in caught:
-        print("jaxcount:", str(warning.message).replace("glance() has", "--glance PATH writes"), file=sys.stderr)
-    for _, row in glance[glance.message != "Converged."].head(_MOST_SHOWN if len(fits) > 1 else 0).iterrows():
-        print(f"  {', '.join(str(row[key]) for key in fits.keys)}: {row.status}. {row.message}", file=sys.stderr)
+        fits = fit_many(models, table, outcomes=args.outcomes, by=args.by)
+    fits = fits.best(args.best) if args.best else fits
+    tidy = fits.tidy(level=args.level, exponentiate=args.exponentiate, adjust=args.adjust)
+    for output in _outputs(fits, tidy, args):
+        output()
+    if "-" not in (args.out, args.glance, args.pool):
+        if args.out:
+            print(fits.summary(), f"\n\nWrote {len(tidy):,} coefficients to {args.out}")
+        elif len(fits) == 1 and not (args.exponentiate or args.adjust):
+            print(fits[0].summary(level=args.level))
+        else:
+            print(tidy.to_string(index=False, float_format="{:.5g}".format))
+    notes = [str(warning.message).replace("glance() has", "--glance PATH writes") for warning in caught]
+    for note in notes + _notes(fits, tidy, args):
+        print(note if note.startswith(" ") else f"jaxcount: {note}", file=sys.stderr)
+    return STRICT_STATUS * bool(args.strict and _FAILED & set(fits.status_counts()))

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, ReplicateError, need
+from ..files.write import write
 from ..studies.sweep import sweep
-from .files import write_csv
 
 _NAMES = ("generate", "models", "family", "grid", "replicates", "seed", "truth", "tests", "holdout", "chunk")
 
@@ -51,5 +51,5 @@ def run(args: argparse.Namespace) -> None:
     tables = {"performance": study.performance(), "models": study.models()}
     tables |= {"tests": study.tests()} if given.get("tests") else {}
     for name, table in tables.items():
-        write_csv(table, f"{args.out}/{name}.csv")
+        write(table, f"{args.out}/{name}.csv")
     print(study.summary(), f"\n\nWrote {', '.join(f'{name}.csv' for name in tables)} to {args.out}")

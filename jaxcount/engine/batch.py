@@ -1,5 +1,6 @@
 """The engine's input: many fits of one model, as spans of shared columns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
@@ -7,10 +8,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..errors import InputError
 from ..families.contract import THRESHOLD, Family
 
 # A JAX array for one fit inside a kernel, and a NumPy array with a first axis of fits outside it.
 Values: TypeAlias = Any
+NO_ROWS = "This needs the rows that were fitted, and a saved model has none. Give new rows, or fit it again."
 
 
 class Column(NamedTuple):
@@ -36,6 +39,15 @@ class Layout:
     # The predictors with a design matrix. Each of the others is a constant, or the thresholds.
     designs: tuple[str, ...]
 
+    @classmethod
+    def of(cls, family: Family, designs: Mapping[str, int]) -> "Layout":
+        """From the width of each design. An ordinal model gains a column of ones, and has no thresholds yet."""
+        ordinal = THRESHOLD in family.predictors
+        widths = (
+            0 if p is THRESHOLD else designs.get(p.name, 1) + (ordinal and p.name == "count") for p in family.predictors
+        )
+        return cls(family, tuple(widths), tuple(p.name for p in family.predictors if p.name in designs))
+
     @cached_property
     def spans(self) -> dict[str, slice]:
         ends = zip(self.family.predictors, self.widths, accumulate(self.widths), strict=True)
@@ -48,6 +60,11 @@ class Layout:
     @property
     def ordinal(self) -> bool:
         return THRESHOLD in self.family.predictors
+
+
+class _NoRows(dict[str, Column]):
+    def __missing__(self, name: str) -> Column:
+        raise InputError(NO_ROWS)
 
 
 class UncheckedError(Exception):
@@ -70,6 +87,10 @@ class Batch:
     margins: dict[str, np.ndarray] = field(default_factory=dict)
     # If not, the designs may hold NaN or worse. The engine's first pass sees that, and saves the caller one.
     checked: bool = True
+
+    def __post_init__(self) -> None:
+        if not self.columns:
+            object.__setattr__(self, "columns", _NoRows())
 
     def __len__(self) -> int:
         return len(self.size)

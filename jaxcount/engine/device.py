@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from ..families.rowwise import own_settings
+from ..families.rowwise import own_settings, refuse_forked
 
 Kernel = Callable[[Any, Mapping[str, Array], Mapping[str, Any]], Any]
 
@@ -46,6 +46,7 @@ class Plan:
 
 
 def default_plan() -> Plan:
+    refuse_forked()
     chosen = jax.default_device.value
     platform = jax.default_backend() if chosen is None else getattr(chosen, "platform", chosen)
     if platform != "cpu":

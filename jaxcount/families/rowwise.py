@@ -1,5 +1,7 @@
 """Call JAX functions from NumPy code without touching the host program's JAX settings."""
 
+import os
+import sys
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -13,11 +15,31 @@ from ..errors import MAX_PROBABILITIES, InputError
 # Two block sizes, so that a new number of rows never compiles again.
 _SMALL_BLOCK, _LARGE_BLOCK = 1 << 10, 1 << 15
 COUNT_BLOCK = 16
+_forked = False
+
+
+def _after_fork() -> None:
+    global _forked
+    # JAX has no public way to ask whether it has started without starting it.
+    _forked = bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", True))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def refuse_forked() -> None:
+    if _forked:
+        raise RuntimeError(
+            "This process was forked after JAX had started, so JAX would hang in it. Start workers with "
+            "multiprocessing.get_context('spawn'). Or use one call: jaxcount already fills every core."
+        )
 
 
 @contextmanager
 def own_settings() -> Iterator[None]:
     """64-bit JAX with default rules, in this thread only. Trial steps may be NaN by design."""
+    refuse_forked()
     with (
         jax.enable_x64(True),
         jax.numpy_rank_promotion("allow"),

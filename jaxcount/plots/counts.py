@@ -32,7 +32,7 @@ class _Histogram(NamedTuple):
         axes.set_xticks(shown, [names[place] for place in shown])
 
 
-def _histogram(fits: Named, max_count: int | None, pmf: str | None) -> _Histogram:
+def histogram(fits: Named, max_count: int | None, pmf: str | None) -> _Histogram:
     for _, run in fits[1:]:
         need_same_rows(fits[0][1], run)
     if max_count is not None and not 1 <= max_count <= 200:
@@ -50,7 +50,7 @@ def _histogram(fits: Named, max_count: int | None, pmf: str | None) -> _Histogra
 
 def poch(fits: Named, max_count: int | None = None, pmf: str | None = None) -> Figure:
     """The predicted-and-observed count histogram."""
-    found = _histogram(fits, max_count, pmf)
+    found = histogram(fits, max_count, pmf)
     figure, (axes,) = panels(1, found.outcome, "Frequency")
     axes.bar(found.places, found.observed, 0.86, color="#e6e6e6")
     axes.plot(found.places, found.observed, "o", color="black", markersize=5, label="observed", zorder=3)
@@ -66,7 +66,7 @@ def poch(fits: Named, max_count: int | None = None, pmf: str | None = None) -> F
 
 
 def difference(fits: Named, max_count: int | None = None, pmf: str | None = None) -> Figure:
-    found = _histogram(fits, max_count, pmf)
+    found = histogram(fits, max_count, pmf)
     figure, axes = panels(len(fits), found.outcome, "Observed minus expected share")
     for panel, (name, expected) in zip(axes, found.expected.items(), strict=True):
         panel.axhline(0, color="black", lw=0.7)
@@ -78,7 +78,7 @@ def difference(fits: Named, max_count: int | None = None, pmf: str | None = None
 
 def rootogram(fits: Named, max_count: int | None = None, pmf: str | None = None) -> Figure:
     """Observed bars hang from the expected curve, so each should end near 0."""
-    found = _histogram(fits, max_count, pmf)
+    found = histogram(fits, max_count, pmf)
     figure, axes = panels(len(fits), found.outcome, "Square root of frequency")
     for panel, (name, expected) in zip(axes, found.expected.items(), strict=True):
         panel.use_sticky_edges = False

@@ -1,13 +1,12 @@
 """The pictures by name."""
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from matplotlib.figure import Figure
 
 from ..engine.estimates import Status
-from ..errors import InputError, unknown
+from ..errors import InputError, check_options, unknown
 from ..tables.job import Run
 from . import counts, fitted
 
@@ -20,10 +19,8 @@ _KINDS: dict[str, Callable[..., Figure]] = {
 
 def draw(kind: str, count: int, fits: Iterable[tuple[str, Run]], options: Mapping[str, Any]) -> Figure:
     if kind not in _KINDS:
-        raise unknown("kind of plot", kind, _KINDS)
-    known = list(inspect.signature(_KINDS[kind]).parameters)[1:]
-    if wrong := [option for option in options if option not in known]:
-        raise unknown(f"option of the {kind} plot", wrong[0], known)
+        raise unknown("kind of plot", kind, [*_KINDS, "forest", "heatmap", "poch_grid"])
+    check_options(_KINDS[kind], options, f"option of the {kind} plot")
     if count > _MOST_FITS:
         raise InputError(f"A picture shows at most {_MOST_FITS} fits, not {count:,}. Choose some with select().")
     if not (usable := [(name, run) for name, run in fits if run.estimates.status[0] < Status.NOT_CONVERGED]):

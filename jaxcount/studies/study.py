@@ -34,6 +34,10 @@ class Study:
     def __init__(self, described: Manifest, store: Store, recipe: Recipe | None = None) -> None:
         self._manifest, self._store, self._recipe = described, store, recipe
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The results travel between processes. The functions, which are often lambdas, cannot."""
+        return self.__dict__ | {"_recipe": None}
+
     @property
     def scenarios(self) -> pd.DataFrame:
         """A row per scenario, with the replicates asked for and those that are not finished."""
@@ -130,7 +134,7 @@ class Study:
     def data(self, replicate: int, **scenario: Any) -> pd.DataFrame:
         """One replicate's rows, drawn again: ``study.data(17, n=100, alpha=0.5)``. Replicates count from 0."""
         if self._recipe is None:
-            raise InputError("A study opened from its folder has no generator. Call sweep again, which refits nothing.")
+            raise InputError("This copy of the study has no generator. Call sweep again with its checkpoint.")
         entry, *others = self._entries(scenario)
         if others:
             raise InputError(f"{len(others) + 1} scenarios match. Name one, such as {entry.scenario}.")
@@ -161,7 +165,7 @@ class Study:
         elif measure in summaries.MODEL_MEASURES:
             table = self.models(**scenario)
         elif measure in summaries.MEASURES:
-            table = _one_term(self.performance(level=level, **scenario), part, term)
+            table = tidy.one_term(self.performance(level=level, **scenario), part, term)
         else:
             raise unknown("measure", measure, [*summaries.MEASURES, *summaries.MODEL_MEASURES, "tests"])
         if measure not in table or table[measure].isna().all():
@@ -199,17 +203,6 @@ class Study:
 
     def __repr__(self) -> str:
         return str(self.summary())
-
-
-def _one_term(table: pd.DataFrame, part: str | None, term: str | None) -> pd.DataFrame:
-    slopes = table.term[(table.part == (part or "count")) & (table.term != "Intercept")].unique()
-    if term is None and len(slopes) != 1:
-        raise InputError(f"Say which coefficient to draw, as term=. Choose from: {', '.join(table.term.unique())}.")
-    if (rows := table[table.term == (term or slopes[0])]).empty:
-        raise unknown("term", term, table.term.unique())
-    if part not in (None, *rows.part):
-        raise unknown(f"part of {term}", part, rows.part.unique())
-    return rows[rows.part == (part or rows.part.min())]
 
 
 def open_study(folder: str | os.PathLike[str]) -> Study:

@@ -7,8 +7,11 @@ import pandas as pd
 
 from ..errors import MAX_COUNT, InputError
 from ..families.contract import Family
+from .names import folded
 
 _PIECE = 1 << 15
+# With more levels than this, values such as "72 kg" and dates are measurements.
+_MEASURED = 15
 
 
 def _refuse(values: np.ndarray, bad: Callable[[np.ndarray], np.ndarray], what: str, rule: str, advice: str) -> None:
@@ -66,25 +69,29 @@ def weights(values: np.ndarray, what: str, sampling: bool) -> None:
 
 def text_factor(values: pd.Categorical, name: str) -> None:
     """Refuse a text column that is more likely a slip than a factor."""
-
     levels = values.categories
-    numeric = pd.to_numeric(levels.str.replace("[,%$€£]", "", regex=True), errors="coerce").notna()
-    if numeric.any() and 2 * np.append(numeric, False)[values.codes].sum() > (values.codes >= 0).sum():
-        odd = int(np.argmin(numeric))
+    strict = pd.to_numeric(levels, errors="coerce").notna()
+    bare = levels.str.normalize("NFKC").str.replace("[,%$€£()'\N{MINUS SIGN} ]|-$", "", regex=True)
+    numeric = pd.to_numeric(bare, errors="coerce").notna()
+    if len(levels) > _MEASURED:
+        numeric |= levels.str.fullmatch(r"[-+<>~]?\d[\d.,]* ?[^\d]{1,12}|\d{1,4}([-/.]\d{1,4}){2}([ T].*)?")
+    rows = np.append(numeric, False)[values.codes].sum()
+    if numeric.any() and (2 * rows > (values.codes >= 0).sum() or numeric.sum() > max(2, len(levels) / 2)):
+        quoted = name if name.isidentifier() else f"`{name}`"
+        odd = int(np.argmin(strict if numeric.all() else numeric))
         raise InputError(
             f"Column {name!r} looks numeric but is text: row {np.argmax(values.codes == odd) + 1} has {levels[odd]!r}. "
-            f"Make it numeric, or write C({name}) in the formula if it is a factor."
+            f"Make it numeric, or write C({quoted}) in the formula if it is a factor."
         )
-    spelled_alike(values.codes, levels, name)
 
 
-def spelled_alike(codes: np.ndarray, levels: pd.Index, name: str) -> None:
-    folded = levels.str.strip().str.casefold()
-    if (repeated := folded.duplicated()).any():
-        second = int(repeated.argmax())
-        first = int(np.argmax(folded == folded[second]))
-        both = (f"{levels[level]!r} (row {np.argmax(codes == level) + 1})" for level in (first, second))
-        raise InputError(
-            f"Column {name!r} has both {' and '.join(both)}. Spell them alike, or if they differ, make the column "
-            "categorical."
-        )
+def spelled_alike(codes: np.ndarray, levels: pd.Index, name: str, declared: bool) -> None:
+    seen: dict[str, int] = {}
+    for place, level in enumerate(levels.tolist() if levels.inferred_type == "string" else ()):
+        # Genotypes such as Aa and AA differ in case alone, so a categorical may say that short labels do.
+        key = level.strip() if declared and len(level.strip()) < 3 else folded(level).rstrip(".\0")
+        if (first := seen.setdefault(key, place)) != place and np.isin([first, place], codes).all():
+            both = (f"{levels[one]!r} (row {np.argmax(codes == one) + 1})" for one in (first, place))
+            raise InputError(
+                f"Column {name!r} has both {' and '.join(both)}. Spell them alike, or rename one if they differ."
+            )

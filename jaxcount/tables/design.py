@@ -1,9 +1,10 @@
 """Design matrices from formula terms, coded once for a whole table."""
 
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,11 @@ from formulaic.errors import FormulaicError
 from formulaic.materializers import PandasMaterializer
 from formulaic.transforms import C, basis_spline, stateful_transform
 
-from ..errors import MAX_COLUMNS, MAX_DESIGN_CELLS, MAX_FACTOR_LEVELS, InputError
+from ..errors import MAX_COLUMNS, MAX_DESIGN_CELLS, MAX_FACTOR_LEVELS, InputError, unknown
 from . import checks
 from .formula import factor_variables, is_offset, refuse_whole_column_calls, variables
 from .frame import Frame
+from .names import folded
 
 
 def check_size(rows: int, columns: int, what: str) -> None:
@@ -90,6 +92,8 @@ class Coding:
     # The formula term behind each column.
     terms: tuple[str, ...]
     margins: np.ndarray
+    # What it was built from, to know it again.
+    key: str = ""
     # It serves the replicates of a study, which are sure to reach beyond the first ones' range.
     simulated: bool = False
 
@@ -105,13 +109,27 @@ class Coding:
         }
 
 
-class Design(NamedTuple):
+@dataclass(frozen=True)
+class Design:
     coding: Coding
     matrix: np.ndarray  # (rows, columns), with zeros on incomplete rows
     offset: np.ndarray | None
     complete: np.ndarray
     # Each factor's values on the complete rows.
     levels: dict[str, pd.Categorical]
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """Each row's place among the complete ones."""
+        return np.cumsum(self.complete) - 1
+
+
+def _led_by(reference: Any, levels: Sequence[Any], name: str) -> list[Any]:
+    """On a command line a level can only be text, so 2020 and "2020" are the same."""
+    found = [level for level in levels if level == reference]
+    if not (found := found or [level for level in levels if folded(str(level)) == folded(str(reference))]):
+        raise unknown(f"reference level of {name}", reference, levels)
+    return [found[0], *(level for level in levels if level != found[0])]
 
 
 def _margins(scopes: list[Any], factors: Container[str]) -> np.ndarray:
@@ -134,17 +152,25 @@ def _column_scopes(entry: Any, levels: dict[str, pd.Categorical]) -> list[Any]:
     return (scopes + entry.scoped_terms[-1:] * len(entry.columns))[: len(entry.columns)]
 
 
-def _evaluate(terms: Any, frame: Frame, names: Sequence[str], like: Coding | None = None) -> Any:
+def _evaluate(terms: Any, frame: Frame, names: Sequence[str], like: Coding | None, reference: Mapping[str, Any]) -> Any:
     kinds, known, simulated = (like.kinds, like.levels, like.simulated) if like else (frame.kinds, {}, False)
     complete = ~np.logical_or.reduce([np.zeros(frame.rows, bool), *map(frame.missing, names)])
     rows = slice(None) if complete.all() else complete
     table = pd.DataFrame({name: frame.values(name)[rows] for name in names}, pd.RangeIndex(complete.sum()), copy=False)
+    waiting = dict(reference)
+    for name in [name for name in reference if isinstance(table[name].dtype, pd.CategoricalDtype)]:
+        table[name] = table[name].cat.reorder_categories(_led_by(waiting.pop(name), table[name].cat.categories, name))
 
     def as_factor(values: Any, *arguments: Any, **options: Any) -> Any:
         # Whole numbers were made floats for arithmetic, but their levels are named as they came.
         kind = kinds.get(getattr(values, "name", ""), float)
         if kind is not float and getattr(values, "dtype", None) == np.float64 and (values == values.astype(kind)).all():
             values = values.astype(kind)
+        if (name := getattr(values, "name", "")) in reference and (arguments or options):
+            raise InputError(f"The coding of {name!r} is given twice, in C(...) and as a reference level. Keep one.")
+        if name in reference and values.dtype != "category":
+            options["levels"] = _led_by(reference[name], np.unique(values).tolist(), name)
+            waiting.pop(name, None)
         if (levels := options.get("levels")) is not None and (left := set(pd.unique(np.asarray(values))) - set(levels)):
             raise InputError(
                 f"levels={list(levels)} leaves out {min(map(str, left))!r}. List every level, or drop its rows."
@@ -165,6 +191,9 @@ def _evaluate(terms: Any, frame: Frame, names: Sequence[str], like: Coding | Non
         if isinstance(error.__cause__, InputError):
             raise error.__cause__ from None
         raise InputError(f"Cannot evaluate '{getattr(terms, 'formula', terms)}': {error}") from None
+    if waiting:
+        name = next(iter(waiting))
+        raise InputError(f"{name!r} is numeric, so it has no reference level. To make it a factor, write C({name}).")
     return columns, complete, materializer.levels
 
 
@@ -184,13 +213,21 @@ def _collect(columns: Any, complete: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return (matrix[~offsets].T, matrix[offsets].sum(axis=0)) if offsets.any() else (matrix.T, None)
 
 
-def build(terms: SimpleFormula, frame: Frame) -> Design:
+def key_of(terms: SimpleFormula, reference: Mapping[str, Any]) -> str:
+    return repr([*terms, *sorted(reference.items())])
+
+
+def build(terms: SimpleFormula, frame: Frame, reference: Mapping[str, Any]) -> Design:
     names = variables(terms, frame.names)
     for factor in (factor for term in terms for factor in term.factors if factor.eval_method.value == "lookup"):
         (name,) = factor_variables(factor, frame.names)
         if isinstance(values := frame.values(name), pd.Categorical) and not frame.declared(name):
             checks.text_factor(values, name)
-    columns, complete, levels = _evaluate(terms, frame, names)
+    columns, complete, levels = _evaluate(terms, frame, names, None, {n: reference[n] for n in names if n in reference})
+    for factor in (factor for term in terms for factor in term.factors if factor.expr in levels):
+        for name in factor_variables(factor, frame.names) if "levels" not in factor.expr else ():
+            if isinstance(values := frame.values(name), pd.Categorical):
+                checks.spelled_alike(values.codes, values.categories, name, frame.declared(name))
     entries = [entry for entry in columns.model_spec.structure if not is_offset(entry.term)]
     coding = Coding(
         columns.model_spec.update(materializer_params=None),
@@ -199,6 +236,7 @@ def build(terms: SimpleFormula, frame: Frame) -> Design:
         tuple(name for entry in entries for name in entry.columns),
         tuple(str(entry.term) for entry in entries for _ in entry.columns),
         _margins([scope for entry in entries for scope in _column_scopes(entry, levels)], levels),
+        key_of(terms, reference),
     )
     return Design(coding, *_collect(columns, complete), complete, levels)
 
@@ -209,7 +247,12 @@ def rebuild(coding: Coding, frame: Frame) -> Design:
         refuse_whole_column_calls(term)
     for name in coding.variables:
         frame.recast(name, numeric=name in coding.kinds)
-    columns, complete, levels = _evaluate(coding.spec, frame, coding.variables, coding)
+    columns, complete, levels = _evaluate(coding.spec, frame, coding.variables, coding, {})
+    if (
+        tuple(name for entry in columns.model_spec.structure if not is_offset(entry.term) for name in entry.columns)
+        != coding.names
+    ):
+        raise InputError(f"These rows do not give the columns that the model has coefficients for: {coding.names}.")
     return Design(coding, *_collect(columns, complete), complete, levels)
 
 
@@ -217,7 +260,7 @@ class Codings:
     """Codes every table of a study as it coded the first."""
 
     def __init__(self, codings: Iterable[Coding] = ()) -> None:
-        self._known = {repr(list(coding.spec.formula)): replace(coding, simulated=True) for coding in codings}
+        self._known = {coding.key: replace(coding, simulated=True) for coding in codings}
 
     @property
     def learned(self) -> bool:
@@ -226,9 +269,9 @@ class Codings:
     def copy(self) -> "Codings":
         return Codings(self._known.values())
 
-    def build(self, terms: SimpleFormula, frame: Frame) -> Design:
-        if (key := repr(list(terms))) in self._known:
+    def build(self, terms: SimpleFormula, frame: Frame, reference: Mapping[str, Any]) -> Design:
+        if (key := key_of(terms, reference)) in self._known:
             return rebuild(self._known[key], frame)
-        design = build(terms, frame)
+        design = build(terms, frame, reference)
         self._known[key] = replace(design.coding, simulated=True)
         return design

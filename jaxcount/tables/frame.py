@@ -109,10 +109,12 @@ class Frame:
     def labels(self, name: str) -> tuple[np.ndarray, pd.Index]:
         """Codes, with -1 for missing, and the values that they stand for, in order."""
         column = self.raw(name)
-        if not self.declared(name) and pd.api.types.infer_dtype(column) in _TEXT:
+        if self.declared(name):
+            checks.spelled_alike(column.cat.codes.to_numpy(), column.cat.categories, name, declared=True)
+        elif pd.api.types.infer_dtype(column) in _TEXT:
             factor = self.values(name)
             assert isinstance(factor, pd.Categorical)
-            checks.spelled_alike(factor.codes, factor.categories, name)
+            checks.spelled_alike(factor.codes, factor.categories, name, declared=False)
             return factor.codes.astype(np.int64), factor.categories
         codes, values = _factorize(column)
         return codes, pd.Index(np.asarray(values)) if isinstance(values, pd.CategoricalIndex) else values

@@ -1,6 +1,7 @@
 """Jobs from a table: every outcome in every group, on designs that are built once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from formulaic import Formula, SimpleFormula
 from ..engine.batch import Column
 from ..errors import InputError
 from . import checks
-from .design import Codings, Design, build
+from .design import Codings, Design, build, key_of
 from .formula import variables
 from .frame import Frame
 from .groups import Groups, group
@@ -56,17 +57,17 @@ class TableJobs:
         self._designs: dict[str, tuple[Design, np.ndarray]] = {}
         self._outcomes: dict[Any, tuple[np.ndarray, dict[str, tuple[str, ...]]]] = {}
 
-    def _design(self, terms: SimpleFormula) -> tuple[Design, np.ndarray]:
-        if (key := repr(list(terms))) not in self._designs:
-            design = self._build(terms, self.frame)
+    def _design(self, terms: SimpleFormula, reference: Mapping[str, Any]) -> tuple[Design, np.ndarray]:
+        if (key := key_of(terms, reference)) not in self._designs:
+            design = self._build(terms, self.frame, reference)
             # The design keeps the arranged matrix only, so that a large one is held once.
-            self._designs[key] = design._replace(matrix=design.matrix[:0]), self.groups.arrange(design.matrix)
+            self._designs[key] = replace(design, matrix=design.matrix[:0].copy()), self.groups.arrange(design.matrix)
         return self._designs[key]
 
     def outcome(self, model: Model, name: str, terms: SimpleFormula | None) -> tuple[np.ndarray, tuple[str, ...]]:
         family = model.distribution
         if terms is not None and name not in self.frame.names and terms[0].factors[0].eval_method.value != "lookup":
-            design = self._build(terms, self.frame)
+            design = self._build(terms, self.frame, {})
             if design.matrix.shape[1] != 1:
                 raise InputError(f"The outcome {name!r} must be one column of numbers.")
             values = np.where(design.complete, design.matrix[:, 0], np.nan)
@@ -116,7 +117,9 @@ class TableJobs:
         if ordinal:
             parts["count"] = _with_intercept(parts["count"])
         y, labels = self._all_outcomes(model, names, left)
-        built = {part: self._design(terms) for part, terms in parts.items()}
+        for name in model.reference or ():
+            frame.raw(name)
+        built = {part: self._design(terms, model.reference or {}) for part, terms in parts.items()}
         designs = {part: design for part, (design, _) in built.items()}
 
         complete = np.logical_and.reduce([design.complete for design in designs.values()])

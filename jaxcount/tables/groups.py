@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..errors import InputError, unknown
 from .frame import Frame
 
 
@@ -42,3 +43,22 @@ def group(frame: Frame, by: Sequence[str]) -> Groups:
     first = groups.start if order is None else order[groups.start]
     keys = {name: values.take(own[first]) for name, (own, values) in zip(by, labels, strict=True)}
     return groups._replace(keys=pd.DataFrame(keys))
+
+
+def spans_of(frame: Frame, keys: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """An order of the rows, and where in it each key's rows start and how many they are."""
+    groups = group(frame, list(keys))
+    if lacking := frame.rows - groups.size.sum():
+        raise InputError(f"{lacking:,} of the new rows have no value for {' or '.join(keys)}, so no fit is theirs.")
+
+    def spelt(table: pd.DataFrame) -> pd.Index:
+        """A file may make 7 a number where the fitted table had 7.0 or text."""
+        return pd.Index(
+            [", ".join(f"{v:.15g}" if isinstance(v, float) else str(v) for v in row) for row in table.to_numpy(object)]
+        )
+
+    theirs, ours = spelt(groups.keys), spelt(keys)
+    if len(odd := theirs.difference(ours)):
+        raise unknown(" and ".join(keys), odd[0], ours.unique())
+    place, order = theirs.get_indexer(ours), np.arange(frame.rows) if groups.order is None else groups.order
+    return order, groups.start[place], np.where(place >= 0, groups.size[place], 0)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.batch import Batch, Column, Layout, span_rows
+from ..engine.batch import NO_ROWS, Batch, Column, Layout, span_rows
 from ..engine.estimates import Estimates, take
 from ..errors import InputError
 from .design import Design, check_size
@@ -18,10 +18,17 @@ from .model import Model
 class Source:
     """The table behind a formula's fits."""
 
-    frame: Frame
+    # None for a saved model.
+    table: Frame | None
     designs: dict[str, Design]
     # The table's row at each place in the batch's columns, or None if they agree.
     order: np.ndarray | None
+
+    @property
+    def frame(self) -> Frame:
+        if self.table is None:
+            raise InputError(NO_ROWS)
+        return self.table
 
 
 @dataclass(frozen=True)
@@ -35,9 +42,12 @@ class Job:
     source: Source | None = None
     # The names of an ordinal outcome's levels, where it came as ordered text.
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # A saved job has no rows, and keeps each fit's ``Support`` instead.
+    supports: np.ndarray | None = None
 
     def take(self, fits: Any) -> "Job":
-        return replace(self, batch=self.batch.take(fits), dropped=self.dropped[fits], outcomes=self.outcomes[fits])
+        own = replace(self, batch=self.batch.take(fits), dropped=self.dropped[fits], outcomes=self.outcomes[fits])
+        return own if self.supports is None else replace(own, supports=self.supports[fits])
 
     def table_rows(self) -> np.ndarray:
         """The source table's row for each stacked row."""
@@ -68,14 +78,11 @@ class Run:
 def make_batch(
     model: Model, size: np.ndarray, columns: dict[str, Column], margins: dict[str, np.ndarray] | None = None
 ) -> Batch:
-    family, widths = model.distribution, []
-    for predictor in family.predictors:
-        width = columns[predictor.name].values.shape[1] if predictor.name in columns else 1
-        if family.link == "cumulative":
-            width = width + 1 if predictor.name == "count" else 0
-        elif width == 0:
-            raise InputError(f"The {predictor.name} part has no columns. Give it an intercept or a covariate.")
-        widths.append(width)
-    check_size(int(size.max()), sum(widths), "The model")
-    designs = tuple(predictor.name for predictor in family.predictors if predictor.name in columns)
-    return Batch(Layout(family, tuple(widths), designs), size, columns, margins or {})
+    family = model.distribution
+    layout = Layout.of(
+        family, {p.name: columns[p.name].values.shape[1] for p in family.predictors if p.name in columns}
+    )
+    if empty := [part for part in layout.designs if layout.spans[part].start == layout.spans[part].stop]:
+        raise InputError(f"The {empty[0]} part has no columns. Give it an intercept or a covariate.")
+    check_size(int(size.max()), layout.size, "The model")
+    return Batch(layout, size, columns, margins or {})

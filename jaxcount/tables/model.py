@@ -1,15 +1,17 @@
 """A model's description, checked before any data is seen."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields, replace
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any
+
+import numpy as np
 
 from ..engine.batch import Options
 from ..errors import InputError, unknown
 from ..families.contract import Family
 from ..families.links import ZERO_LINKS
 from ..families.names import families
-from .formula import Parsed, parse, parse_part
+from .formula import Parsed, parse, parse_part, variables
 
 _CHOICES = {
     "zero_link": tuple(ZERO_LINKS),
@@ -65,6 +67,7 @@ class Model:
         scale: "pearson" (default) or "deviance", for "quasipoisson".
         cov: "model" (default), "sandwich" or "cluster".
         cluster: The column of cluster labels. It implies ``cov="cluster"``.
+        reference: The reference level of factors, by column: ``{"site": "Tampa"}``.
         solver: "newton" (default), or "lbfgs" to approach the maximum with jaxopt first.
     """
 
@@ -81,6 +84,7 @@ class Model:
     scale: str | None = None
     cov: str | None = None
     cluster: str | None = None
+    reference: Mapping[str, Any] | None = field(default=None, hash=False)
     solver: str = "newton"
 
     def __post_init__(self) -> None:
@@ -91,6 +95,13 @@ class Model:
         for option in COLUMN_OPTIONS:
             if not isinstance(getattr(self, option), str | None):
                 raise InputError(f"{option} must be the name of a column. Put the values in the table and name them.")
+        if not isinstance(self.reference, Mapping | None):
+            raise InputError("reference is a dict of each factor's reference level, such as {'site': 'Tampa'}.")
+        if self.reference is not None:
+            plain = {
+                name: level.item() if isinstance(level, np.generic) else level for name, level in self.reference.items()
+            }
+            object.__setattr__(self, "reference", plain or None)
         in_formula = self.parsed().zero is not None
         if in_formula and self.zero is not None:
             raise InputError("The zero part is given twice, after '|' in the formula and as zero=. Keep one.")
@@ -117,12 +128,16 @@ class Model:
         """The columns that options name."""
         return [name for option in COLUMN_OPTIONS if (name := getattr(self, option)) is not None]
 
+    def columns(self, known: Container[str]) -> list[str]:
+        """Those that its right-hand sides and options name."""
+        return variables((term for terms in self.parts().values() for term in terms), known) + self.row_columns
+
     def same_distribution(self, other: "Model") -> bool:
         """Whether the two differ at most in how they are fitted and how their errors are found."""
 
         def meaning(model: Model) -> Any:
             parts = {part: set(map(str, terms)) for part, terms in model.parts().items()}
-            return model.distribution, str(model.parsed().outcome), parts, model.exposure, model.offset
+            return model.distribution, str(model.parsed().outcome), parts, model.exposure, model.offset, model.reference
 
         return meaning(self) == meaning(other)
 
@@ -153,7 +168,7 @@ class Model:
 
 
 def one_model(model: "str | Model", family: str | None, options: Mapping[str, Any]) -> Model:
-    known = [field.name for field in fields(Model)[2:]]
+    known = [own.name for own in fields(Model)[2:]]
     if wrong := [option for option in options if option not in known]:
         raise unknown("option", wrong[0], known)
     if isinstance(model, Model):
@@ -168,7 +183,7 @@ def by_family(model: "str | Model", names: Sequence[str], options: Mapping[str, 
     if not names or len(set(names)) < len(names):
         raise InputError(f"List one or more families, each once: got {list(names)}.")
     if isinstance(model, Model):
-        own = {field.name: getattr(model, field.name) for field in fields(Model)[2:]}
+        own = {option.name: getattr(model, option.name) for option in fields(Model)[2:]}
         model, options = model.formula, own | dict(options)
     given = {option: value for option, value in options.items() if value is not None}
     parsed = parse(model, ())

@@ -1,15 +1,14 @@
 """Predictions from fitted runs, on their own rows or on new ones."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
 from jax import Array
 
 from ..engine.batch import Batch, Column
-from ..engine.estimates import State, Status
+from ..engine.estimates import Status
 from ..errors import InputError, unknown
 from ..families import rowwise
 from ..families.contract import At, Family
@@ -20,6 +19,7 @@ from .frame import Frame
 from .from_arrays import DESIGN_ARGUMENTS, numeric
 from .from_table import offset_of
 from .job import Run, Source
+from .support import aliased, estimable, seen_levels
 
 KINDS = ("mean", "variance", "prob_zero", "prob_positive", "count_mean", "zero_part", "linear")
 
@@ -70,26 +70,34 @@ def quantity(run: Run, at: dict[str, np.ndarray], kind: str) -> np.ndarray:
     return np.where(np.isnan(at["count"]), np.nan, values)
 
 
-def _table_columns(run: Run, source: Source, frame: Frame) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    job = run.job
-    # Among many fits, one that lacks a level gives NaN for it instead.
-    own = job.table_rows()[job.batch.stacked_weights() > 0] if len(run) == 1 else np.zeros(0, int)
+class Matched(NamedTuple):
+    """New rows of which each fit predicts only its own group's: ``order[start:][:size]``."""
+
+    table: Any
+    order: np.ndarray
+    start: np.ndarray
+    size: np.ndarray
+
+
+def _table_columns(
+    run: Run, source: Source, frame: Frame, seen: dict[str, list[Any]]
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
     columns, complete = {}, np.ones(frame.rows, bool)
     for part, fitted in source.designs.items():
         design = rebuild(fitted.coding, frame)
-        # The coding knows every group's levels, but this fit can speak only for its own.
-        places = (np.cumsum(fitted.complete) - 1)[own]
-        for name, values in design.levels.items():
-            if len(own):
-                refuse_unseen(name, values, fitted.levels[name][places].remove_unused_categories().categories.tolist())
-        columns[part], complete = design.matrix[:, int(run.layout.ordinal) :], complete & design.complete
-        if part == "count" and (offset := offset_of(job.model, frame, design)) is not None:
+        for name in design.levels.keys() & seen.keys():
+            refuse_unseen(name, design.levels[name], seen[name])
+        columns[part], complete = (
+            design.matrix[:, int(run.layout.ordinal and part == "count") :],
+            complete & design.complete,
+        )
+        if part == "count" and (offset := offset_of(run.job.model, frame, design)) is not None:
             columns["offset"] = offset
     return columns, complete
 
 
 def _array_columns(run: Run, new: Any) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    given, own = dict(new) if isinstance(new, dict) else {"X": new}, run.job.batch.columns
+    given = dict(new) if isinstance(new, dict) else {"X": new}
     needed = [DESIGN_ARGUMENTS[part] for part in run.layout.designs]
     needed += [option for option in ("offset", "exposure") if getattr(run.job.model, option)]
     if sorted(given) != sorted(needed):
@@ -99,25 +107,11 @@ def _array_columns(run: Run, new: Any) -> tuple[dict[str, np.ndarray], np.ndarra
     arrays = {name: numeric(values, name) for name, values in given.items()}
     columns, rows = {}, len(arrays["X"])
     for part in run.layout.designs:
-        columns[part], shape = arrays[DESIGN_ARGUMENTS[part]], (rows, own[part].values.shape[1])
+        columns[part], shape = arrays[DESIGN_ARGUMENTS[part]], (rows, len(run.job.names[part]))
         if columns[part].shape != shape:
             raise InputError(f"The new {DESIGN_ARGUMENTS[part]} must have shape {shape}, not {columns[part].shape}.")
-    if "offset" in own:
-        columns["offset"] = np.zeros(rows) + arrays.get("offset", 0.0) + np.log(arrays.get("exposure", 1.0))
+    columns["offset"] = np.zeros(rows) + arrays.get("offset", 0.0) + np.log(arrays.get("exposure", 1.0))
     return columns, np.ones(rows, bool)
-
-
-def _estimable(run: Run, part: str, rows: np.ndarray) -> np.ndarray:
-    """Whether each row of a design is a combination of those that a run's one fit saw."""
-    span, batch = run.layout.spans[part], run.job.batch
-    positives_only = next(p.positives_only for p in run.layout.family.predictors if p.name == part)
-    seen = batch.stacked(part)[(batch.stacked_weights() > 0) & ((batch.stacked("y") > 0) | (not positives_only))]
-    if rows.shape[1] < span.stop - span.start:
-        seen, rows = (np.column_stack([np.ones(len(design)), design]) for design in (seen, rows))
-    unit = np.abs(seen).max(axis=0)
-    unit[unit == 0] = 1
-    unknowable = scipy.linalg.null_space(np.linalg.qr(seen / unit, mode="r"), rcond=1e-10)
-    return np.abs(rows / unit @ unknowable).sum(axis=1) <= 1e-7 * np.abs(rows / unit).sum(axis=1)
 
 
 def determined(run: Run, batch: Batch) -> Batch:
@@ -125,20 +119,25 @@ def determined(run: Run, batch: Batch) -> Batch:
     offset = batch.stacked("offset").copy() if "offset" in batch.columns else np.zeros(batch.size.sum())
     ends = np.cumsum(batch.size)
     for part in run.layout.designs:
-        aliased = np.isin(run.estimates.state[:, run.layout.spans[part]], (State.ALIASED, State.NO_REFERENCE))
-        for fit in np.flatnonzero(aliased.any(axis=1) & (run.estimates.status < Status.NOT_CONVERGED)):
-            known = _estimable(run.take([fit]), part, batch.take([fit]).stacked(part))
+        for fit in np.flatnonzero(aliased(run, part)):
+            known = estimable(run.take([fit]), part, batch.take([fit]).stacked(part))
             offset[ends[fit] - batch.size[fit] : ends[fit]][~known] = np.nan
     return batch.with_stacked(offset=offset)
 
 
 def new_rows(run: Run, new: Any) -> Batch:
-    """The same new rows for each of a run's fits. A row that cannot be predicted has a NaN offset."""
-    source = run.job.source
-    columns, known = _array_columns(run, new) if source is None else _table_columns(run, source, Frame(new))
+    """The same new rows for each fit, unless ``Matched``. A row that cannot be predicted has a NaN offset."""
+    source, matched = run.job.source, isinstance(new, Matched)
+    if source is None:
+        columns, known = _array_columns(run, new)
+    else:
+        # Among many fits, one that lacks a level gives NaN for it instead.
+        seen = seen_levels(run) if len(run) == 1 and not matched else {}
+        columns, known = _table_columns(run, source, Frame(new.table if matched else new), seen)
     columns["offset"] = np.where(known, columns.get("offset", 0.0), np.nan)
-    placed = {name: Column(values, np.zeros(len(run), int)) for name, values in columns.items()}
-    return determined(run, replace(run.job.batch, size=np.full(len(run), len(known)), columns=placed))
+    start, size = (new.start, new.size) if matched else (np.zeros(len(run), int), np.full(len(run), len(known)))
+    placed = {name: Column(values[new.order] if matched else values, start) for name, values in columns.items()}
+    return determined(run, replace(run.job.batch, size=size, columns=placed))
 
 
 def predict(run: Run, new: Any, kind: str) -> np.ndarray:

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 from ..engine.estimates import State, Status
-from ..errors import InputError
+from ..errors import InputError, unknown
 from .job import Run
 from .messages import STATUS_NAMES, messages
 from .terms import terms
@@ -134,6 +134,18 @@ def as_ratios(table: Columns, measure: Any) -> Columns:
     return table | ratios | {"measure": measure}
 
 
+def one_term(table: pd.DataFrame, part: str | None, term: str | None) -> pd.DataFrame:
+    """The rows of one coefficient. It need not be named if it is the only slope."""
+    slopes = table.term[(table.part == (part or "count")) & (table.term != "Intercept")].unique()
+    if term is None and len(slopes) != 1:
+        raise InputError(f"Say which term to draw. Choose from: {', '.join(table.term.unique())}.")
+    if (rows := table[table.term == (term or slopes[0])]).empty:
+        raise unknown("term", term, table.term.unique())
+    if part not in (None, *rows.part):
+        raise unknown(f"part of {term}", part, rows.part.unique())
+    return rows[rows.part == (part or rows.part.min())]
+
+
 def criteria(run: Run) -> Columns:
     estimates, options = run.estimates, run.job.model.options
     # Neither a quasi-likelihood nor a pseudo-likelihood is a probability of the data.
@@ -166,5 +178,5 @@ def overview(run: Run) -> Columns:
 RESULT_COLUMNS = {
     *("part", "term", "estimate", "std_error", "statistic", "p_value", "p_adjusted", "conf_low", "conf_high"),
     *("status", "measure", "message", "n_obs", "n_dropped", "k", "loglik", "aic", "bic", "family", "scale"),
-    *("df_residual", "n_clusters", "second_loglik", "evaluations"),
+    *("df_residual", "n_clusters", "second_loglik", "evaluations", "n_tests", "n_untested"),
 }

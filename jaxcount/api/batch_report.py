@@ -1,0 +1,95 @@
+"""Many fits as one self-contained page, which starts with those that need attention."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from .. import __version__
+from ..errors import InputError
+from ..tables.adjust import METHODS
+from . import pages
+
+if TYPE_CHECKING:
+    from .fits import Fits
+
+# A page is for reading. The tables have everything.
+_MOST_ROWS, _MOST_NAMED, _MOST_PICTURES = 200, 12, 4
+_WORST_FIRST = ("not_converged", "degenerate", "separated", "boundary", "converged")
+_SHOWN = {"estimate": "Estimate", "conf_low": "95% low", "conf_high": "95% high", "p_value": "p"}
+
+
+def _limited(table: pd.DataFrame) -> str:
+    more = pages.paragraphs(f"The first {_MOST_ROWS} of {len(table):,} rows.") * (len(table) > _MOST_ROWS)
+    return more + pages.table(table.head(_MOST_ROWS))
+
+
+def _attention(fits: "Fits", glance: pd.DataFrame) -> tuple[str, str, bool]:
+    flagged = glance[glance.message != "Converged."]
+    if flagged.empty:
+        return f"All {len(fits):,} fits converged", pages.paragraphs("None needs attention."), True
+    flagged = flagged.sort_values("status", key=lambda status: status.map(_WORST_FIRST.index), kind="stable")
+    rows = []
+    for (status, message), own in flagged.groupby(["status", "message"], sort=False):
+        names = [", ".join(map(str, key)) for key in own[list(fits.keys)].head(_MOST_NAMED).itertuples(index=False)]
+        more = f" and {len(own) - _MOST_NAMED:,} more" * (len(own) > _MOST_NAMED)
+        rows.append((status, len(own), "; ".join(names) + more, message.removeprefix("Converged. ")))
+    table = pd.DataFrame(rows, columns=["Status", "Fits", "Which", "What happened"])
+    headline = f"{len(flagged):,} of {len(fits):,} fits need attention"
+    return headline, pages.paragraphs(fits.summary().split("\n")[0]) + _limited(table), False
+
+
+def _pooled(fits: "Fits") -> str:
+    try:
+        table = fits.pool(exponentiate=True).query("part == 'count' and term != 'Intercept'")
+    except InputError as error:
+        return pages.paragraphs(str(error))
+    shown = [*table.columns[: table.columns.get_loc("part")], "term", "measure", *_SHOWN, "method", "status", "i2"]
+    guide = (
+        "A joint estimate is from one Poisson fit with an intercept for each group and robust errors. A random one "
+        "weights the groups' own estimates. I2 is the share of their spread that chance does not explain."
+    )
+    return pages.paragraphs(guide) + _limited(table[shown].rename(columns=_SHOWN | {"i2": "I2"}))
+
+
+def _pictures(fits: "Fits", terms: list[str]) -> str:
+    several = "model" in fits.keys and fits.keys.drop(columns="model").duplicated().any()
+    views = [(f", {name}", fits.select(model=name)) for name in fits.keys.model.unique()] if several else [("", fits)]
+    page = ""
+    for term, (name, view) in [(term, view) for term in terms for view in views][:_MOST_PICTURES]:
+        try:
+            page += pages.figure(view.plot("overview", term=term), f"The estimates of {term}{name}.")
+        except InputError as error:
+            page += pages.paragraphs(str(error))
+    return page
+
+
+def page(fits: "Fits", adjust: str, term: str | None) -> str:
+    glance, tidy = fits.glance(), fits.tidy(exponentiate=True, adjust=adjust)
+    headline, attention, sound = _attention(fits, glance)
+    slopes = tidy[(tidy.part == "count") & (tidy.term != "Intercept")]
+    sections = {}
+    if len(slopes):
+        sections["Estimates at a glance"] = _pictures(fits, [term] if term else list(slopes.term.unique()))
+        if set(fits.keys) - {"outcome", "model"}:
+            sections["Pooled over groups"] = _pooled(fits)
+        tests = slopes.groupby("term", sort=False).agg(
+            Tests=("n_tests", "first"),
+            Untested=("n_untested", "first"),
+            Significant=("p_adjusted", lambda p: int(np.sum(p < 0.05))),
+        )
+        guide = (
+            f"P-values are adjusted by the {METHODS[adjust.lower()]} method, for each term across the fits. A fit that "
+            "gave the term no p-value is untested, and does not count as a test."
+        )
+        strongest = slopes.dropna(subset="p_value").sort_values("p_value")
+        shown = strongest[[*fits.keys, "term", "measure", *_SHOWN, "p_adjusted", "status"]]
+        sections["Tests"] = pages.paragraphs(guide) + pages.table(tests.reset_index(names="Term"))
+        sections["Estimates, strongest evidence first"] = _limited(shown.rename(columns=_SHOWN))
+    models = [f"{run.job.model!r}: {len(run):,} fits" for run, _ in fits._runs]
+    sections["Methods"] = pages.items(models) + pages.paragraphs(
+        f"Each was fitted by maximum likelihood, with Wald intervals. The fits have from {glance.n_obs.min():,} to "
+        f"{glance.n_obs.max():,} observations, and {(glance.n_dropped > 0).sum():,} left out rows with missing values.",
+        f"Software: jaxcount {__version__}.",
+    )
+    return pages.document(f"{len(fits):,} count regressions", pages.heading(headline) + attention, sound, sections)

@@ -1,0 +1,21 @@
+"""jaxcount predict"""
+
+import argparse
+
+from ..api.fits import Fits, load
+from ..files.write import write
+from . import paths
+
+
+def run(args: argparse.Namespace) -> None:
+    paths.check_outputs([args.model, args.file, args.catalog], [(args.out, paths.TABLES)])
+    saved = load(args.model)
+    by = saved.group_keys if isinstance(saved, Fits) else []
+    table = paths.read_table(
+        args, columns=list(dict.fromkeys([*saved.predictors, *args.keep])), by=[*{*by, *args.keep}]
+    )
+    found = saved.predictions(table, args.kind, level=args.level).sort_values("row", kind="stable", ignore_index=True)
+    for name in (name for name in args.keep[::-1] if name not in by):
+        found.insert(0, name, table[name].array.take(found.row), allow_duplicates=True)
+    # Messages about a file count its rows from 1, so this does too.
+    write(found.assign(row=found.row + 1), args.out)

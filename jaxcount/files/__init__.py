@@ -1,0 +1,1 @@
+"""Tables and saved models on disk."""

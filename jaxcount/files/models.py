@@ -1,0 +1,175 @@
+"""Fitted models as JSON, without their rows. docs/saved-models.md gives the format."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic import ModelSpec, SimpleFormula
+from formulaic.parser.types import Factor, Term
+
+from .. import __version__
+from ..engine.batch import Batch, Layout
+from ..engine.estimates import Estimates, State, Status, Void
+from ..errors import InputError
+from ..tables.design import Coding, Design
+from ..tables.job import Job, Run, Source
+from ..tables.model import Model
+from ..tables.saving import replacing
+from ..tables.support import Support, support
+from .transforms import check_expression, check_formula
+
+FORMAT, VERSION = "jaxcount model", 1
+Runs = Sequence[tuple[Run, np.ndarray]]
+_KINDS = {"integer": np.int64, "boolean": bool, "real": float}
+_NAMED: dict[str, Any] = {"status": Status, "void": Void, "state": State}
+_ESTIMATES = (
+    *("params", "theta", "covariance", "slope", "levels", "loglik", "runner_up"),
+    *("n_obs", "rows", "k", "scale", "df", "clusters", "evaluations"),
+)
+
+
+def _numbers(values: Any) -> Any:
+    values = np.asarray(values, float)
+    spelt = values.astype(object)
+    spelt[np.isnan(values)], spelt[values == np.inf], spelt[values == -np.inf] = None, "inf", "-inf"
+    return spelt.tolist()
+
+
+def _pack(state: Any) -> Any:
+    """A transform's state, whose dicts may have numbers for keys."""
+    if isinstance(state, dict):
+        return {"items": [[_pack(key), _pack(value)] for key, value in state.items()]}
+    if isinstance(state, np.ndarray):
+        return {"array": _numbers(state)}
+    return list(map(_pack, state)) if isinstance(state, list | tuple) else getattr(state, "item", lambda: state)()
+
+
+def _unpack(state: Any) -> Any:
+    if isinstance(state, dict):
+        return np.array(state["array"], float) if "array" in state else {k: _unpack(v) for k, v in state["items"]}
+    return list(map(_unpack, state)) if isinstance(state, list) else state
+
+
+def _coding_out(coding: Coding) -> dict[str, Any]:
+    return {
+        "terms": [[[f.expr, f.eval_method.value] for f in term.factors] for term in coding.spec.formula],
+        "variables": coding.variables,
+        "numeric": {name: next(k for k in _KINDS if _KINDS[k] is kind) for name, kind in coding.kinds.items()},
+        "levels": {name: _pack(list(levels)) for name, levels in coding.levels.items()},
+        "transforms": _pack(coding.spec.transform_state),
+        "column_terms": coding.terms,
+    }
+
+
+def _check_code(stored: dict[str, Any]) -> None:
+    codings = (stored["codings"] or {}).values()
+    columns = {*stored["outcomes"], *(name for coding in codings for name in coding["variables"])}
+    for option in ("formula", "zero", "dispersion"):
+        check_formula(stored["model"].get(option) or "", columns)
+    for coding in codings:
+        for code, method in (factor for term in coding["terms"] for factor in term):
+            if method == "python":
+                check_expression(code, coding["variables"])
+
+
+def _design_in(stored: dict[str, Any], names: Sequence[str]) -> Design:
+    terms = [Term([Factor(code, eval_method=method) for code, method in term]) for term in stored["terms"]]
+    spec = ModelSpec(
+        SimpleFormula(terms, _ordering="none"),
+        transform_state=_unpack(stored["transforms"]),
+        encoder_state={name: (Factor.Kind.CATEGORICAL, {"categories": own}) for name, own in stored["levels"].items()},
+    )
+    kinds = {name: _KINDS[kind] for name, kind in stored["numeric"].items()}
+    own = ("Intercept",) * (len(stored["column_terms"]) - len(names)) + tuple(names)
+    coding = Coding(spec, tuple(stored["variables"]), kinds, own, tuple(stored["column_terms"]), np.zeros((0, 0), bool))
+    levels = {name: pd.Categorical([], own) for name, own in stored["levels"].items()}
+    return Design(coding, np.zeros((0, len(own))), None, np.zeros(0, bool), levels)
+
+
+def _run_out(run: Run, places: np.ndarray) -> dict[str, Any]:
+    job, estimates, supports = run.job, run.estimates, [support(run.take([fit])) for fit in range(len(run))]
+    stored = {
+        "places": places.tolist(),
+        "model": job.model.arguments(),
+        "outcomes": job.outcomes.tolist(),
+        "n_dropped": job.dropped.tolist(),
+        "columns": job.names,
+        "ordinal_labels": job.labels,
+        "codings": job.source and {part: _coding_out(design.coding) for part, design in job.source.designs.items()},
+        "seen_levels": [own.levels for own in supports],
+        "unestimable": [{part: list(map(_numbers, pair)) for part, pair in own.blind.items()} for own in supports],
+        "estimates": {name: _numbers(getattr(estimates, name)) for name in _ESTIMATES},
+    }
+    for name, kind in _NAMED.items():
+        stored[name] = np.array([member.name.lower() for member in kind])[getattr(estimates, name)].tolist()
+    _check_code(stored)
+    return stored
+
+
+def _run_in(stored: dict[str, Any]) -> tuple[Run, np.ndarray]:
+    _check_code(stored)
+    model, names = Model(**stored["model"]), {part: tuple(own) for part, own in stored["columns"].items()}
+    arrays = {name: np.array(stored["estimates"][name], float) for name in _ESTIMATES}
+    for name, kind in _NAMED.items():
+        arrays[name] = np.vectorize({member.name.lower(): member.value for member in kind}.__getitem__)(stored[name])
+    estimates = Estimates.blank(len(arrays["params"]), arrays["params"].shape[1], arrays["levels"].shape[1])
+    for name, values in arrays.items():
+        if values.shape != getattr(estimates, name).shape:
+            raise ValueError(f"{name} has the shape {values.shape}")
+        getattr(estimates, name)[:] = values
+    layout = Layout.of(model.distribution, {part: len(own) for part, own in names.items()})
+    if not layout.ordinal and layout.size != estimates.theta.shape[1]:
+        raise ValueError("its coefficients do not match its columns")
+    designs = {part: _design_in(coding, names[part]) for part, coding in (stored["codings"] or {}).items()}
+    supports = np.empty(len(estimates.status), object)
+    supports[:] = [
+        Support(levels, {part: tuple(np.array(one, float) for one in pair) for part, pair in blind.items()})
+        for levels, blind in zip(stored["seen_levels"], stored["unestimable"], strict=True)
+    ]
+    job = Job(
+        model,
+        Batch(layout, np.zeros(len(supports), int), {}),
+        names,
+        np.array(stored["n_dropped"], int),
+        np.array(stored["outcomes"], object),
+        Source(None, designs, None) if designs else None,
+        {name: tuple(own) for name, own in stored["ordinal_labels"].items()},
+        supports,
+    )
+    return Run(job, estimates), np.array(stored["places"], int)
+
+
+def save(path: str | os.PathLike[str], single: bool, keys: pd.DataFrame, runs: Runs) -> None:
+    content = {
+        "format": FORMAT,
+        "version": VERSION,
+        "written_by": f"jaxcount {__version__}",
+        "single": single,
+        "keys": {name: values.tolist() for name, values in keys.items()},
+        "runs": [_run_out(run, places) for run, places in runs],
+    }
+    text = json.dumps(content, allow_nan=False, default=lambda value: getattr(value, "item", value.__str__)())
+    with replacing(path) as partial:
+        partial.write_text(text, "utf-8")
+
+
+def load(path: str | os.PathLike[str]) -> tuple[bool, pd.DataFrame, Runs]:
+    try:
+        stored = json.loads(Path(path).expanduser().read_bytes())
+        if stored["format"] != FORMAT:
+            raise ValueError(f"its format is {stored['format']!r}")
+        if stored["version"] > VERSION:
+            raise InputError(f"{path} has format version {stored['version']}, from a newer jaxcount. Upgrade it.")
+        runs = list(map(_run_in, stored["runs"]))
+        places = np.sort(np.concatenate([places for _, places in runs]))
+        if any(len(run) != len(own) for run, own in runs) or (places != np.arange(len(places))).any():
+            raise ValueError("its fits do not match its keys")
+        return bool(stored["single"]), pd.DataFrame(stored["keys"], range(len(places))), runs
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, SyntaxError, RecursionError) as error:
+        raise InputError(f"{path} is damaged, or is not a saved jaxcount model ({error!r:.200}).") from None

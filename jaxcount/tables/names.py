@@ -1,0 +1,38 @@
+"""Names and labels as people type them."""
+
+import fnmatch
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from ..errors import InputError, unknown
+
+
+def folded(text: str) -> str:
+    """Without the differences that nobody means: letter case, spacing and the form of accents."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def listed(given: str | Sequence[str] | None, what: str) -> list[str]:
+    names = [] if given is None else [given] if isinstance(given, str) else list(given)
+    if len(set(names)) < len(names):
+        raise InputError(f"{what} names a column twice: {names}.")
+    return names
+
+
+def matches(pattern: str, names: Iterable[str]) -> list[str]:
+    """A name is itself, whatever it holds. Otherwise * and ? are wild, and letter case does not count."""
+    names = [name.strip() if isinstance(name, str) and name.strip() == pattern else name for name in names]
+    if pattern in names or not isinstance(pattern, str):
+        return [pattern] * (pattern in names)
+    return [n for n in names if isinstance(n, str) and n.strip() and fnmatch.fnmatchcase(folded(n), folded(pattern))]
+
+
+def outcomes_among(patterns: Sequence[str], names: Iterable[str], taken: set[str]) -> list[str]:
+    """A pattern passes over the columns that the model uses otherwise."""
+    found, known = [], dict.fromkeys(names)
+    for pattern in patterns:
+        own = [pattern] if pattern in known else [name for name in matches(pattern, known) if name not in taken]
+        if not own:
+            raise unknown("column or pattern", pattern, known)
+        found += own
+    return list(dict.fromkeys(found))
