@@ -28,9 +28,9 @@ def test_example_reaches_its_conclusion(script, tmp_path, monkeypatch, capsys):
     assert {path.name for path in tmp_path.iterdir()} == set(re.findall(r"\w+\.(?:png|html)", script.read_text()))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/fitting.md", "docs/tutorial.md"])
+@pytest.mark.parametrize("page", ["README", "docs/fitting", "docs/tutorial", "docs/across-fits", "docs/sweeps"])
 def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blocks, names = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}
+    blocks, names = re.findall(r"```python\n(.*?)```", (ROOT / f"{page}.md").read_text(), re.DOTALL), {}
     exec("\n".join(blocks), names)
-    assert len(names["fits"]) > 1
+    assert len(names.get("fits", names.get("study")).glance()) > 1

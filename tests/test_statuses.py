@@ -271,3 +271,10 @@ def test_separation_holds_delta_at_exactly_zero():
     poisson, general = (fit(data, family, "y ~ x + v + g") for family in ("poisson", "genpoisson"))
     assert (general.status, general.tidy().estimate.tolist()[-2:]) == ("separated", [-np.inf, 0])
     assert general.loglik == pytest.approx(poisson.loglik, abs=1e-9)
+
+
+def test_a_level_without_events_is_not_stranded_by_inflation():
+    data = pd.read_csv(Path(__file__).parent / "data/stranded_level.csv")
+    small, large = (fit(data, family, "y ~ x + v + g | x + v").loglik for family in ("zip", "zinb"))
+    assert large == pytest.approx(small, abs=1e-7)
+    assert small > -14.66765

@@ -82,6 +82,9 @@ def _fit(command: argparse.ArgumentParser) -> None:
     add("--glance", metavar="PATH", help="each fit's status, message and AIC")
     add("--pool", metavar="PATH", help="the coefficients pooled over the groups")
     add("--pool-method", choices=["joint", "fixed", "random"], help="the default is joint for ratios of means")
+    add(
+        "--cluster-sites", action="store_true", help="let the joint fit's errors allow for effects that differ by group"
+    )
     add("--level", type=float, default=0.95, help="the confidence level (default 0.95)")
     add("--exponentiate", action="store_true", help="give rate and odds ratios")
     add("--adjust", metavar="METHOD", type=str.lower, help="holm, bonferroni, bh or by, for each term across the fits")

@@ -59,7 +59,9 @@ def _outputs(fits: Fits, tidy: pd.DataFrame, args: argparse.Namespace) -> list[C
     found += [partial(write, tidy, args.out)] if args.out else []
     found += [partial(write, fits.glance(), args.glance)] if args.glance else []
     if args.pool:
-        pooled = fits.pool(args.pool_method, level=args.level, exponentiate=args.exponentiate)
+        pooled = fits.pool(
+            args.pool_method, cluster_sites=args.cluster_sites, level=args.level, exponentiate=args.exponentiate
+        )
         found.append(partial(write, pooled, args.pool))
     if args.plot:
         options = {} if args.plot_kind == "poch_grid" else {"term": args.term}

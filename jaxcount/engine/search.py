@@ -78,7 +78,11 @@ def _widen(problem: Problem, fits: np.ndarray, first: Best) -> Best:
             real = np.flatnonzero(problem.can_vanish(part)[fits])
             owners.append(real)
             candidates.append(take(found, real))
-        solved[without] = _choose(owners, candidates, own)
+        solved[without] = best = _choose(owners, candidates, own)
+        if "zero" in nested and len((last := starts.eventless(problem, fits, best.climb))[0]):
+            owners.append(last[0])
+            candidates.append(_climb(problem, fits[last[0]], last[1], without))
+            solved[without] = _choose(owners, candidates, own)
     return solved[()]
 
 

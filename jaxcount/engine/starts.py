@@ -97,6 +97,19 @@ def _retreat(problem: Problem, fits: np.ndarray, base: Climb) -> Starts:
     yield lost, theta[lost]
 
 
+def eventless(problem: Problem, fits: np.ndarray, climb: Climb) -> tuple[np.ndarray, np.ndarray]:
+    """A level with no events is best at minus infinity. Inflation can leave some of its rows stranded far above."""
+    span = problem.layout.spans["count"]
+    empty = (problem.positives.centre[fits] == 0) & (problem.whole.centre[fits] > 0) & problem.indicator[fits, span]
+    some = np.flatnonzero(empty.any(axis=1) & ~climb.regular & np.isfinite(climb.loglik))
+    theta, batch = climb.theta[some], problem.chunk.batch.take(fits[some])
+    if len(some):
+        highest = np.maximum.reduceat(batch.predictors(theta)["count"], np.cumsum(batch.size) - batch.size)
+        theta[:, span] -= empty[some] * (highest[:, None] + 40)
+        some, theta = some[highest > 20], theta[highest > 20]
+    return some, theta
+
+
 def extra(
     problem: Problem, fits: np.ndarray, base: Climb, nested: dict[str, Climb], without: tuple[str, ...]
 ) -> tuple[np.ndarray, np.ndarray]:

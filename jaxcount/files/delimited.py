@@ -19,15 +19,17 @@ from . import cells, header
 
 _SEPARATORS = ",;\t|"
 _HEAD_CHARACTERS = 1 << 20
+# A few accented labels cannot tell these from Windows-1252, so they must be asked for.
+_LIKELY: dict[str, Any] = {
+    "encoding_era": chardet.EncodingEra.MODERN_WEB,
+    "exclude_encodings": ["cp874", "tis-620", "cp1250", "cp1254", "cp1255", "cp1256", "cp1257", "cp1258"],
+}
 
 
 def _text(raw: bytes, encoding: str | None) -> str:
     try:
         raw = gzip.decompress(raw) if raw.startswith(b"\x1f\x8b") else raw
-        encoding = (
-            encoding
-            or chardet.detect(raw, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(raw) or 1)["encoding"]
-        )
+        encoding = encoding or chardet.detect(raw, max_bytes=len(raw) or 1, **_LIKELY)["encoding"]
         if encoding is None:
             raise InputError("It is not text. If it is a workbook or a data set, give it its usual extension.")
         return io.TextIOWrapper(io.BytesIO(raw), encoding).read().removeprefix("\ufeff")

@@ -24,7 +24,7 @@ def _sheet(book: Any, needs: header.Needs, name: str | None) -> tuple[list[list[
         raise unknown("sheet", name, book.sheet_names)
     found = {}
     for own in book.sheet_names if name is None else [name]:
-        sheet = book.get_sheet_by_name(own)
+        sheet = book.get_sheet_by_name(own, load_merged_cells=False)
         head = [list(map(_text, row)) for row in sheet.to_python(nrows=header.HEAD_ROWS)]
         if any(cell.strip() for row in head for cell in row):
             place, (names, width) = header.find(head, needs)
