@@ -18,6 +18,8 @@ if TYPE_CHECKING:
         zero_inflation_test,
     )
     from .errors import FitWarning, InputError, ReplicateError
+    from .families.contract import Family, Predictor
+    from .families.names import add_family
     from .files.read import read
     from .files.write import write
     from .studies.power import Power, power
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Comparison",
+    "Family",
     "Fit",
     "FitWarning",
     "Fits",
@@ -37,9 +40,11 @@ __all__ = [
     "InputError",
     "Model",
     "Power",
+    "Predictor",
     "ReplicateError",
     "Simulator",
     "Study",
+    "add_family",
     "compare",
     "describe_counts",
     "dispersion_test",
@@ -63,6 +68,7 @@ __all__ = [
 # Names load on first use, so that the command line can answer --help without importing JAX.
 _MODULES = (
     "errors",
+    "families.names",
     "tables.cohort",
     "files.read",
     "files.write",

@@ -2,7 +2,7 @@
 
 import difflib
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -13,7 +13,10 @@ MAX_DESIGN_CELLS = 1_000_000_000
 MAX_FACTOR_LEVELS = 1_000
 MAX_ORDINAL_LEVELS = 256
 MAX_COUNT = 1e12
+MAX_TRIALS = 1e9
+MAX_COMPONENTS = 6
 MAX_PROBABILITIES = 2e9
+MAX_SUMMED_COUNT = 100_000
 MAX_SCENARIOS = 100_000
 MAX_REPLICATES = 1_000_000_000
 
@@ -60,11 +63,11 @@ def check_options(function: Callable[..., Any], options: Iterable[str], kind: st
         raise unknown(kind, wrong[0], known)
 
 
-def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:
+def unknown(kind: str, name: object, known: Iterable[object], shown: Sequence[str] = ()) -> InputError:
     """The error for a name that is not among the known ones, with the nearest match."""
     names = [str(option) for option in known]
     folded = {option.casefold(): option for option in names}
     near = difflib.get_close_matches(str(name).casefold(), folded, n=1)
     hint = f" Did you mean {folded[near[0]]!r}?" if near else ""
-    listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
+    listed = ", ".join(shown or names[:30]) + (", ..." if len(names) > 30 and not shown else "")
     return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {listed}.")

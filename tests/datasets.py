@@ -22,6 +22,8 @@ PACKAGES = {
     "housing": "MASS",  # Madsen (1976)
     "fir": "boot",  # Davison and Hinkley (1997)
     "nitrofen": "boot",  # Bailer and Oris (1994)
+    "cbpp": "lme4",  # Lesnoff and others (2004)
+    "wine": "ordinal",  # Randall (1989)
     "Bids": "Ecdat",  # Jaggia and Thosar (1993)
 }
 

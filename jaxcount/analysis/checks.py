@@ -9,7 +9,7 @@ from scipy import special
 from ..engine.derivatives import derivatives
 from ..engine.estimates import State, Status
 from ..errors import InputError, unknown
-from ..families import rowwise
+from ..families import rowwise, sums
 from ..families.contract import At, Family
 from ..families.wrappers import TwoPart
 from ..tables import tidy
@@ -26,18 +26,24 @@ def _saturated(family: Family, y: Array, at: At) -> Array:
     """The highest log-probability that any mean and zero part can give a count, at the fitted dispersion."""
     counted = family.rest if isinstance(family, TwoPart) else family
 
-    def step(_: int, log_mean: Array) -> Array:
-        _value, first, second = derivatives(lambda at: counted.kernel(y, at), {**at, "count": log_mean}, ["count"])
-        return log_mean + jnp.clip(jnp.nan_to_num(first["count"] / jnp.abs(second["count", "count"])), -3, 3)
+    def with_mean(linear: Array) -> At:
+        return {**at, **dict.fromkeys(counted.mean_parts, linear)}
 
-    best = lax.fori_loop(0, 20, step, jnp.log(jnp.maximum(y, 1)))
-    return jnp.where(y > counted.smallest_count, counted.log_prob(y, {**at, "count": best}), 0.0)
+    def step(_: int, linear: Array) -> Array:
+        _value, first, second = derivatives(
+            lambda at: counted.kernel(y, with_mean(at["count"])), {"count": linear}, ["count"]
+        )
+        return linear + jnp.clip(jnp.nan_to_num(first["count"] / jnp.abs(second["count", "count"])), -3, 3)
+
+    start = jnp.log(jnp.maximum(y, 1) / jnp.maximum(at.get("trials", y) - y, 1))
+    best = counted.log_prob(y, with_mean(lax.fori_loop(0, 20, step, start)))
+    return jnp.where((y > counted.smallest_count) & (y < at.get("trials", jnp.inf)), best, 0.0)
 
 
 def _unit_deviance(family: Family, y: Array, at: At) -> Array:
     if family.link == "identity":
         return (y - at["count"]) ** 2
-    best = _saturated(family, y, at) if family.link == "log" else 0.0
+    best = _saturated(family, y, at) if family.counts else 0.0
     return jax.nn.relu(2 * (best - family.log_prob(y, at)))
 
 
@@ -104,10 +110,10 @@ def autocorrelation(run: Run, lags: int, kind: str, seed: int | None) -> Columns
 def block_probabilities(rows: Rows, first: int) -> np.ndarray:
     """P(Y = first), P(Y = first + 1), ... for each row. A least-squares fit's normal is rounded to counts."""
     if rows.family.link == "identity":
-        edges = first + np.arange(-1, rowwise.COUNT_BLOCK)
+        edges = first + np.arange(-1, sums.COUNT_BLOCK)
         return np.diff(rows.cdf(np.broadcast_to(edges, (len(rows.owners), len(edges)))), axis=1)
     rows.need_distribution()
-    return np.where(np.isnan(rows.at["count"])[:, None], np.nan, rowwise.probabilities(rows.family, first, rows.at))
+    return np.where(np.isnan(rows.at["count"])[:, None], np.nan, sums.probabilities(rows.family, first, rows.at))
 
 
 def last_count(run: Run, max_count: int | None) -> np.ndarray:
@@ -123,8 +129,8 @@ def last_count(run: Run, max_count: int | None) -> np.ndarray:
 def frequencies(run: Run, max_count: int | None, pmf: str | None) -> Columns:
     def columns(rows: Rows) -> Columns:
         top = last_count(rows.run, max_count)
-        rowwise.check_sum(len(rows.owners) * (top.max() + 1.0))
-        blocks = (block_probabilities(rows, first) for first in range(0, top.max() + 1, rowwise.COUNT_BLOCK))
+        sums.check_sum(len(rows.owners) * (top.max() + 1.0))
+        blocks = (block_probabilities(rows, first) for first in range(0, top.max() + 1, sums.COUNT_BLOCK))
         expected = np.stack([rows.total(column) for block in blocks for column in block.T], axis=1)
         observed, whole = np.zeros(expected.shape), (rows.y % 1 == 0) & (rows.y >= 0) & (rows.y <= top.max())
         np.add.at(observed, (rows.owners[whole], rows.y[whole].astype(int)), rows.weights[whole])

@@ -29,7 +29,7 @@ def _inference(run: Run, estimate: np.ndarray, gradient: np.ndarray, moved: np.n
     estimates = run.estimates
     error = np.sqrt(np.maximum(np.einsum("fi,fij,fj->f", gradient, estimates.covariance, gradient), 0))
     undefined = (moved & np.isin(estimates.state, (State.ALIASED, State.NO_REFERENCE))).any(axis=1)
-    error[undefined | (moved & (estimates.state == State.INFINITE)).any(axis=1)] = np.nan
+    error[undefined | np.isnan(estimate) | (moved & (estimates.state == State.INFINITE)).any(axis=1)] = np.nan
     table = tidy.wald(np.where(undefined, np.nan, estimate), error, estimates.df, level)
     return table | {"status": np.array(STATUS_NAMES)[estimates.status]}
 

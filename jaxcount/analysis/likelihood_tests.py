@@ -1,18 +1,16 @@
 """Tests that compare likelihoods or groups of coefficients."""
 
 import warnings
-from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
-from ..engine.estimates import State, Status
-from ..engine.nominal import nominal_logliks
+from ..engine.estimates import State, Status, Void
 from ..errors import FitWarning, InputError, unknown
 from ..tables.job import Run
 from ..tables.tidy import Columns
 from .nesting import need_same_rows, nesting
-from .refit import refit, with_columns, without_columns
+from .refit import refit, with_columns, with_nominal, without_columns
 from .resample import copies, draw, one_row_each
 from .rows import Rows, in_pieces, long_table
 
@@ -68,7 +66,8 @@ def likelihood_ratio(null: Run, alternative: Run, method: str | None, replicates
     statistic, df = _ratio(null, alternative), alternative.estimates.k - null.estimates.k
     p_value, reference = chi2_tail(statistic, df), "chi-square"
     # The mixture holds for one constant on its boundary. Slopes of a vanishing part mean nothing under the null.
-    if method or len(vanishing) > 1 or vanishing & set(alternative.layout.designs):
+    mixed = alternative.layout.family.components > 1
+    if method or len(vanishing) > 1 or vanishing & set(alternative.layout.designs) or (vanishing and mixed):
         p_value, reference = _bootstrap_p(null, alternative, statistic, replicates, seed), "parametric bootstrap"
     elif vanishing:
         fewer = np.where(df > 1, chi2_tail(statistic, df - 1), statistic == 0)
@@ -108,8 +107,19 @@ def _term_columns(run: Run, part: str) -> dict[str, np.ndarray]:
         varies = np.ptp(run.job.batch.columns[part].values, axis=0) > 0
         owners = np.where(varies, run.job.names[part], "1")
     else:
-        owners = np.array(run.job.source.designs[part].coding.terms[int(run.layout.ordinal) :])
+        owners = np.array(run.job.source.designs[part].coding.terms[int(run.layout.ordinal and part == "count") :])
     return {str(term): owners == term for term in dict.fromkeys(owners) if term != "1"}
+
+
+def _places(run: Run, part: str, chosen: np.ndarray) -> np.ndarray:
+    """The coefficients of some columns, in every component of a mixture and at every threshold."""
+    layout, columns = run.layout, np.flatnonzero(chosen)
+    ends = [layout.spans[p.name].stop for p in layout.family.predictors if part in (p.name, p.like)]
+    places = [end - len(chosen) + columns for end in ends]
+    if part == "count" and layout.nominal:
+        firsts = range(layout.spans["threshold"].start + 1, layout.size, layout.block)
+        places += [first + columns[columns < layout.nominal] for first in firsts]
+    return np.concatenate(places)
 
 
 def _wald(run: Run, places: np.ndarray) -> Columns:
@@ -122,7 +132,9 @@ def _wald(run: Run, places: np.ndarray) -> Columns:
     correlation = np.where(used[:, None] & used[..., None], correlation, np.eye(len(places)))
     values, vectors = np.linalg.eigh(correlation)
     # Too few clusters leave the covariance singular, and an infinite coefficient has no Wald test.
-    sound = (values[:, 0] > 1e-13) & used.any(axis=1) & (used | (state == State.ALIASED)).all(axis=1)
+    sound = (
+        (values[:, 0] > 1e-13) & used.any(axis=1) & (used | np.isin(state, (State.ALIASED, State.UNLISTED))).all(axis=1)
+    )
     df = used.sum(axis=1)
     statistic = (np.einsum("fi,fij->fj", z, vectors) ** 2 / np.where(sound[:, None], values, np.nan)).sum(axis=1)
     as_f = special.fdtrc(np.maximum(df, 1), estimates.df, statistic / np.maximum(df, 1))
@@ -139,10 +151,10 @@ def term_tests(run: Run, method: str) -> Columns:
     if method == "lr":
         need_likelihood(run)
     found = []
-    for part in run.layout.designs:
+    for part in (p.name for p in run.layout.family.predictors if p.name in run.layout.designs and not p.like):
         for term, chosen in _term_columns(run, part).items():
             if method == "wald":
-                test = _wald(run, run.layout.spans[part].stop - len(chosen) + np.flatnonzero(chosen))
+                test = _wald(run, _places(run, part, chosen))
             else:
                 (smaller,) = refit(without_columns(run.job, part, chosen))
                 statistic, df = _ratio(smaller, run), run.estimates.k - smaller.estimates.k
@@ -158,16 +170,17 @@ def proportional_odds(run: Run) -> Columns:
     need_likelihood(run)
     if not (terms := _term_columns(run, "count")):
         raise InputError("The model has no covariates, so its odds are proportional by construction.")
-    freed = np.array([np.any(list(terms.values()), axis=0), *terms.values()])
-    estimates, slopes = run.estimates, slice(1, run.layout.widths[0])
-    # A dropped column is the one whose coefficient was never moved from 0.
-    kept = np.nan_to_num(estimates.covariance).diagonal(axis1=1, axis2=2)[:, slopes] > 0
-    kept |= estimates.state[:, slopes] == State.INFINITE
-    logliks = nominal_logliks(replace(run.job.batch, margins={}), kept, freed)
-    logliks[estimates.status >= Status.NOT_CONVERGED] = np.nan
-    statistics = np.maximum(2 * (logliks - estimates.loglik[:, None]), 0)
-    dfs = (np.isfinite(estimates.levels).sum(axis=1, keepdims=True) - 2).clip(0) * (1 * kept @ freed.T)
-    rows = zip(["all", *terms], statistics.T, dfs.T, strict=True)
-    return long_table(
-        [{"term": t, "statistic": s, "df": df, "p_value": chi2_tail(s, df)} for t, s, df in rows], len(run)
-    )
+    terms = {term: own for term, own in terms.items() if own[run.layout.nominal :].any()}
+    if not terms:
+        raise InputError("Every term already has a slope for each threshold.")
+    freed = {"all": np.any(list(terms.values()), axis=0)} | terms
+    found = []
+    for term, larger in zip(freed, refit(*(with_nominal(run.job, own) for own in freed.values())), strict=True):
+        # As in R's nominal_test, curves that cross still give a likelihood ratio.
+        status = np.where(larger.estimates.void == Void.CROSSED, Status.CONVERGED, larger.estimates.status)
+        statistic, df = (
+            _ratio(run, Run(larger.job, larger.estimates._replace(status=status))),
+            larger.estimates.k - run.estimates.k,
+        )
+        found.append({"term": term, "statistic": statistic, "df": df, "p_value": chi2_tail(statistic, df)})
+    return long_table(found, len(run))

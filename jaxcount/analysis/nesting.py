@@ -5,20 +5,24 @@ import numpy as np
 from ..engine.batch import Batch
 from ..errors import InputError
 from ..families.contract import Family
-from ..families.genpoisson import GenPoisson
-from ..families.geometric import Geometric
-from ..families.negbin import NegBin
-from ..families.negbin1 import NegBin1
-from ..families.poisson import Poisson
-from ..families.wrappers import Inflated
+from ..families.links import NO_EVENT
+from ..families.mixture import Mixture
+from ..families.names import BASES
+from ..families.ordinal import InflatedOrdinal, Ordinal
+from ..families.wrappers import Hurdle, Inflated
 from ..tables.job import Run
+from .rows import pieces
 
 # A base within another, and whether it lies on the boundary of the larger one's parameters.
 _WITHIN = {
-    (Poisson(), NegBin()): True,
-    (Poisson(), NegBin1()): True,
-    (Poisson(), GenPoisson()): False,
-    (Geometric(), NegBin()): False,
+    (BASES[small], BASES[large]): on_boundary
+    for small, large, on_boundary in (
+        *(("poisson", large, True) for large in ("negbin", "negbin1", "pig")),
+        *(("poisson", large, False) for large in ("genpoisson", "genpoisson2", "compoisson")),
+        ("geometric", "negbin", False),
+        ("geometric", "compoisson", True),
+        ("binomial", "betabinomial", True),
+    )
 }
 
 
@@ -46,52 +50,68 @@ def need_same_rows(a: Run, b: Run) -> None:
         )
 
 
-def _spanned(small: Batch, large: Batch, part: str) -> bool:
-    """Whether the larger model can reproduce every value of the smaller one's predictor."""
-    ordinal, shift = small.layout.ordinal, part == "count"
+def _spanned(small: Batch, large: Batch, part: str, within: str, first: bool = False) -> bool:
+    """Whether a part of the larger model can reproduce every value of one of the smaller model's.
 
-    def columns(batch: Batch, rows: np.ndarray) -> np.ndarray:
-        ones = np.ones((rows.sum(), 1))
-        design = batch.stacked(part)[rows] if part in batch.columns else ones
-        return np.hstack([ones, design]) if ordinal else design
+    With ``first``, it is asked only of the columns whose slopes differ by threshold.
+    """
 
-    for fit in range(len(small)):
-        inner, outer = small.take([fit]), large.take([fit])
-        rows = inner.stacked_weights() > 0
-        targets, design = columns(inner, rows), columns(outer, rows)
-        if shift:
-            offsets = [batch.stacked("offset") if "offset" in batch.columns else 0 * rows for batch in (inner, outer)]
-            gap = (offsets[0] - offsets[1])[rows]
-            targets = np.column_stack([targets, np.where(np.abs(gap) > 1e-12, gap, 0)])
-        if targets.shape[1] - shift == design.shape[1] and np.array_equal(
-            targets, np.pad(design, ((0, 0), (0, shift)))
-        ):
-            continue
-        design = design / np.abs(design).max(axis=0, initial=1e-300)
-        left = targets - design @ np.linalg.lstsq(design, targets, rcond=1e-11)[0]
-        if (np.linalg.norm(left, axis=0) > 1e-8 * np.linalg.norm(targets, axis=0)).any():
-            return False
+    def columns(batch: Batch, name: str) -> np.ndarray:
+        ones = np.ones((batch.size.sum(), 1))
+        design = batch.stacked(name) if name in batch.columns else ones
+        design = np.hstack([ones, design]) if batch.layout.ordinal and name == "count" else design
+        return design[:, : batch.layout.block] if first else design
+
+    def offset(batch: Batch, name: str) -> np.ndarray:
+        taken = "offset" in batch.columns and name in batch.layout.offset_parts and not first
+        return batch.stacked("offset") if taken else np.zeros(batch.size.sum())
+
+    for fits in pieces(small.size):
+        inner, outer = small.take(fits), large.take(fits)
+        gap, used = offset(inner, part) - offset(outer, within), inner.stacked_weights()[:, None] > 0
+        targets = np.column_stack([columns(inner, part), np.where(np.abs(gap) > 1e-12, gap, 0)]) * used
+        designs = columns(outer, within) * used
+        # Nearly always each column is simply among the larger model's.
+        unmatched = [own.any() and not any(np.array_equal(own, other) for other in designs.T) for own in targets.T]
+        for rows in np.split(np.arange(len(gap)), np.cumsum(inner.size)[:-1]) if any(unmatched) else ():
+            design = designs[rows] / np.abs(designs[rows]).max(axis=0, initial=1e-300)
+            left = targets[rows] - design @ np.linalg.lstsq(design, targets[rows], rcond=1e-11)[0]
+            if (np.linalg.norm(left, axis=0) > 1e-8 * np.linalg.norm(targets[rows], axis=0)).any():
+                return False
     return True
 
 
 def _unwrapped(family: Family) -> tuple[type | None, Family]:
+    if isinstance(family, InflatedOrdinal):
+        return Inflated, Ordinal(family.curve)
     base = getattr(family, "base", family)
     return None if base is family else type(family), base
 
 
 def nesting(null: Run, alternative: Run) -> set[str] | None:
     """The alternative's parts that must vanish to give the null model, or None if it is not nested."""
-    (wrapper, base), (larger_wrapper, larger_base) = (_unwrapped(run.layout.family) for run in (null, alternative))
-    if base != larger_base and (base, larger_base) not in _WITHIN:
+    small, large = null.layout.family, alternative.layout.family
+    (wrapper, base), (larger_wrapper, larger_base) = _unwrapped(small), _unwrapped(large)
+    if (base != larger_base and (base, larger_base) not in _WITHIN) or small.components > large.components:
         return None
     vanishing = {"dispersion"} if _WITHIN.get((base, larger_base)) else set()
+    vanishing |= {f"weight{number + 1}" for number in range(small.components, large.components)}
+    # A part that the smaller model lacks counts as a constant, which the larger must be able to be.
+    pairs = {part: part for part in (*null.layout.designs, *alternative.layout.designs) if not part[-1].isdigit()}
     if (wrapper, larger_wrapper) == (None, Inflated):
         vanishing.add("zero")
-    elif wrapper != larger_wrapper:
+    elif (small, larger_wrapper, large.zero_link) == (BASES["poisson"], Hurdle, NO_EVENT):
+        pairs["zero"] = "count"
+    elif wrapper != larger_wrapper and (wrapper, larger_wrapper) != (None, Mixture):
         return None
-    # A constant probability is the same under any link.
-    if "zero" in null.layout.designs and len({run.job.model.zero_link or "logit" for run in (null, alternative)}) > 1:
+    elif small.zero_link and small.zero_link != large.zero_link:
+        # A constant probability is the same under any link.
+        if "zero" in null.layout.designs:
+            return None
+        pairs["zero"] = "zero"
+    one, other = null.job.batch, alternative.job.batch
+    if any(not np.array_equal(one.stacked(name), other.stacked(name)) for name in small.row_data):
         return None
-    # A part that the smaller model lacks counts as a constant, which the larger must be able to be.
-    parts = {*null.layout.designs, *alternative.layout.designs}
-    return vanishing if all(_spanned(null.job.batch, alternative.job.batch, part) for part in parts) else None
+    if one.layout.nominal and not _spanned(one, other, "count", "count", first=True):
+        return None
+    return vanishing if all(_spanned(one, other, part, within) for within, part in pairs.items()) else None

@@ -4,18 +4,22 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy import special
 
 from ..engine.estimates import Status
-from ..families import rowwise
+from ..errors import InputError
+from ..families import rowwise, sums
 from ..families.contract import At, Family
+from ..families.mixture import Mixture
 from ..tables.job import Run
 from ..tables.predict import Matched, check_kind, new_rows, value_of
 from ..tables.tidy import Columns, critical_value
 from .checks import block_probabilities, last_count
 from .rows import Rows, in_pieces
+from .validation import outcome_columns, without_outcome
 
 
 def _slopes(static: tuple[Family, str], at: At) -> dict[str, Array]:
@@ -34,20 +38,21 @@ def gradients(rows: Rows, kind: str) -> np.ndarray:
     found = np.zeros((len(rows.owners), layout.size))
     for name, span in layout.spans.items():
         if name == "threshold":
-            found[:, span] = np.nan_to_num(slopes["cuts"][:, 1:-1])
+            own = np.column_stack([np.ones(len(found)), -rows.batch.stacked("count")[:, : layout.nominal]])
+            found[:, span] = (np.nan_to_num(slopes["cuts"][:, 1:-1, None]) * own[:, None]).reshape(len(found), -1)
         else:
             design = rows.batch.stacked(name) if name in layout.designs else np.ones((1, 1))
             found[:, span.stop - design.shape[1] : span.stop] = slopes[name][:, None] * design
     return found
 
 
-def _on_rows(run: Run, new: Any, columns: Callable[[Rows], Columns], pmf: str | None = None) -> Columns:
+def _on_rows(run: Run, new: Any, columns: Callable[[Rows, np.ndarray], Columns], pmf: str | None = None) -> Columns:
     """Per-row columns for new rows, or for the rows that each fit used."""
     batch = None if new is None else new_rows(run, new)
 
     def piece(fits: np.ndarray) -> Columns:
         rows = Rows(run.take(fits), None if batch is None else batch.take(fits), pmf)
-        table = columns(rows)
+        table = columns(rows, fits)
         place = table.pop("place", np.arange(len(rows.owners)))
         table = {"fit": rows.owners[place], "row": rows.numbers()[place], **table}
         return table if new is not None else {name: values[rows.present[place]] for name, values in table.items()}
@@ -78,7 +83,7 @@ def with_intervals(run: Run, new: Any, kind: str, level: float) -> Columns:
     outcome, kind = kind == "outcome", "mean" if kind == "outcome" else kind
     check_kind(run, kind)
 
-    def columns(rows: Rows) -> Columns:
+    def columns(rows: Rows, _: np.ndarray) -> Columns:
         estimate, estimates = rows.predicted(kind), rows.run.estimates
         if outcome:
             low, high = _quantiles(rows, np.array([1 - level, 1 + level]) / 2).T
@@ -90,14 +95,16 @@ def with_intervals(run: Run, new: Any, kind: str, level: float) -> Columns:
         error = np.sqrt(np.concatenate(variance))
         margin = critical_value(level, estimates.df)[rows.owners] * error
         # Each interval is formed on a scale where it cannot leave the possible range.
-        if kind in ("prob_zero", "prob_positive", "zero_part"):
-            ends = [special.expit(special.logit(estimate) + s * margin / (estimate * (1 - estimate))) for s in (-1, 1)]
-        elif kind == "linear" or rows.family.link != "log":
+        top = 1.0 if "prob" in kind or kind == "zero_part" else rows.at.get("trials") if kind == "mean" else None
+        if top is not None:
+            odds = special.logit(estimate / top)
+            ends = [top * special.expit(odds + s * margin / (estimate * (1 - estimate / top))) for s in (-1, 1)]
+        elif kind == "linear" or not rows.family.counts:
             ends = [estimate - margin, estimate + margin]
         else:
             ends = [estimate * np.exp(s * margin / estimate) for s in (-1, 1)]
         # A prediction at a separated limit has no Wald interval: it would claim certainty.
-        edge = np.minimum(estimate, 1 - estimate if "prob" in kind or kind == "zero_part" else np.inf)
+        edge = np.minimum(estimate, np.inf if top is None else top - estimate)
         separated = np.isin(estimates.status, (Status.SEPARATED, Status.BOUNDARY))[rows.owners]
         lost = np.where(separated & ((np.abs(edge) < 1e-9) | ((kind == "linear") & (np.abs(estimate) > 20))), np.nan, 1)
         return {
@@ -111,11 +118,36 @@ def with_intervals(run: Run, new: Any, kind: str, level: float) -> Columns:
 
 
 def distribution(run: Run, new: Any, max_count: int | None, pmf: str | None) -> Columns:
-    def columns(rows: Rows) -> Columns:
+    def columns(rows: Rows, _: np.ndarray) -> Columns:
         top = last_count(rows.run, max_count)
-        rowwise.check_sum(20.0 * len(rows.owners) * (top.max() + 1))
-        table = np.hstack([block_probabilities(rows, first) for first in range(0, top.max() + 1, rowwise.COUNT_BLOCK)])
+        sums.check_sum(20.0 * len(rows.owners) * (top.max() + 1))
+        table = np.hstack([block_probabilities(rows, first) for first in range(0, top.max() + 1, sums.COUNT_BLOCK)])
         place, count = np.nonzero(np.arange(table.shape[1]) <= top[rows.owners, None])
         return {"place": place, "count": count, "probability": table[place, count]}
 
     return _on_rows(run, new, columns, pmf)
+
+
+def _shares(family: Mixture, y: Array, at: At) -> tuple[Array, Array]:
+    return jnp.exp(jnp.stack(family.log_weights(at), 1)), jax.nn.softmax(jnp.stack(family.joint(y, at), 1))
+
+
+def class_probabilities(run: Run, new: Any) -> Columns:
+    if run.layout.family.components < 2:
+        raise InputError(f"Class probabilities are for a mixture, not {run.job.model.family}.")
+    table = new.table if isinstance(new, Matched) else new
+    outcome = None if new is None else outcome_columns(run, table)["y"]
+
+    def columns(rows: Rows, fits: np.ndarray) -> Columns:
+        if outcome is None:
+            y = rows.batch.stacked("y")
+        else:
+            y = outcome[
+                new.order[new.start[fits][rows.owners] + rows.numbers()] if isinstance(new, Matched) else rows.numbers()
+            ]
+        prior, posterior = rowwise.on_rows(_shares, rows.family, y, rows.at)
+        posterior[np.isnan(y + rows.at["count"])] = np.nan
+        place, component = np.indices(prior.shape).reshape(2, -1)
+        return {"place": place, "component": component + 1, "prior": prior.ravel(), "posterior": posterior.ravel()}
+
+    return _on_rows(run, without_outcome(run, new), columns)

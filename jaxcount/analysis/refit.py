@@ -37,12 +37,22 @@ def _with_designs(job: Job, designs: dict[str, Column]) -> Job:
 def without_columns(job: Job, part: str, dropped: np.ndarray) -> Job:
     """A column of zeros is aliased, and so drops out."""
     values, start = job.batch.columns[part]
-    return _with_designs(job, {part: Column(values * ~dropped, start)})
+    copies = [p.name for p in job.batch.layout.family.predictors if part in (p.name, p.like)]
+    return _with_designs(job, dict.fromkeys(copies, Column(values * ~dropped, start)))
+
+
+def with_nominal(job: Job, freed: np.ndarray) -> Job:
+    """An ordinal job in which these columns also have a slope for each threshold."""
+    (values, start), freed = job.batch.columns["count"], freed | (np.arange(len(freed)) < job.batch.layout.nominal)
+    job = _with_designs(job, {"count": Column(values[:, np.argsort(~freed, kind="stable")], start)})
+    return replace(job, batch=replace(job.batch, layout=replace(job.batch.layout, nominal=int(freed.sum()))))
 
 
 def intercept_only(job: Job) -> Job:
     designs = {}
     for part in job.batch.layout.designs:
-        first = np.arange(job.batch.columns[part].values.shape[1]) == (-1 if job.batch.layout.ordinal else 0)
+        first = np.arange(job.batch.columns[part].values.shape[1]) == (
+            -1 if job.batch.layout.ordinal and part == "count" else 0
+        )
         designs[part] = Column(np.broadcast_to(1.0 * first, (job.batch.size.max(), len(first))), 0 * job.batch.size)
     return _with_designs(job, designs)

@@ -68,9 +68,15 @@ def cross_validate(run: Run, folds: int, seed: int | None) -> Columns:
     return in_pieces(run, columns, run.job.batch.size * folds)
 
 
-def _outcome_columns(run: Run, new: Any) -> dict[str, np.ndarray]:
+def without_outcome(run: Run, new: Any) -> Any:
+    return new if run.job.source or new is None else {name: values for name, values in new.items() if name != "y"}
+
+
+def outcome_columns(run: Run, new: Any) -> dict[str, np.ndarray]:
     job = run.job
     if job.source is None:
+        if not (isinstance(new, dict) and "y" in new):
+            raise InputError("This fit came from arrays, so held-out rows are a dict with 'y' and 'X'.")
         y = numeric(new["y"], "y")
         checks.outcome(y, "y", run.layout.family)
         return {"y": y}
@@ -85,10 +91,8 @@ def _outcome_columns(run: Run, new: Any) -> dict[str, np.ndarray]:
 
 
 def log_score(run: Run, new: Any) -> Columns:
-    if run.job.source is None and not (isinstance(new, dict) and "y" in new):
-        raise InputError("This fit came from arrays, so held-out rows are a dict with 'y' and 'X'.")
-    outcome = _outcome_columns(run, new)
-    batch = new_rows(run, new if run.job.source else {name: values for name, values in new.items() if name != "y"})
+    outcome = outcome_columns(run, new)
+    batch = new_rows(run, without_outcome(run, new))
     if outcome["y"].shape != (batch.size[0],):
         raise InputError(f"y must have shape ({batch.size[0]},), not {outcome['y'].shape}.")
     batch = replace(batch, columns=batch.columns | {name: Column(v, 0 * batch.size) for name, v in outcome.items()})

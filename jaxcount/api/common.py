@@ -50,7 +50,8 @@ class Results:
         if any(run.job.source is None for run, _ in self._runs):
             raise InputError("These fits came from arrays, which have no named columns.")
         codings = [design.coding for run, _ in self._runs for design in run.job.source.designs.values()]  # type: ignore[union-attr]
-        options = (name for run, _ in self._runs for name in (run.job.model.exposure, run.job.model.offset) if name)
+        given = (getattr(run.job.model, name) for run, _ in self._runs for name in ("exposure", "offset", "trials"))
+        options = (name for name in given if isinstance(name, str))
         return list(dict.fromkeys([*(name for coding in codings for name in coding.variables), *options]))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -131,6 +132,10 @@ class Results:
     def distribution(self, new: Any = None, *, max_count: int | None = None, pmf: str | None = None) -> pd.DataFrame:
         """The predicted probability of each count, for each row."""
         return self._at(new, predictions.distribution, max_count, pmf)
+
+    def class_probabilities(self, new: Any = None) -> pd.DataFrame:
+        """For each row and each component of a mixture: its weight, and its probability given the row's count."""
+        return self._at(new, predictions.class_probabilities)
 
     def expected_frequencies(self, max_count: int | None = None, *, pmf: str | None = None) -> pd.DataFrame:
         """How often each count was observed, and the sum over rows of its probability.

@@ -2,7 +2,7 @@
 
 import os
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,10 +13,13 @@ import pandas as pd
 from ..analysis.nesting import nesting
 from ..engine.batch import Column
 from ..errors import InputError
+from ..families.names import SHORT_NAMES
+from ..families.names import families as all_families
 from ..tables import summary
 from ..tables.from_table import TableJobs
 from ..tables.job import Job
 from ..tables.model import Model, by_family
+from ..tables.names import listed
 from . import hypotheses, pages, recommendation, report
 from .fit import Fit
 from .fits import Fits
@@ -91,8 +94,8 @@ class Comparison:
         return summary.Text(" ".join([self._advice.headline, *self._advice.reasons]))
 
     def plot(self, kind: str = "poch", **options: Any) -> "Figure":
-        """``Fits.plot`` of the families that could be ranked."""
-        return self.fits.select(model=self.ranked()).plot(kind, **options)
+        """``Fits.plot`` of the best families, up to 12."""
+        return self.fits.select(model=self.ranked()[:12]).plot(kind, **options)
 
     def ranked(self) -> list[str]:
         """The names of the families that could be ranked, best first."""
@@ -134,29 +137,52 @@ def _on_common_rows(jobs: list[Job]) -> list[Job]:
     return list(map(masked, jobs))
 
 
+def candidates(
+    formula: str | Model, families: str | Sequence[str] | None, options: Mapping[str, Any]
+) -> dict[str, Model]:
+    names = listed(families, "families")
+    trials = options.get("trials", getattr(formula, "trials", None)) is not None
+    if families is None:
+        names = [*CANDIDATES, *("binomial", "betabinomial") * trials]
+    elif names == ["all"]:
+        short = {full: name for name, full in SHORT_NAMES.items()}
+        known = {short.get(name, name): family for name, family in all_families().items() if name != "quasipoisson"}
+        names = [name for name, family in known.items() if family.counts and (trials or not family.row_data)]
+    return by_family(formula, names, options)
+
+
+def _suits(model: Model, zeros: bool) -> bool:
+    return not (model.distribution.smallest_count if zeros else model.distribution.zero_link)
+
+
 def compare(
     formula: str | Model,
     data: Any,
     *,
-    families: Sequence[str] | None = None,
+    families: str | Sequence[str] | None = None,
     criterion: str = "aic",
     **options: Any,
 ) -> Comparison:
     """Fit the candidate families to the same rows, and say which to use.
 
     Args:
-        families: By default poisson, negbin, genpoisson, zip, zinb and both hurdles. "ols" and
+        families: By default poisson, negbin, genpoisson, zip, zinb and both hurdles, and with ``trials`` the
+            binomial and beta-binomial. "all" is every distribution of counts that suits the outcome. "ols" and
             "quasipoisson" are shown but not ranked. "ordinal" is ranked if you name it.
         criterion: "aic" or "bic".
         options: Those of ``Model``. Each goes to the families that have it.
     """
     if {"by", "outcomes"} & set(options):
         raise InputError("compare takes one group and outcome. For many, use fit_many(...).rank() and .best().")
-    families = options.pop("family", CANDIDATES if families is None else families)
+    families = options.pop("family", families)
     if options.get("sampling_weights"):
         raise InputError("Sampling weights leave no likelihood to rank by. Compare without them, then fit with them.")
-    models = by_family(formula, [families] if isinstance(families, str) else list(families), options)
-    table = TableJobs(data, (), None)
+    models, table = candidates(formula, families, options), TableJobs(data, (), None)
+    if listed(families, "families") == ["all"]:
+        zeros = (
+            _on_common_rows([table.job(models[name]) for name in ("poisson", "zinb")])[0].batch.stacked("y") == 0
+        ).any()
+        models = {name: model for name, model in models.items() if _suits(model, zeros)}
     runs = run_jobs(_on_common_rows([table.job(model) for model in models.values()]), progress=False)
     fits = Fits(pd.DataFrame({"model": list(models)}), [(run, np.array([place])) for place, run in enumerate(runs)])
     return Comparison(fits, criterion)

@@ -124,6 +124,8 @@ def fit_arrays(
     weights: Any = None,
     sampling_weights: Any = None,
     cluster: Any = None,
+    trials: Any = None,
+    nominal: int = 0,
     names: Mapping[str, Sequence[str]] | Sequence[str] | None = None,
     executor: Any = None,
     progress: bool | None = None,
@@ -135,24 +137,27 @@ def fit_arrays(
         X: The count design with its intercept (none for "ordinal"): (n, p) if shared, or (fits, n, p).
         Z: The zero part's design. The default is an intercept.
         D: A design for the log dispersion. The default is a constant.
-        offset, exposure, weights, sampling_weights, cluster: (n,) or (fits, n).
+        offset, exposure, weights, sampling_weights, cluster, trials: (n,) or (fits, n). ``trials`` may be one number.
+        nominal: How many of X's first columns have an ordinal slope for each threshold.
         names: The names of X's columns, or a dict of names by part. The default is x0, x1, ...
-        options: ``zero_link``, ``scale``, ``cov`` and ``solver``, as for ``Model``.
+        options: ``zero_link``, ``link``, ``components``, ``scale``, ``cov`` and ``solver``, as for ``Model``.
 
     NaN in any array drops that row from that fit, which also serves to pad shorter fits.
     """
     if formulas := [option for option in ("zero", "dispersion") if option in options]:
         raise InputError(f"With arrays, give the {formulas[0]} part as a design: Z for zero, D for dispersion.")
+    if "order" in options:
+        raise InputError("With arrays, the outcome is numbers, and their order is their own.")
     rows = {"offset": offset, "exposure": exposure, "weights": weights, "sampling_weights": sampling_weights}
-    given = {"count": X, "zero": Z, "dispersion": D, "cluster": cluster} | rows
+    given = {"count": X, "zero": Z, "dispersion": D, "cluster": cluster, "trials": trials} | rows
     given = {option: values for option, values in given.items() if values is not None or option == "count"}
     # The model names each array as if it were a column, so that one set of rules checks both interfaces.
-    stand_ins = {option: option for option in given if option != "count"}
+    stand_ins = {option: option for option in given if option != "count"} | ({"nominal": "count"} if nominal else {})
     named = named_models("y ~ count", family, options | stand_ins)
     by_part = names if isinstance(names, Mapping) else {} if names is None else {"count": names}
 
     def attempt(checked: bool) -> list[Run]:
-        arrays = ArrayJobs(y, given, by_part, checked)
+        arrays = ArrayJobs(y, given, by_part, nominal, checked)
         return run_jobs([arrays.job(model) for model in named.values()], progress, executor)
 
     try:

@@ -10,7 +10,7 @@ from ..analysis import joint, meta
 from ..analysis.rows import pieces
 from ..engine.batch import Options, span_rows
 from ..errors import InputError, unknown
-from ..families.wrappers import TwoPart
+from ..families.ordinal import Ordinal
 from ..tables import tidy
 from ..tables.job import Run
 from ..tables.messages import STATUS_NAMES
@@ -24,13 +24,20 @@ _JOINT_ROWS = 1 << 21
 
 
 def estimand(run: Run) -> str:
-    family, link = run.layout.family, run.job.model.zero_link or "logit"
-    if isinstance(family, TwoPart):
-        kind = "latent ratio, among those not always zero" if family.inflated else "ratio before truncation"
-        return f"the {kind}" + f" ({link} zero part)" * (link != "logit")
-    if family.smallest_count:
-        return "the ratio before truncation"
-    return {"log": MARGINAL, "identity": "the difference of means"}.get(family.link, f"an {run.job.model.family} slope")
+    family, name = run.layout.family, run.job.model.family
+    if family.marginal:
+        return MARGINAL
+    zero = f" ({family.zero_link.name} zero part)" if family.zero_link and family.zero_link.name != "logit" else ""
+    ratio = "odds ratio" if family.link == "logit" else "ratio"
+    if family.inflated and family.counts:
+        return f"the latent {ratio}, among those not always zero{zero}"
+    if (family.zero_link and family.counts) or family.smallest_count:
+        return f"the {ratio} before truncation{zero}"
+    if isinstance(family, Ordinal):
+        return f"the {family.curve.name} slope of {name}{zero}"
+    if family.components > 1:
+        return f"the ratio within each of {family.components} components"
+    return {"logit": "the odds ratio", "identity": "the difference of means"}.get(family.link, f"the slope of {name}")
 
 
 def _pools(results: Results, over: Sequence[str]) -> tuple[pd.DataFrame, np.ndarray]:
@@ -111,7 +118,8 @@ def _by_site(results: Results, pool: np.ndarray, random: np.ndarray) -> pd.DataF
     for run, places in results._runs:
         columns = tidy.bare(run) | {"measure": tidy.measure_column(run)}
         tables.append(pd.DataFrame(columns | {"pool": pool[places[columns["fit"]]]}))
-    table = pd.concat(tables).query("part in ('count', 'zero')").sort_values("pool", kind="stable")
+    table = pd.concat(tables)
+    table = table[table.part.str.fullmatch(r"count\d?|zero|nominal")].sort_values("pool", kind="stable")
     labels = ["pool", "part", "term"]
     cell, cells = table.groupby(labels, sort=False).ngroup().to_numpy(), table.drop_duplicates(labels)
     fixed, loose = (meta.combine(table.estimate.to_numpy(), table.std_error.to_numpy(), cell, r) for r in (False, True))

@@ -8,6 +8,7 @@ from scipy import special
 
 from ..analysis import checks
 from ..analysis.rows import Rows
+from ..families.names import SHORT_NAMES
 from ..tables.summary import p_clause
 from .fit import Fit
 from .fits import Fits
@@ -21,6 +22,11 @@ _WORDS = {
     "negbin": "negative binomial",
     "negbin1": "linear negative binomial",
     "genpoisson": "generalized Poisson",
+    "genpoisson2": "generalized Poisson (GP-2)",
+    "pig": "Poisson inverse Gaussian",
+    "compoisson": "Conway-Maxwell-Poisson",
+    "betabinomial": "beta-binomial",
+    "continuation_ratio": "continuation ratio",
     "ordinal": "proportional odds",
     "ols": "least-squares",
 }
@@ -33,11 +39,11 @@ class Advice(NamedTuple):
 
 
 def in_words(family: str) -> str:
-    wrapper, _, base = {"zip": "zi_poisson", "zinb": "zi_negbin", "zigp": "zi_genpoisson"}.get(
-        family, family
-    ).rpartition("_")
-    template = {"zi": "zero-inflated {}", "hurdle": "{} hurdle", "truncated": "zero-truncated {}", "": "{}"}[wrapper]
-    return template.format(_WORDS.get(base, base))
+    wrapper, _, base = SHORT_NAMES.get(family, family).partition("_")
+    if base == "mixture":
+        return f"{in_words(wrapper)} mixture"
+    templates = {"zi": "zero-inflated {}", "hurdle": "{} hurdle", "truncated": "zero-truncated {}"}
+    return templates[wrapper].format(in_words(base)) if wrapper in templates else _WORDS.get(family, family)
 
 
 def verdicts(tidy: pd.DataFrame) -> dict[tuple[str, str], pd.Series]:
@@ -72,7 +78,7 @@ def _ranking_reasons(ranks: pd.DataFrame, best: Fit, criterion: str) -> list[str
     # A larger model at its boundary is the winner over again, not a rival.
     if len(close := others[(others[gap] < _CLOSE - 1e-6) & (others.status != "boundary")].model):
         found.append(f"{', '.join(close)} fit{'s' * (len(close) == 1)} about as well, so subject knowledge may decide.")
-    if best.family == "ordinal":
+    if best._run.layout.ordinal:
         found.append("An ordinal model spends no probability on counts that were not seen, which flatters its score.")
     return found
 
@@ -108,7 +114,7 @@ def _change_reasons(fits: Fits, best: Fit) -> list[str]:
 def _unsuitable(best: Fit) -> str | None:
     """Why no ranking of these candidates should be followed, if that is so."""
     rows = Rows(best._run)
-    if set(np.unique(rows.y[rows.weights > 0])) == {0, 1} and best.family != "ordinal":
+    if set(np.unique(rows.y[rows.weights > 0])) == {0, 1} and rows.family.link == "log":
         return (
             "The outcome is only ever 0 or 1. Use family='ordinal', which is then logistic regression, for odds "
             "ratios, or poisson with sandwich errors for risk ratios."
@@ -126,7 +132,7 @@ def _what_to_try(fits: Fits, best: Fit) -> str:
         return "The counts vary less than it allows, so try genpoisson."
     if ratio > 1.2 and "negbin" not in tried:
         return "The counts vary more than it allows, so try negbin."
-    return "Look for a missing covariate, a mixture of populations or heaping at round numbers."
+    return "Try families='all'. Look for a missing covariate, a mixture of populations or heaping at round numbers."
 
 
 @np.errstate(all="ignore")

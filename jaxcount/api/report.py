@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from .. import __version__
-from ..families.wrappers import Hurdle, Inflated
 from ..tables.summary import p_clause
+from ..tables.tidy import part_measure
 from . import pages
 from .fit import Fit
 from .recommendation import Advice, in_words
@@ -16,6 +16,7 @@ from .recommendation import Advice, in_words
 if TYPE_CHECKING:
     from .comparison import Comparison
 
+_MOST_SIDE_BY_SIDE = 9
 _COLUMNS = {
     "model": "Model",
     "status": "Status",
@@ -76,22 +77,28 @@ def _ratio_sentences(fit: Fit, part: str, quantity: str, ratios: pd.DataFrame) -
 def _effects(fit: Fit) -> str:
     family, outcome, ratios = fit._run.layout.family, fit._run.job.outcomes[0], fit.tidy(exponentiate=True)
     rate = f"the rate of {outcome} is" if fit.model.exposure else f"the expected {outcome} count is"
-    headings = {"count": "", "zero": ""}
-    quantities = {"count": f"the odds of a higher {outcome} are" if family.link == "cumulative" else rate}
-    if isinstance(family, Inflated | Hurdle):
-        inflated = isinstance(family, Inflated)
+    if family.link == "logit":
+        rate = f"the odds of {outcome} in each trial are"
+    headings, quantities = {"count": "", "zero": ""}, dict.fromkeys(family.mean_parts, rate)
+    if family.components > 1:
+        headings = {part: f"Within component {number}" for number, part in enumerate(family.mean_parts, 1)}
+    if family.link == "cumulative":
+        quantities = {"count": f"the odds of a higher {outcome} are"} if part_measure(fit._run, "count") else {}
+    if family.zero_link:
+        inflated = family.inflated
         headings["count"] = (
             "Among those who could have a count above zero" if inflated else "The size of counts above zero"
         )
         headings["zero"] = "Belonging to the group that is always zero" if inflated else "Having a count of zero"
-        quantities["count"] = rate if inflated else "the underlying rate is"
-        if fit.model.zero_link != "probit" and "zero" in fit._run.layout.designs:
+        if not inflated and family.link == "log":
+            quantities["count"] = "the underlying rate is"
+        if family.zero_link.name == "logit" and "zero" in fit._run.layout.designs:
             quantities["zero"] = "the odds are"
     page = ""
     for part, quantity in quantities.items():
         if sentences := _ratio_sentences(fit, part, quantity, ratios):
             page += (pages.heading(headings[part], 3) if headings[part] else "") + pages.items(sentences)
-    if not page:
+    if not any(design.coding.variables for design in fit._run.job.source.designs.values()):  # type: ignore[union-attr]
         return pages.paragraphs("The model has no covariates.")
     effects = fit.marginal_effects()[["term", "estimate", "conf_low", "conf_high", "p_value"]]
     return (
@@ -114,7 +121,7 @@ def _side_by_side(comparison: "Comparison") -> pd.DataFrame:
         )
 
     wide = comparison.coefficients()
-    cells = {model: wide[model].apply(cell, axis=1) for model in comparison.table().model}
+    cells = {model: wide[model].apply(cell, axis=1) for model in comparison.table().model[:_MOST_SIDE_BY_SIDE]}
     table = pd.DataFrame(cells | {"Verdict differs": wide["changes"].map({True: "yes", False: ""})})
     return table.rename_axis(["Part", "Term"]).reset_index()
 
@@ -122,7 +129,7 @@ def _side_by_side(comparison: "Comparison") -> pd.DataFrame:
 def _methods(comparison: "Comparison") -> list[str]:
     best, names = comparison.best, ", ".join(map(in_words, comparison.fits.keys.model))
     models = [fit.model for fit in comparison.fits]
-    options = ("zero", "zero_link", "dispersion", "exposure", "offset", "weights", "cluster")
+    options = ("zero", "zero_link", "dispersion", "exposure", "offset", "weights", "cluster", "trials")
     given = {name: getattr(model, name) for model in models for name in options if getattr(model, name)}
     settings = "".join(f"; {name.replace('_', ' ')}: {value}" for name, value in given.items())
     errors = {

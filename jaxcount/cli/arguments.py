@@ -24,7 +24,7 @@ _EXAMPLES = {
 _TABLE = "a .csv, .tsv, .xlsx, .parquet or .json file, or - for CSV on standard output"
 MODEL_FLAGS = {
     "zero": ("FORMULA", 'the zero part, such as "~ age"'),
-    "zero_link": ("LINK", "logit (default) or probit"),
+    "zero_link": ("LINK", "logit (default) or probit, or cloglog for a hurdle"),
     "dispersion": ("FORMULA", "a formula for the log dispersion"),
     "exposure": ("COL", "its log is added to the count part"),
     "offset": ("COL", "added to the count part"),
@@ -33,6 +33,11 @@ MODEL_FLAGS = {
     "scale": ("KIND", "pearson (default) or deviance, for quasipoisson"),
     "cov": ("KIND", "model (default), sandwich or cluster"),
     "cluster": ("COL", "cluster labels, for cluster errors"),
+    "trials": ("COL|N", "what a binomial count is out of"),
+    "components": ("N", "of a mixture (default 2)"),
+    "link": ("LINK", "of an ordinal family: logit (default), probit or cloglog"),
+    "nominal": ("FORMULA", "the terms whose ordinal slopes differ by threshold"),
+    "order": ("A,B[,...]", "an ordinal outcome's levels, lowest first"),
     "solver": ("NAME", "newton (default) or lbfgs"),
 }
 
@@ -97,7 +102,7 @@ def _fit(command: argparse.ArgumentParser) -> None:
 
 def _compare(command: argparse.ArgumentParser) -> None:
     _add_model(command)
-    command.add_argument("--family", metavar="F[,F...]", help="the candidates, if not the usual seven", **_MANY)
+    command.add_argument("--family", metavar="F[,F...]", help="the candidates, or all, if not the usual seven", **_MANY)
     command.add_argument("--criterion", default="aic", choices=["aic", "bic"], help="what to rank by (default aic)")
     command.add_argument("--report", metavar="PATH", help="write a self-contained HTML page")
 

@@ -26,6 +26,9 @@ _FAILED, STRICT_STATUS = {"degenerate", "not_converged", "separated"}, 3
 
 def model_options(args: argparse.Namespace) -> dict[str, Any]:
     options = {name: getattr(args, name) for name in MODEL_FLAGS if getattr(args, name) is not None}
+    options |= {name: int(options[name]) for name in ("trials", "components") if options.get(name, "").isdecimal()}
+    if args.order:
+        options["order"] = [level.strip() for level in args.order.split(",")]
     if odd := [given for given in args.reference if "=" not in given]:
         raise InputError(f"--reference takes COLUMN=LEVEL, such as site=Tampa, not {odd[0]!r}.")
     return options | ({"reference": dict(given.split("=", 1) for given in args.reference)} if args.reference else {})

@@ -38,15 +38,17 @@ class Layout:
     widths: tuple[int, ...]
     # The predictors with a design matrix. Each of the others is a constant, or the thresholds.
     designs: tuple[str, ...]
+    # How many of an ordinal design's first columns have a slope for each threshold.
+    nominal: int = 0
 
     @classmethod
-    def of(cls, family: Family, designs: Mapping[str, int]) -> "Layout":
+    def of(cls, family: Family, designs: Mapping[str, int], nominal: int = 0) -> "Layout":
         """From the width of each design. An ordinal model gains a column of ones, and has no thresholds yet."""
         ordinal = THRESHOLD in family.predictors
         widths = (
             0 if p is THRESHOLD else designs.get(p.name, 1) + (ordinal and p.name == "count") for p in family.predictors
         )
-        return cls(family, tuple(widths), tuple(p.name for p in family.predictors if p.name in designs))
+        return cls(family, tuple(widths), tuple(p.name for p in family.predictors if p.name in designs), nominal)
 
     @cached_property
     def spans(self) -> dict[str, slice]:
@@ -60,6 +62,19 @@ class Layout:
     @property
     def ordinal(self) -> bool:
         return THRESHOLD in self.family.predictors
+
+    @property
+    def block(self) -> int:
+        """The coefficients of one threshold."""
+        return 1 + self.nominal
+
+    @property
+    def cuts(self) -> int:
+        return self.widths[-1] // self.block
+
+    @property
+    def offset_parts(self) -> list[str]:
+        return [predictor.name for predictor in self.family.predictors if predictor.takes_offset]
 
 
 class _NoRows(dict[str, Column]):
@@ -130,8 +145,8 @@ class Batch:
                 at[name] = sum(terms, np.zeros(len(design)))
             elif name != THRESHOLD.name:
                 at[name] = np.repeat(theta[:, span.start], self.size)
-        if "offset" in self.columns:
-            at["count"] += self.stacked("offset")
+        for name in self.layout.offset_parts if "offset" in self.columns else ():
+            at[name] += self.stacked("offset")
         return at
 
     def with_stacked(self, **columns: np.ndarray) -> "Batch":

@@ -43,7 +43,7 @@ def _closer_than(problem: Problem, fits: np.ndarray, theta: np.ndarray, margin: 
 def maximise(problem: Problem, fits: np.ndarray, theta: np.ndarray, held: np.ndarray) -> Summit:
     found = problem.climb(fits, theta, held, stiffness=_STIFFNESS[0])
     at_bound = np.zeros(len(fits), bool)
-    if problem.family.bounded and len(outside := np.flatnonzero(_closer_than(problem, fits, found.theta, 0.0))):
+    if problem.family.bound and len(outside := np.flatnonzero(_closer_than(problem, fits, found.theta, 0.0))):
         inside, at_bound[outside] = _back_to_bound(problem, fits[outside], take(found, outside), held[outside])
         put(found, outside, inside)
     return Summit(found, at_bound)

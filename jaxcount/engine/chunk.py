@@ -29,7 +29,9 @@ def chunk_rows(batch: Batch, plan: device.Plan) -> int:
 
 
 def chunk_fits(batch: Batch, plan: device.Plan) -> int:
-    return max(1, plan.slots >> max(0, 2 * (batch.layout.size.bit_length() - 4)))
+    # The thresholds are not known when a batch is cut up, so allow for many.
+    size = batch.layout.size + 16 * batch.layout.nominal
+    return max(1, plan.slots >> max(0, 2 * (size.bit_length() - 4)))
 
 
 def _buffer(shape: tuple[int, ...]) -> np.ndarray:

@@ -49,7 +49,7 @@ def _inflated_in_both_tails(problem: Problem, fits: np.ndarray, theta: np.ndarra
 
 def doubtful(problem: Problem, fits: np.ndarray, climb: Climb) -> np.ndarray:
     family, layout = problem.family, problem.layout
-    doubt = ~climb.finished
+    doubt = ~climb.finished | family.uncharted
     if "dispersion" in layout.spans:
         # One dispersion has several maxima only where groups of rows with unlike means each prefer their own.
         sketch, counted = problem.sketch, problem.surveys["count"]

@@ -20,7 +20,7 @@ class Status(IntEnum):
 
 
 class Void(IntEnum):
-    """Why a fit is degenerate."""
+    """Why a fit is degenerate, or for CROSSED, why it has not converged."""
 
     NOT = 0
     NO_ROWS = 1
@@ -29,6 +29,7 @@ class Void(IntEnum):
     ONE_LEVEL = 4
     FEW_ROWS = 5
     NO_RESIDUALS = 6
+    CROSSED = 7
 
 
 class State(IntEnum):

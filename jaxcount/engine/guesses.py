@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..families.ordinal import FAR
+from ..families.ordinal import FAR, ContinuationRatio, Ordinal
 from .levels import Levels
 from .survey import Survey
 
@@ -41,7 +41,7 @@ def log_link(found: Survey, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return slopes + (level - centre)[:, None] * fits["ones"], spread
 
 
-def ordinal(found: Survey, levels: Levels) -> tuple[np.ndarray, np.ndarray]:
+def ordinal(found: Survey, levels: Levels, family: Ordinal) -> tuple[np.ndarray, np.ndarray]:
     """The design's coefficients and the thresholds. The first threshold is 0: the column of ones takes its place."""
     below = levels.weights.cumsum(axis=1)
     share = below[:, :-1] / below[:, -1:]
@@ -49,15 +49,27 @@ def ordinal(found: Survey, levels: Levels) -> tuple[np.ndarray, np.ndarray]:
     slopes = _centred(found, "y")
     explained = np.minimum(_variance(found, slopes) / (found.means["y^2"] - found.means["y"] ** 2), 0.5)
     widen, density = (1 - explained[:, None]) ** -0.5, (share * (1 - share)).sum(axis=1, keepdims=True)
-    cuts, slopes = np.log(share / (1 - share)) * widen, slopes * widen**1.5 / density
+    if isinstance(family, ContinuationRatio):
+        share, density = levels.weights[:, :-1] / (below[:, -1:] - below + levels.weights)[:, :-1], 1.4 * density
+    cuts, slopes = family.curve.near(share) * widen, family.curve.unit * slopes * widen**1.5 / density
     coefficients = slopes - cuts[:, :1] * found.fits["ones"] + found.fits["linked"]
     return coefficients, np.where(levels.weights[:, 1:] > 0, cuts - cuts[:, :1], FAR)
 
 
-def zero_slopes(found: Survey) -> np.ndarray:
-    """One scoring step of a logistic regression for the zeros."""
-    share = np.clip(found.means["zero"], 0.05, 0.95)[:, None]
-    return _centred(found, "zero") / (share * (1 - share))
+def logistic_slopes(found: Survey, target: str) -> np.ndarray:
+    """One scoring step of a logistic regression for a share."""
+    share = np.clip(found.means[target], 0.05, 0.95)[:, None]
+    return _centred(found, target) / (share * (1 - share))
+
+
+def logit_link(found: Survey) -> tuple[np.ndarray, np.ndarray]:
+    """Coefficients of the log odds, and their variance over rows."""
+    slopes, share = logistic_slopes(found, "share"), np.clip(found.means["share"], 1e-12, 1 - 1e-12)
+    spread = _variance(found, slopes)
+    # Averaging over rows pulls a share towards one half, and flattens its slopes.
+    flatter = np.minimum(spread * share * (1 - share), 0.5)
+    level = np.log(share / (1 - share)) - np.minimum(spread, 2) * (0.5 - share)
+    return slopes * (1 + flatter)[:, None] + level[:, None] * found.fits["ones"] + found.fits["linked"], spread
 
 
 def residual_sd(found: Survey) -> np.ndarray:

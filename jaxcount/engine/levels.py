@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..errors import MAX_ORDINAL_LEVELS, InputError
+from ..errors import MAX_COLUMNS, MAX_ORDINAL_LEVELS, InputError
 from .batch import Batch
 
 
@@ -54,5 +54,9 @@ def recode(batch: Batch) -> tuple[Batch, Levels]:
     y = np.where(used, ranks[cells], np.nan)
     design = np.empty((batch.layout.widths[0], len(y)))
     design[0], design[1:] = 1, batch.stacked("count").T
-    layout = replace(batch.layout, widths=(len(design), thresholds))
+    layout = replace(batch.layout, widths=(*batch.layout.widths[:-1], thresholds * batch.layout.block))
+    if layout.widths[-1] > MAX_COLUMNS:
+        raise InputError(
+            f"Slopes for every threshold need over {MAX_COLUMNS:,} coefficients. Group the outcome's levels."
+        )
     return replace(batch.with_stacked(y=y, count=design.T), layout=layout), levels

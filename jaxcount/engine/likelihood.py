@@ -13,8 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..families.contract import At, Family
-from ..families.ordinal import FAR
-from . import tiles
+from . import thresholds, tiles
 from .batch import Layout
 from .derivatives import RowTerms, derivatives
 
@@ -31,7 +30,7 @@ class Point(NamedTuple):
 
 def row_names(layout: Layout) -> list[str]:
     """The predictors as a row sees them."""
-    return [side for name in layout.spans for side in (("lower", "upper") if name == "threshold" else (name,))]
+    return [side for name in layout.spans for side in (thresholds.SIDES if name == "threshold" else (name,))]
 
 
 def predictors(layout: Layout, tile: tiles.Tile, theta: Array) -> dict[str, Array]:
@@ -39,32 +38,35 @@ def predictors(layout: Layout, tile: tiles.Tile, theta: Array) -> dict[str, Arra
     for name, span in layout.spans.items():
         coefficients = theta[span]
         if name == "threshold":
-            cuts, level = jnp.pad(coefficients, 1, constant_values=(-FAR, FAR)), tile["y"].astype(jnp.int32)
-            at["lower"], at["upper"] = (side.at[level].get(mode="clip") for side in (cuts[:-1], cuts[1:]))
+            at |= thresholds.values(layout, tile, coefficients)
         elif name not in layout.designs:
             at[name] = jnp.broadcast_to(coefficients[0], tile["y"].shape)
         elif len(coefficients) > tiles.NARROW:
             at[name] = coefficients @ tile[name]
         else:
             at[name] = reduce(jnp.add, (coefficients[j] * tile[name][j] for j in range(len(coefficients))))
-    if "count" in at and "offset" in tile:
-        at["count"] += tile["offset"]
+    for name in layout.offset_parts if "offset" in tile else ():
+        at[name] += tile["offset"]
     return at
 
 
 def row_designs(layout: Layout, tile: tiles.Tile) -> dict[str, Array | None]:
     """The derivative of each predictor by its coefficients: (coefficients, rows), or None for a constant."""
     designs = {name: tile.get(name) for name in row_names(layout)}
-    if layout.ordinal:
-        cut = jnp.arange(layout.widths[-1], dtype=float)[:, None]
-        designs |= {"lower": 1.0 * (tile["y"] == cut + 1), "upper": 1.0 * (tile["y"] == cut)}
-    return designs
+    return designs | thresholds.designs(layout, tile) if layout.ordinal else designs
 
 
 def load(
     layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any], theta: Array, index: Array
 ) -> tuple[tiles.Tile, At]:
-    tile = tiles.apart(index, lambda: tiles.load(data, task, index))
+    """The rows and predictors of a pass, which is a tile unless the family has several stages."""
+
+    def rows() -> tiles.Tile:
+        stages = jnp.asarray(thresholds.stages(layout), index.dtype)
+        tile = tiles.load(data, task, lax.div(index, stages))
+        return tile | thresholds.around(layout, tile, 1.0 * lax.rem(index, stages)) if layout.ordinal else tile
+
+    tile = tiles.apart(index, rows)
     return tile, tiles.apart(index, lambda: predictors(layout, tile, theta))
 
 
@@ -73,8 +75,7 @@ def _partial_sums(layout: Layout, tile: tiles.Tile, terms: RowTerms) -> RowTerms
     designs = row_designs(layout, tile)
 
     def block(a: str, b: str, term: Array) -> Array:
-        # A row has one lower and one upper threshold, so their blocks are bands: see _assemble.
-        return tiles.cross(term, designs[a], None if a in ("lower", "upper") else designs[b])
+        return tiles.cross(term, designs[a], thresholds.columns(layout, tile) if a in thresholds.SIDES else designs[b])
 
     return RowTerms(
         tiles.cross(value),
@@ -93,8 +94,8 @@ def _assemble(layout: Layout, sums: RowTerms) -> Point:
     for name, block in sums.first.items():
         gradient += placed(block[:, 0], name)
     for (a, b), block in sums.second.items():
-        if a in ("lower", "upper"):
-            block = block * jnp.eye(len(block), k=int(a != b))
+        if a in thresholds.SIDES:
+            block = thresholds.band(layout, block, int(a != b))
         hessian += placed(block, a, b) if a == b else placed(block, a, b) + placed(block.T, b, a)
     return Point(sums.value[0, 0], gradient, -hessian)
 
@@ -112,23 +113,29 @@ def total(
         tile, at = load(layout, data, task, theta, index)
         return _partial_sums(layout, tile, row_terms(tile, at))
 
-    return _assemble(layout, tiles.add_up(partial_sums, tiles.count(task["size"])))
+    return _assemble(layout, tiles.add_up(partial_sums, thresholds.stages(layout) * tiles.count(task["size"])))
 
 
 def _by_distinct_count(
     layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any], order: int
 ) -> Callable[[Array], Point]:
     """The summed count term as a function of constant predictors, from a tally where counts are small."""
-    counts = {name: data[name] for name in ("y", "weights") if name in data}
+    row_data = layout.family.row_data
+    counts = {name: data[name] for name in ("y", "weights", *row_data) if name in data}
+    usual = {name: lax.dynamic_index_in_dim(data[name], task["start"][name], keepdims=False) for name in row_data}
 
     def add_tile(index: Array, tally: Array) -> Array:
         tile = tiles.load(counts, task, index)
-        return tiles.tally(tally, jnp.minimum(tile["y"], _TALLY_BINS - 1), tile["weights"])
+        bins = jnp.minimum(tile["y"], _TALLY_BINS - 1)
+        for name, value in usual.items():
+            bins = jnp.where(tile[name] == value, bins, _TALLY_BINS - 1)
+        return tiles.tally(tally, bins, tile["weights"])
 
     tally = lax.fori_loop(0, tiles.count(task["size"]), add_tile, jnp.zeros(_TALLY_BINS))
     tallied = tally[-1] == 0
     table = {"y": jnp.arange(_TALLY_BINS, dtype=float), "weights": tally}
-    table_task = {"start": {"y": 0, "weights": 0}, "size": _TALLY_BINS}
+    table |= {name: jnp.full(_TALLY_BINS, value) for name, value in usual.items()}
+    table_task = {"start": dict.fromkeys(table, 0), "size": _TALLY_BINS}
     entries = jnp.where(tallied, jnp.max(jnp.where(tally > 0, jnp.arange(_TALLY_BINS) + 1, 0)), task["size"])
     reads = list(layout.family.count_term_reads)
 
@@ -142,6 +149,7 @@ def _by_distinct_count(
             at = tiles.apart(
                 index, lambda: {name: jnp.full(_TALLY_TILE, theta[layout.spans[name]][0]) for name in reads}
             )
+            at |= {name: tile[name] for name in row_data}
             terms = derivatives(lambda at: layout.family.count_term(tile["y"], at), at, reads, order)
             return _partial_sums(layout, tile, terms)
 
@@ -156,7 +164,7 @@ def log_likelihood(
     """The fit's objective. Rows beyond the family's bound pay a quadratic penalty of the task's "stiffness"."""
     family = layout.family
     has_count_term = type(family).count_term is not Family.count_term
-    apart = has_count_term and not family.row_data and not set(family.count_term_reads) & set(layout.designs)
+    apart = has_count_term and not set(family.count_term_reads) & set(layout.designs)
 
     def row_terms(tile: tiles.Tile, at: At) -> RowTerms:
         def objective(at: At) -> Array:

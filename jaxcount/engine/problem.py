@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from ..families.contract import Sketch
+from ..families.ordinal import Ordinal
 from . import guesses, newton
 from .batch import Batch, Layout, Options, UncheckedError
 from .chunk import Chunk
@@ -61,7 +62,7 @@ class Problem:
         self.shift = _largest_offset(chunk.batch)
         self.whole = self._survey("count", positives=False)
         self.surveys = {
-            predictor.name: self._survey_of(predictor.name, predictor.positives_only)
+            predictor.name: self._survey_of(predictor.like or predictor.name, predictor.positives_only)
             for predictor in self.family.predictors
             if predictor.name in self.layout.designs
         }
@@ -70,7 +71,7 @@ class Problem:
 
     def _survey(self, name: str, positives: bool) -> Survey:
         columns = {"y": "y", "weights": "weights", "design": name}
-        columns |= {"offset": "offset", "log_y": "log_y"} if name == "count" else {}
+        columns |= {own: own for own in ("offset", "log_y", "trials")} if name == "count" else {}
         above = np.full(len(self.fits), 0.0 if positives else -np.inf)
         link = self.family.link if name == "count" else None
         found = self.chunk.run(survey, link, self.fits, {"above": above, "shift": self.shift}, columns)
@@ -107,18 +108,23 @@ class Problem:
         """Starting values from a survey of the count design, and the moments and spread behind them."""
         theta, spans = np.zeros((len(self.fits), self.layout.size)), self.layout.spans
         nothing = np.zeros(len(self.fits))
-        sketch, spread = Sketch(nothing, nothing, nothing, nothing), nothing
-        if self.levels is not None:
-            theta[:, spans["count"]], theta[:, spans["threshold"]] = guesses.ordinal(found, self.levels)
-        elif self.family.link == "log":
-            theta[:, spans["count"]], spread = guesses.log_link(found, self.shift)
+        sketch, spread = Sketch(nothing, self.whole.means.get("zero", nothing), nothing, nothing, nothing), nothing
+        if isinstance(self.family, Ordinal) and self.levels is not None:
+            cuts = theta[:, spans["threshold"]][:, :: self.layout.block]
+            theta[:, spans["count"]], cuts[:] = guesses.ordinal(found, self.levels, self.family)
+        elif self.family.counts:
+            logit = self.family.link == "logit"
+            theta[:, spans["count"]], spread = (
+                guesses.logit_link(found) if logit else guesses.log_link(found, self.shift)
+            )
             ratio = (found.means["y^2"] / found.means["y"] - 1) * np.exp(-spread)
-            sketch = Sketch(found.means["y"], self.whole.means["zero"], ratio, nothing)
+            log_exposure = np.log(self.whole.means.get("exposure", 1.0)) + self.shift
+            sketch = sketch._replace(mean=found.means["y"], factorial_ratio=ratio, log_exposure=log_exposure)
         else:
             theta[:, spans["count"]] = found.fits["linked"]
             sketch = sketch._replace(residual_sd=guesses.residual_sd(found))
-        if "zero" in self.surveys:
-            theta[:, spans["zero"]] = guesses.zero_slopes(self.surveys["zero"])
+        if "zero" in self.surveys and self.family.zero_link:
+            theta[:, spans["zero"]] = self.family.zero_link.unit * guesses.logistic_slopes(self.surveys["zero"], "zero")
         for name, value in self.family.guess(sketch).items():
             theta[:, spans[name]] += self.ones(name) * value[:, None]
         return theta, sketch, spread
@@ -131,9 +137,10 @@ class Problem:
             unit = self.sketch.residual_sd[:, None] ** 2 if self.family.link == "identity" else np.ones((1, 1))
             metric[:, span, span], rulers[:, span] = found.gram / unit[..., None], found.pivots / unit
         if self.levels is not None:
-            cuts = rulers[:, self.layout.spans["threshold"]]
-            cuts[:] = self.levels.weights[:, 1:] > 0
-            cuts[:, 0] = 0
+            span, block, free = self.layout.spans["threshold"], self.layout.block, self.levels.weights[:, 1:] > 0
+            free[:, 0] = False
+            metric[:, span, span] = np.kron(np.eye(self.layout.cuts), metric[:, :block, :block])
+            rulers[:, span] = (free[..., None] * rulers[:, None, :block]).reshape(len(self.fits), -1)
         return newton.Geometry(metric, np.maximum(rulers, 0), self.whole.weight)
 
     @cached_property
@@ -142,6 +149,8 @@ class Problem:
         found = np.ones(self.start.shape, bool)
         for name, design in self.surveys.items():
             found[:, self.layout.spans[name]] = np.abs(diagonal(design.gram) - design.centre) <= 1e-12 * design.centre
+        if self.layout.ordinal:
+            found[:, self.layout.spans["threshold"]] = np.tile(found[:, : self.layout.block], self.layout.cuts)
         return found
 
     @cached_property
@@ -156,8 +165,9 @@ class Problem:
         reasons = {Void.NO_ROWS: self.whole.rows == 0}
         if self.levels is not None:
             reasons[Void.ONE_LEVEL] = self.levels.weights[:, 1] == 0
-            present -= 1 + (self.levels.weights[:, 1:] == 0).sum(axis=1)
-        elif self.family.link == "log":
+            block = (diagonal(self.whole.gram)[:, : self.layout.block] != 0).sum(axis=1)
+            present -= block * (1 + (self.levels.weights[:, 1:] == 0).sum(axis=1))
+        elif self.family.counts:
             reasons[Void.ALL_ZERO] = self.whole.means["y"] == 0
             if self.family.smallest_count:
                 reasons[Void.ALL_ONE] = self.whole.means["y"] == self.whole.means["ones"]

@@ -8,9 +8,9 @@ coefficient, works in any basis.
 import numpy as np
 from scipy import special
 
+from .candidates import Best
 from .estimates import Estimates, State
 from .problem import Problem
-from .search import Best
 
 # In units of the curvature at the maximum. A profile must bend up this sharply to slip the spring.
 _SPRING = 400.0

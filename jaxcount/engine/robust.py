@@ -6,41 +6,45 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
+from jax import Array, lax
 
 from ..families.contract import At
 from ..families.special import reciprocal
-from . import likelihood, tiles
+from . import likelihood, thresholds, tiles
 from .batch import Layout, span_rows
-from .derivatives import RowTerms, derivatives, pairs
+from .derivatives import RowTerms, derivatives
 from .problem import Problem
 
 
-def _scores(layout: Layout, tile: tiles.Tile, at: At) -> dict[str, Array]:
-    names = likelihood.row_names(layout)
-    return derivatives(lambda at: layout.family.log_prob(tile["y"], at), at, names, order=1).first
+def _scores(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any], index: Array) -> Array:
+    """Each row's derivative by the coefficients, for one tile: (coefficients, rows)."""
+    names, stages = likelihood.row_names(layout), thresholds.stages(layout)
+
+    def of_pass(number: Array) -> Array:
+        tile, at = likelihood.load(layout, data, task, task["theta"], number)
+        first = derivatives(lambda at: layout.family.log_prob(tile["y"], at), at, names, order=1).first
+        designs, scores = likelihood.row_designs(layout, tile), tiles.weigh(1.0 * (tile["weights"] > 0), first)
+        blocks = {name: own[None] if designs[name] is None else own * designs[name] for name, own in scores.items()}
+        return jnp.concatenate([blocks[p] if p in blocks else blocks["lower"] + blocks["upper"] for p in layout.spans])
+
+    zeros = jnp.zeros((layout.size, tiles.TILE))
+    return lax.fori_loop(index * stages, (index + 1) * stages, lambda number, total: total + of_pass(number), zeros)
 
 
 def score_products(static: tuple[Layout, bool], data: Mapping[str, Array], task: Mapping[str, Any]) -> Array:
     layout, sampling = static
 
-    def row_terms(tile: tiles.Tile, at: At) -> RowTerms:
+    def partial_sums(index: Array) -> Array:
+        scores = _scores(layout, data, task, index)
         # A frequency stands for that many rows, whereas a sampling weight scales one row's score.
-        score, again = _scores(layout, tile, at), tile["weights"] if sampling else 1.0
-        products = {(a, b): again * score[a] * score[b] for a, b in pairs(likelihood.row_names(layout))}
-        return RowTerms(tile["y"], {}, products)
+        weights = tiles.apart(index, lambda: tiles.load(data, task, index)["weights"] ** (1 + sampling))
+        return tiles.cross(weights, scores, scores)
 
-    return -likelihood.total(layout, data, task, task["theta"], row_terms).information
+    return tiles.add_up(partial_sums, tiles.count(task["size"]))
 
 
 def tile_scores(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any]) -> Array:
-    """The weighted scores of one tile: (coefficients, rows)."""
-    tile, at = likelihood.load(layout, data, task, task["theta"], task["tile"])
-    designs, scores = likelihood.row_designs(layout, tile), tiles.weigh(tile["weights"], _scores(layout, tile, at))
-    blocks = {name: score[None] if designs[name] is None else score * designs[name] for name, score in scores.items()}
-    return jnp.concatenate(
-        [blocks[name] if name in blocks else blocks["lower"] + blocks["upper"] for name in layout.spans]
-    )
+    return tiles.load(data, task, task["tile"])["weights"] * _scores(layout, data, task, task["tile"])
 
 
 def misfit(static: tuple[Layout, str], data: Mapping[str, Array], task: Mapping[str, Any]) -> Array:
@@ -80,7 +84,8 @@ def sandwich(problem: Problem, fits: np.ndarray, theta: np.ndarray, bread: np.nd
     if problem.options.cov == "cluster":
         meat, clusters = _cluster_products(problem, fits, theta)
         return bread @ meat @ bread, clusters
-    meat = problem.chunk.run(score_products, (problem.layout, problem.options.sampling), fits, {"theta": theta})
+    static, small = (problem.layout, problem.options.sampling), problem.layout.size <= tiles.NARROW
+    meat = problem.chunk.run(score_products, static, fits, {"theta": theta}, small=small)
     return bread @ meat @ bread, np.nan
 
 

@@ -4,12 +4,13 @@ import threading
 
 import numpy as np
 
+from . import thresholds
 from .basis import Frame, information_basis, orthonormal_frame, plain_frame, rebased
 from .batch import Batch, Options
 from .bound import maximise
 from .chunk import Chunk
 from .device import Plan
-from .estimates import Estimates, put, take
+from .estimates import Estimates, Status, Void, put, take
 from .levels import recode
 from .outliers import pulled_in
 from .problem import Problem
@@ -29,7 +30,7 @@ def _finish(problem: Problem, fits: np.ndarray, frame: Frame) -> Estimates:
     out, blurred = judge(problem, fits, best, frame)
     if problem.options.profile is not None:
         out.low[:], out.high[:] = profile(problem, fits, best, reporting_basis(problem, frame), out)
-    if blurred.any():
+    if blurred.any() and not problem.layout.nominal:
         # Counts in the billions beside counts near 0 leave the information too ill-conditioned to read.
         basis = information_basis(problem, fits[blurred], best.climb.information[blurred])
         sharper = _on_rows(problem, fits[blurred], rebased(problem.chunk.batch.take(fits[blurred]), basis))
@@ -73,6 +74,9 @@ def solve(batch: Batch, options: Options, plan: Plan, cancelled: threading.Event
         batch, levels = recode(batch)
     problem = Problem(Chunk(batch, plan, cancelled), options, levels)
     out = _solve(problem)
+    crossed = thresholds.crossed(batch, out.theta) & (out.status < Status.NOT_CONVERGED)
+    out.status[crossed], out.void[crossed] = Status.NOT_CONVERGED, Void.CROSSED
+    out.covariance[crossed] = out.slope[crossed] = np.nan
     fits, tamed = pulled_in(batch, out, ~problem.indicator)
     if len(fits):
         # If it makes no difference how far out the wild values are, the fit is that of the true ones.

@@ -5,8 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from ..families.links import ZeroLink
-from ..families.wrappers import TwoPart
+from ..families.links import Link
 from .estimates import take
 from .newton import Climb
 from .problem import Problem, diagonal
@@ -19,8 +18,8 @@ _OBLIQUE = 128
 Starts = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
-def _link(problem: Problem) -> ZeroLink:
-    return cast(TwoPart, problem.family).zero_link
+def _link(problem: Problem) -> Link:
+    return cast(Link, problem.family.zero_link)
 
 
 def _dispersion(problem: Problem, fits: np.ndarray, base: Climb, plain: Climb | None) -> Starts:
@@ -32,7 +31,13 @@ def _dispersion(problem: Problem, fits: np.ndarray, base: Climb, plain: Climb | 
     yield each, problem.with_constant(fits, theta, "dispersion", 1.5)
 
 
-def _standardised(problem: Problem, fits: np.ndarray, name: str, mixes: np.ndarray) -> np.ndarray:
+def _either_way(problem: Problem, fits: np.ndarray, without: tuple[str, ...]) -> Starts:
+    for name in (name for name in problem.layout.spans if name not in ("count", "zero", *without)):
+        for value in (-2.0, 2.0):
+            yield np.arange(len(fits)), problem.with_constant(fits, problem.start[fits], name, value)
+
+
+def standardised(problem: Problem, fits: np.ndarray, name: str, mixes: np.ndarray) -> np.ndarray:
     """Predictors with mean 0 and variance 1, each both ways round: (2 * mixes, fits, coefficients)."""
     found = take(problem.surveys[name], fits)
     spread = diagonal(found.gram) - found.centre**2
@@ -43,7 +48,7 @@ def _standardised(problem: Problem, fits: np.ndarray, name: str, mixes: np.ndarr
     return np.stack([unit, -unit], axis=1).reshape(2 * len(mixes), *found.centre.shape)
 
 
-def _mixes(count: int, width: int) -> np.ndarray:
+def mixes(count: int, width: int) -> np.ndarray:
     """The same on every call, so that a fit never depends on its batch."""
     return np.random.default_rng(0).normal(size=(count, width))
 
@@ -61,7 +66,7 @@ def _few_events(problem: Problem, fits: np.ndarray, plain: Climb) -> Starts:
     link = _link(problem)
     few = np.flatnonzero(problem.positives.weight[fits] <= problem.layout.widths[0])
     span, centre = problem.layout.spans["count"], problem.positives.centre[fits[few]]
-    for number, slope in enumerate(_standardised(problem, fits[few], "count", _mixes(8, centre.shape[1]))):
+    for number, slope in enumerate(standardised(problem, fits[few], "count", mixes(8, centre.shape[1]))):
         theta = problem.with_constant(fits[few], plain.theta[few], "zero", 2 * link.unit)
         # Turn about the events, so that they keep their fitted means.
         level = 1 - (3 + number // 8 * 5) * np.einsum("fi,fi->f", slope, centre)
@@ -73,14 +78,14 @@ def _tails(problem: Problem, fits: np.ndarray, base: Climb, plain: Climb) -> Sta
     """Inflation confined to one tail of a covariate, gently, steeply or as a step."""
     span, link = problem.layout.spans["zero"], _link(problem)
     width, indicator = span.stop - span.start, problem.indicator[fits, span]
-    axes = _standardised(problem, fits, "zero", np.eye(width)[:_MOST_AXES])
+    axes = standardised(problem, fits, "zero", np.eye(width)[:_MOST_AXES])
     for number, slope in enumerate(axes):
         for source, level, steepness, wanted in ((plain, -3.5, 3, True), (base, -9, 5, ~indicator[:, number // 2])):
             theta = problem.with_constant(fits, source.theta, "zero", level * link.unit)
             theta[:, span] += steepness * link.unit * slope
             usable = np.flatnonzero(slope.any(axis=1) & wanted)
             yield usable, theta[usable]
-    oblique = _standardised(problem, fits, "zero", _mixes(_OBLIQUE * (width > 2), width))
+    oblique = standardised(problem, fits, "zero", mixes(_OBLIQUE * (width > 2), width))
     # Zeros far out can drag the count slopes, so look for steps from both readings of them.
     uninflated = problem.with_constant(fits, base.theta, "zero", link.vanishes_at)
     yield from step_starts(problem, fits, plain.theta, base.loglik, np.concatenate([axes, oblique]))
@@ -117,6 +122,8 @@ def extra(
     found: list[tuple[np.ndarray, np.ndarray]] = [(np.zeros(0, int), base.theta[:0])]
     if "dispersion" in problem.layout.spans and "dispersion" not in without:
         found += _dispersion(problem, fits, base, nested.get("dispersion"))
+    if problem.family.uncharted:
+        found += _either_way(problem, fits, without)
     if "zero" in nested:
         found += _inflation(problem, fits, nested["zero"])
         if "dispersion" not in nested:

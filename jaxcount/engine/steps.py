@@ -9,6 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..families import rowwise
+from ..families.ordinal import FAR
+from . import thresholds
 from .problem import Problem
 
 _STEPS_TRIED = 3
@@ -20,7 +22,12 @@ def step_starts(
     """The steps that add most to the coefficients ``plain``, which have no inflation, if they come near the best."""
     batch, span = problem.chunk.batch.take(fits), problem.layout.spans["zero"]
     weights, y, design, ends = batch.stacked_weights(), batch.stacked("y"), batch.stacked("zero"), np.cumsum(batch.size)
-    cost = np.where(weights > 0, -weights * rowwise.log_prob(problem.family, y, batch.predictors(plain)), 0)
+    at = batch.predictors(plain)
+    if batch.layout.ordinal:
+        cuts = thresholds.on_rows(batch, plain * np.where(thresholds.slopes(batch.layout), -1, 1))
+        cuts, level = np.pad(cuts, ((0, 0), (1, 1)), constant_values=(-FAR, FAR)), np.nan_to_num(y).astype(int)
+        at |= {side: cuts[np.arange(len(y)), level + step] for step, side in enumerate(thresholds.SIDES)}
+    cost = np.where(weights > 0, -weights * rowwise.log_prob(problem.family, y, at), 0)
     owners, thetas = [], []
     for position, rows in enumerate(map(slice, ends - batch.size, ends)):
         zeros, positives = ((weights[rows] > 0) & kind for kind in (y[rows] == 0, y[rows] > 0))

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..families.special import exp
+from ..families.special import exp, reciprocal
 from . import tiles
 from .batch import Values
 from .sweep import sweep
@@ -43,12 +43,15 @@ def survey(link: str | None, data: Mapping[str, Array], task: Mapping[str, Any])
             if "offset" in tile:
                 targets["exposure"] = exp(tile["offset"] - task["shift"])
                 others["exposure^2"] = targets["exposure"] ** 2
+        elif link == "logit":
+            targets |= {"y": y, "share": y * reciprocal(tile["trials"]), "linked": jnp.zeros_like(y) - offset}
+            others |= {"y^2": y * y, "zero": 1.0 * (y == 0)}
         elif link == "identity":
             targets["linked"] = y - offset
             others["linked^2"] = (y - offset) ** 2
         elif link == "cumulative":
             targets |= {"y": y, "linked": jnp.zeros_like(y) - offset}
-            others["y^2"] = y * y
+            others |= {"y^2": y * y, "zero": 1.0 * (y == 0)}
         else:
             targets["zero"] = 1.0 * (y == 0)
         targets, others = tiles.weigh(weights, (targets, others))

@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..families.special import together
+
 TILE = 256
 # XLA keeps floating-point sums in order, which rules out SIMD. So each sum is this many, side by side.
 LANES = 16
@@ -61,16 +63,8 @@ def tally(totals: Array, bins: Array, weights: Array) -> Array:
 
 
 def weigh(weights: Array, values: Any) -> Any:
-    """Weighted copies of per-row values, computed together in one loop.
-
-    XLA on CPU gives each output its own loop and repeats the shared work, except for the outputs of
-    one reduction. This one merely picks the last of two copies.
-    """
-    leaves, tree = jax.tree.flatten(values)
-    pairs = [
-        jnp.broadcast_to(jnp.where(weights > 0, weights * leaf, 0.0)[:, None], (len(weights), 2)) for leaf in leaves
-    ]
-    return jax.tree.unflatten(tree, lax.reduce(pairs, [0.0] * len(pairs), lambda _, last: last, [1]))
+    """Weighted copies of per-row values. A row that does not count gives 0, even from NaN."""
+    return together(jax.tree.map(lambda leaf: jnp.where(weights > 0, weights * leaf, 0.0), values))
 
 
 @jax.jit

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from . import robust
+from . import robust, thresholds
 from .basis import Frame
+from .candidates import Best
 from .estimates import Estimates, State, Status, Void, take
 from .flat import FLAT, Split, split
 from .problem import Problem, diagonal
-from .search import Best
 
 # A coefficient is infinite if its squared cosine with the flat directions is above this.
 _LOADING = 1e-10
@@ -75,12 +75,7 @@ def _to_natural_scale(problem: Problem, out: Estimates) -> None:
 
 
 def reporting_basis(problem: Problem, frame: Frame) -> np.ndarray:
-    if problem.levels is None:
-        return frame.basis
-    # Thresholds were solved relative to the first, whose place the column of ones took.
-    basis = frame.basis.copy()
-    basis[:, problem.layout.spans["threshold"]] -= basis[:, :1]
-    return basis
+    return thresholds.reporting_basis(problem.layout, frame.basis) if problem.layout.ordinal else frame.basis
 
 
 def judge(problem: Problem, fits: np.ndarray, best: Best, frame: Frame) -> tuple[Estimates, np.ndarray]:
@@ -88,9 +83,10 @@ def judge(problem: Problem, fits: np.ndarray, best: Best, frame: Frame) -> tuple
     climb, layout, geometry = best.climb, problem.layout, take(problem.geometry, fits)
     basis, state = reporting_basis(problem, frame), frame.state.copy()
     if problem.levels is not None:
-        cuts = layout.spans["threshold"]
-        state[:, cuts] = np.where(problem.levels.weights[fits, 1:] > 0, state[:, :1], State.UNLISTED)
-        state[:, 0] = State.UNLISTED
+        first, present = state[:, : layout.block], problem.levels.weights[fits, 1:, None] > 0
+        state[:, layout.spans["threshold"]] = np.where(present, first[:, None], State.UNLISTED).reshape(len(fits), -1)
+        # An aliased nominal column stays so, to show which new rows cannot be predicted.
+        first[(first == State.ESTIMATED) | (np.arange(layout.block) == 0)] = State.UNLISTED
 
     out = Estimates.blank(len(fits), layout.size)._replace(state=state, runner_up=best.runner_up)
     out.theta[:] = out.params[:] = (basis @ climb.theta[..., None])[..., 0]
@@ -125,6 +121,12 @@ def judge(problem: Problem, fits: np.ndarray, best: Best, frame: Frame) -> tuple
     for kind, which in ((State.INFINITE, infinite), (State.VANISHED, vanished), (State.AT_BOUND, bound)):
         state[listed & which & ~failed[:, None]] = kind
     out.params[state == State.VANISHED] = np.where(frame.intercept, -np.inf, np.nan)[state == State.VANISHED]
+    for predictor in problem.family.predictors:
+        if predictor.like == "count":
+            # A component with no weight has no coefficients at all.
+            spare = vanished[:, layout.spans[predictor.name].start]
+            for name in (name for name in layout.spans if name[-1] == predictor.name[-1] and name[:-1] != "weight"):
+                out.params[spare, layout.spans[name]] = np.nan
     _to_natural_scale(problem, out)
     out.status[:] = np.select(
         [out.void > 0, failed, infinite.any(axis=1), (vanished | bound).any(axis=1)],

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from . import rowwise
+from . import sums
+from .links import Link
 
 # Linear predictors and per-row data such as trials, by name; one value a row. While fitting it also has
 # "log_y", the log of the row's count or 0 for a zero, because taking it again would double a Poisson's time.
@@ -33,13 +34,19 @@ class Predictor:
     positives_only: bool = False
     # Counted in k but not listed, like the error variance of least squares.
     nuisance: bool = False
+    takes_offset: bool = False
+    # It has the design of this other predictor, as a mixture's later components do.
+    like: str | None = None
+    # For a fit's message: what it means that it has vanished, and what the model is then without.
+    when_vanished: str = ""
+    stands_for: str = ""
 
     @property
     def positive(self) -> bool:
         return self.natural is np.exp
 
 
-COUNT = Predictor("count")
+COUNT = Predictor("count", takes_offset=True)
 # The cut points of an ordinal model. A row sees the two around its level, as "lower" and "upper".
 THRESHOLD = Predictor("threshold")
 
@@ -52,10 +59,11 @@ class Sketch(NamedTuple):
     # E[y(y - 1)] / E[y] net of covariates. Inflation and truncation leave it unchanged.
     factorial_ratio: np.ndarray
     residual_sd: np.ndarray
+    log_exposure: np.ndarray
 
 
 class Family(ABC):
-    """A distribution for one row. Instances are frozen and hashable: they key compiled code.
+    """A distribution for one row. Only ``kernel`` is required. Equal instances share compiled code.
 
     The log-probability is ``kernel + count_term``. The split is only for speed: ``count_term`` holds
     what does not involve the mean, so it can be evaluated once per distinct count.
@@ -66,12 +74,33 @@ class Family(ABC):
     row_data: tuple[str, ...] = ()
     # The predictors that ``count_term`` reads.
     count_term_reads: tuple[str, ...] = ()
-    link: Literal["log", "identity", "cumulative"] = "log"
+    link: Literal["log", "logit", "identity", "cumulative"] = "log"
+    # The mean is exp(count), so that its coefficients are ratios of means.
+    marginal: bool = True
     smallest_count: int = 0
-    # Whether ``slack`` restricts the parameters.
-    bounded: bool = False
+    # If ``slack`` restricts the parameters: what a fit's message says of that bound.
+    bound: str = ""
+    zero_link: Link | None = None
     # Whether zeros have two explanations, which can give the likelihood several maxima.
     inflated: bool = False
+    # Whether its maxima are unknown ground, so that every fit gets several starts.
+    uncharted: bool = False
+    components: int = 1
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    @property
+    def counts(self) -> bool:
+        """Whether the outcome is a count."""
+        return self.link in ("log", "logit")
+
+    @property
+    def mean_parts(self) -> list[str]:
+        return [p.name for p in self.predictors if "count" in (p.name, p.like)]
 
     @abstractmethod
     def kernel(self, y: Array, at: At) -> Array:
@@ -88,17 +117,17 @@ class Family(ABC):
         """Quantities that must not be negative on any row."""
         return ()
 
-    @abstractmethod
     def moments(self, at: At) -> tuple[Array, Array]:
-        """The mean and variance of the outcome."""
+        """The mean and variance of the outcome. Here and below, a closed form beats the default sum over counts."""
+        return sums.moments(self, at)
 
-    @abstractmethod
     def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
         """One draw a row, in NumPy, which is faster than ``jax.random`` and exact for large means."""
+        return sums.draw(self, rng, at)
 
     def cdf(self, y: np.ndarray, at: At) -> np.ndarray:
-        """P(Y <= y) for y of shape (rows, points), in NumPy. Override it where a closed form beats the sum."""
-        return rowwise.summed_probability(self, y, at)
+        """P(Y <= y) for y of shape (rows, points), in NumPy."""
+        return sums.cumulative(self, y, at)
 
     def guess(self, sketch: Sketch) -> Guess:
         """Starting values of the predictors (default 0). The count's is added to a least-squares start."""

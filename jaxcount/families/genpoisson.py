@@ -28,7 +28,7 @@ DELTA = Predictor("dispersion", term="delta", natural=_delta, stops=(math.log(1 
 @dataclass(frozen=True)
 class GenPoisson(Family):
     predictors = (COUNT, DELTA)
-    bounded = True
+    bound = "delta is at its lower bound, max(-1, -min(theta) / 4)"
 
     def kernel(self, y: Array, at: At) -> Array:
         one_less_delta, minus_delta = exp_and_expm1(-0.5 * at["dispersion"])

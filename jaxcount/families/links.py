@@ -1,37 +1,73 @@
-"""Links for the probability of a zero."""
+"""Links from a predictor to a probability."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import log_ndtr
-from scipy.special import expit, ndtr
+from scipy import special
 
-from .special import log_sigmoids
+from .special import exp, log1mexp, log_normal_tails, log_sigmoids, saturate
 
 
 @dataclass(frozen=True)
-class ZeroLink:
+class Link:
     name: str
     # From the predictor to log p and log(1 - p).
-    log_probs: Callable[[Array], tuple[Array, Array]]
-    # p in NumPy, for samplers, which are called once for each replicate.
-    probability: Callable[[np.ndarray], np.ndarray]
+    log_probs: Callable[[Array], tuple[Array, Array]] = field(compare=False)
+    # p and its inverse in NumPy, for samplers, which are called once for each replicate, and for starts.
+    probability: Callable[[np.ndarray], np.ndarray] = field(compare=False)
+    near: Callable[[np.ndarray], np.ndarray] = field(compare=False)
     # Roughly the predictor per unit of logit, which is enough for starting values.
     unit: float
+    # What the predictor's exponential is, if it is anything.
+    measure: str
     # Where p is 0 to rounding.
     vanishes_at: float
 
-    def near(self, probability: np.ndarray) -> np.ndarray:
-        return self.unit * np.log(probability / (1 - probability))
+    def log_between(self, lower: Array, upper: Array) -> Array:
+        """log(p(upper) - p(lower))."""
+        (below_lower, above_lower), (below_upper, above_upper) = self.log_probs(lower), self.log_probs(upper)
+        if self.name == "logit":
+            # The difference of two logistic curves factorises.
+            return below_upper + above_lower + log1mexp(lower - upper)
+        # Subtract in the tail where both are small.
+        low = lower + upper < 0
+        larger = jnp.where(low, below_upper, above_lower)
+        return larger + log1mexp(jnp.where(low, below_lower, above_upper) - larger)
 
 
-def _probit(x: Array) -> tuple[Array, Array]:
-    return log_ndtr(x, series_order=8), log_ndtr(-x, series_order=8)
+def _no_event(x: Array) -> tuple[Array, Array]:
+    log_none = -exp(saturate(x, 1))
+    return log_none, jnp.where(x < -40, x, log1mexp(log_none))
 
 
-LOGIT = ZeroLink("logit", log_sigmoids, expit, 1.0, -60.0)
-PROBIT = ZeroLink("probit", _probit, ndtr, math.sqrt(3) / math.pi, -11.0)
-ZERO_LINKS = {link.name: link for link in (LOGIT, PROBIT)}
+def _some_event(x: Array) -> tuple[Array, Array]:
+    return _no_event(x)[::-1]
+
+
+def _chance_of_none(x: np.ndarray) -> np.ndarray:
+    return np.exp(-np.exp(np.minimum(x, 250)))
+
+
+def _chance_of_some(x: np.ndarray) -> np.ndarray:
+    return -np.expm1(-np.exp(np.minimum(x, 250)))
+
+
+def _loglog(p: np.ndarray) -> np.ndarray:
+    return np.log(-np.log(p))
+
+
+def _cloglog(p: np.ndarray) -> np.ndarray:
+    return _loglog(1 - p)
+
+
+LOGIT = Link("logit", log_sigmoids, special.expit, special.logit, 1.0, "odds", -60.0)
+PROBIT = Link("probit", log_normal_tails, special.ndtr, special.ndtri, math.sqrt(3) / math.pi, "", -11.0)
+CLOGLOG = Link("cloglog", _some_event, _chance_of_some, _cloglog, 0.65, "", -60.0)
+# A hurdle's zero as no event of a Poisson process. The predictor is that process's log mean, and so takes the offset.
+NO_EVENT = Link("cloglog", _no_event, _chance_of_none, _loglog, -0.65, "rate", 5.0)
+LINKS = {link.name: link for link in (LOGIT, PROBIT, CLOGLOG)}
+ZERO_LINKS = {link.name: link for link in (LOGIT, PROBIT, NO_EVENT)}

@@ -16,7 +16,14 @@ from .contract import COUNT, At, Family, Guess, Predictor, Sketch
 from .poisson import saturated
 from .special import at_least_one, exp, log1p, log_ratio, polynomial, reciprocal, stirling_error
 
-ALPHA = Predictor("dispersion", term="alpha", natural=np.exp, vanishes_at=-70.0)
+ALPHA = Predictor(
+    "dispersion",
+    term="alpha",
+    natural=np.exp,
+    vanishes_at=-70.0,
+    when_vanished="alpha is 0: the counts vary no more than Poisson counts do.",
+    stands_for="overdispersion",
+)
 _LOG1P_OVER_X_SERIES = [1, -1 / 2, 1 / 3, -1 / 4, 1 / 5, -1 / 6]
 
 

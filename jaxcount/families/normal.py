@@ -13,7 +13,7 @@ from .special import HALF_LOG_2PI, exp
 @dataclass(frozen=True)
 class Normal(Family):
     predictors = (COUNT, Predictor("scale", term="sigma", natural=np.exp, nuisance=True))
-    link = "identity"
+    link, marginal = "identity", False
 
     def kernel(self, y: Array, at: At) -> Array:
         return -0.5 * ((y - at["count"]) * exp(-at["scale"])) ** 2 - at["scale"] - HALF_LOG_2PI

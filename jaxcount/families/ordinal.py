@@ -1,17 +1,15 @@
-"""Proportional odds: logit P(Y <= j) = threshold_j - x'b, over the levels that a fit observes.
-
-The signs are those of R's ``MASS::polr`` and ``ordinal::clm``.
-"""
+"""Models of ordered levels, over those that a fit observes. A positive slope means higher levels, as in R's ``clm``."""
 
 from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.special import expit
 
-from .contract import COUNT, THRESHOLD, At, Family
-from .special import log1mexp, log_sigmoids
+from .contract import COUNT, THRESHOLD, At, Family, Guess, Sketch
+from .links import LOGIT, Link
+from .special import exp
+from .wrappers import inflate, inflation
 
 # Stands for an infinite threshold, below the first level and above the last, without making NaN.
 FAR = 1e30
@@ -19,36 +17,76 @@ FAR = 1e30
 
 @dataclass(frozen=True)
 class Ordinal(Family):
-    """While fitting, y is a level's rank and a row sees the thresholds "lower" and "upper".
+    """P(Y <= j) = F(threshold_j - x'b).
 
-    Afterwards y is the outcome itself and a row has its fit's whole scale: "levels", padded with NaN,
-    and "cuts" from -FAR to FAR.
+    While fitting, y is a level's rank and a row sees the thresholds "lower" and "upper". Afterwards y is
+    the outcome itself and a row has its fit's whole scale: "levels", padded with NaN, and "cuts" from -FAR to FAR.
     """
 
+    curve: Link = LOGIT
     predictors = (COUNT, THRESHOLD)
-    link = "cumulative"
+    link, marginal = "cumulative", False
 
     def kernel(self, y: Array, at: At) -> Array:
         if "levels" in at:
             return jnp.where(at["levels"] == y[:, None], self._by_level(at), -jnp.inf).max(axis=1)
-        # The difference of two logistic curves factorises, which avoids subtracting them.
-        below_upper = log_sigmoids(at["upper"] - at["count"])[0]
-        above_lower = log_sigmoids(at["lower"] - at["count"])[1]
-        return below_upper + above_lower + log1mexp(at["lower"] - at["upper"])
+        return self._of_rank(y, at)
+
+    def _of_rank(self, rank: Array, at: At) -> Array:
+        return self.curve.log_between(at["lower"] - at["count"], at["upper"] - at["count"])
 
     def _by_level(self, at: At) -> Array:
-        around = {"count": at["count"][:, None], "lower": at["cuts"][:, :-1], "upper": at["cuts"][:, 1:]}
-        return jnp.where(jnp.isnan(at["levels"]), -jnp.inf, self.kernel(at["levels"], around))
+        around = {name: values[:, None] for name, values in at.items() if values.ndim == 1}
+        around |= {"lower": at["cuts"][:, :-1], "upper": at["cuts"][:, 1:]}
+        return self._of_rank(jnp.arange(at["levels"].shape[1]), around)
+
+    def _below(self, at: At) -> np.ndarray:
+        """The distribution function at each cut."""
+        return self.curve.probability(at["cuts"] - at["count"][:, None])
 
     def moments(self, at: At) -> tuple[Array, Array]:
-        levels, probability = jnp.nan_to_num(at["levels"]), jnp.exp(self._by_level(at))
+        levels = jnp.nan_to_num(at["levels"])
+        probability = jnp.where(jnp.isnan(at["levels"]), 0.0, exp(self._by_level(at)))
         mean = (probability * levels).sum(axis=1)
         return mean, (probability * (levels - mean[:, None]) ** 2).sum(axis=1)
 
     def cdf(self, y: np.ndarray, at: At) -> np.ndarray:
-        passed = (at["levels"][:, None] <= y[..., None]).sum(axis=2)
-        return expit(np.take_along_axis(at["cuts"], passed, axis=1) - at["count"][:, None])
+        return np.take_along_axis(self._below(at), (at["levels"][:, None] <= y[..., None]).sum(axis=2), axis=1)
 
     def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
-        level = (rng.logistic(at["count"], size=len(at["count"]))[:, None] > at["cuts"][:, 1:]).sum(axis=1)
+        level = (rng.random((len(at["count"]), 1)) >= self._below(at)[:, 1:]).sum(axis=1)
         return at["levels"][np.arange(len(level)), level]
+
+
+@dataclass(frozen=True)
+class ContinuationRatio(Ordinal):
+    """P(Y = j | Y >= j) = F(threshold_j - x'b). While fitting, a row is a series of choices to stop or go on."""
+
+    def _by_level(self, at: At) -> Array:
+        stop, go_on = self.curve.log_probs(at["cuts"] - at["count"][:, None])
+        return stop[:, 1:] + go_on[:, :-1].cumsum(axis=1)
+
+    def _below(self, at: At) -> np.ndarray:
+        return 1 - (1 - super()._below(at)).cumprod(axis=1)
+
+
+@dataclass(frozen=True)
+class InflatedOrdinal(Ordinal):
+    """The lowest level with probability pi, and otherwise a draw from the cumulative model."""
+
+    zero_link: Link = LOGIT
+    inflated = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "predictors", (COUNT, inflation(self.zero_link), THRESHOLD))
+
+    def _of_rank(self, rank: Array, at: At) -> Array:
+        return inflate(self.zero_link, rank, at, super()._of_rank(rank, at))
+
+    def _below(self, at: At) -> np.ndarray:
+        zero, below = self.zero_link.probability(at["zero"])[:, None], super()._below(at)
+        below[:, 1:] += zero * (1 - below[:, 1:])
+        return below
+
+    def guess(self, sketch: Sketch) -> Guess:
+        return {"zero": self.zero_link.near(0.4 * sketch.zero_share)}

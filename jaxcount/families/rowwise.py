@@ -10,11 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..errors import MAX_PROBABILITIES, InputError
-
 # Two block sizes, so that a new number of rows never compiles again.
 _SMALL_BLOCK, _LARGE_BLOCK = 1 << 10, 1 << 15
-COUNT_BLOCK = 16
 _forked = False
 
 
@@ -79,37 +76,6 @@ def on_rows(function: Callable[..., Any], static: Hashable, *columns: Any) -> An
 
 def log_prob(family: Any, y: np.ndarray, at: Any) -> np.ndarray:
     return on_rows(type(family).log_prob, family, y, dict(at))
-
-
-def _at_each_count(family: Any, counts: Any, at: Any) -> Any:
-    return jax.vmap(lambda y: jax.numpy.exp(family.log_prob(y, at)), 1, 1)(counts)
-
-
-def probabilities(family: Any, first: int, at: Any) -> np.ndarray:
-    """Each row's probabilities of a run of counts: (rows, COUNT_BLOCK)."""
-    counts = np.broadcast_to(first + np.arange(COUNT_BLOCK), (len(at["count"]), COUNT_BLOCK))
-    return on_rows(_at_each_count, family, counts, dict(at))
-
-
-def check_sum(terms: float) -> None:
-    if terms > MAX_PROBABILITIES:
-        raise InputError(
-            f"This needs {terms:.1e} probabilities, one per row and count, and the limit is {MAX_PROBABILITIES:.0e}. "
-            "Ask for fewer rows or a lower max_count."
-        )
-
-
-def summed_probability(family: Any, y: np.ndarray, at: Any) -> np.ndarray:
-    top = np.nan_to_num(y).max(axis=1, initial=0)
-    check_sum(top.sum())
-    found, below = np.zeros(y.shape), np.zeros(len(y))
-    for first in range(0, int(top.max(initial=0)) + 1, COUNT_BLOCK):
-        rows = np.flatnonzero(top >= first)
-        running = below[rows, None] + probabilities(family, first, take(at, rows)).cumsum(axis=1)
-        place = np.nan_to_num(y[rows]).astype(int) - first
-        reached = np.take_along_axis(running, place.clip(0, COUNT_BLOCK - 1), axis=1)
-        found[rows], below[rows] = np.where(place >= 0, reached, found[rows]), running[:, -1]
-    return np.minimum(found, 1)
 
 
 def moments(family: Any, at: Any) -> tuple[np.ndarray, np.ndarray]:

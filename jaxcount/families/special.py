@@ -7,23 +7,26 @@ never walks through a polynomial.
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
+from scipy.special import erfcx
 
 # log 2 in two parts, the first short enough for its multiples to be exact.
 _LOG2_HIGH, _LOG2_LOW = 0.693145751953125, 1.42860682030941723212e-6
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
-_RECIPROCAL_BITS = 0x7FDE623822FC16E6
+_RECIPROCAL_BITS, _ROOT_BITS = 0x7FDE623822FC16E6, 0x5FE6EB50C7B537A9
 _EXPM1_SERIES = [1 / math.factorial(k) for k in range(1, 14)]
 _ATANH_SERIES = [2 / k for k in range(1, 21, 2)]
 _STIRLING_SERIES = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400]
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
 
-def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+def polynomial(x: Array, coefficients: Sequence[Any]) -> Array:
     """Lowest power first. Estrin's scheme, whose short dependency chains suit a pipelined core."""
     terms: list = list(coefficients)
     while True:
@@ -50,6 +53,23 @@ def reciprocal(x: Array) -> Array:
 def _reciprocal_rule(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     inverse = reciprocal(primals[0])
     return inverse, -inverse * (inverse * tangents[0])
+
+
+@jax.custom_jvp
+@jax.jit
+def inverse_root(x: Array) -> Array:
+    """x ** -0.5 for positive x, in the same way."""
+    halved = lax.shift_right_logical(lax.bitcast_convert_type(x, jnp.int64), jnp.int64(1))
+    guess = lax.bitcast_convert_type(_ROOT_BITS - halved, jnp.float64)
+    for _ in range(4):
+        guess += 0.5 * guess * (1 - x * guess * guess)
+    return guess
+
+
+@inverse_root.defjvp
+def _root_rule(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    root = inverse_root(primals[0])
+    return root, -0.5 * root * (root * (root * tangents[0]))
 
 
 @jax.custom_jvp
@@ -133,6 +153,36 @@ def log_sigmoids(x: Array) -> tuple[Array, Array]:
     return jnp.where(high, 0.0, x) - shared, jnp.where(high, -x, 0.0) - shared
 
 
+def _mills_series() -> list[float]:
+    """Of (z + 5) times Mills's ratio, in (z - 5) / (z + 5)."""
+
+    def scaled(t: Any) -> Any:
+        z = 5 * (1 + t) / (1 - t)
+        return (z + 5) * math.sqrt(math.pi / 2) * erfcx(z / math.sqrt(2))
+
+    return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(scaled, 21)).tolist()
+
+
+@jax.custom_jvp
+@jax.jit
+def _mills_ratio(z: Array) -> Array:
+    """The normal tail beyond z >= 0, over the density there."""
+    shrink = reciprocal(z + 5)
+    return shrink * polynomial((z - 5) * shrink, _mills_series())
+
+
+_mills_ratio.defjvp(lambda z, change: (ratio := _mills_ratio(z[0]), (z[0] * ratio - 1) * change[0]))
+
+
+def log_normal_tails(x: Array) -> tuple[Array, Array]:
+    """log p and log(1 - p) for the standard normal distribution function."""
+    high = x > 0
+    z = jnp.where(high, x, -x)
+    small = log(_mills_ratio(z)) - 0.5 * z * z - HALF_LOG_2PI
+    large = log1p(-exp(small))
+    return jnp.where(high, large, small), jnp.where(high, small, large)
+
+
 def logaddexp(a: Array, b: Array) -> Array:
     high = a > b
     return jnp.where(high, a, b) + log1p(exp(jnp.where(high, b - a, a - b)))
@@ -150,14 +200,25 @@ def stirling_error(x: Array) -> Array:
     return series + jnp.where(low, (x + 0.5) * log1p(8 * reciprocal(x)) - 8 - log(product), 0.0)
 
 
-def saturate(log_mean: Array, side: int, rows: Array) -> Array:
+def saturate(log_mean: Array, side: int, rows: Any = True, end: float = 250.0) -> Array:
     """Stop a log mean short of overflow on one side, on rows whose probability has long since settled there.
 
     Separated fits go that far: their nearest row may need -30 and their farthest -30,000.
     """
-    return jnp.where(rows & (side * log_mean > 250), side * 250.0, log_mean)
+    return jnp.where(rows & (side * log_mean > end), side * end, log_mean)
 
 
 def at_least_one(y: ArrayLike) -> Array:
     """A count made safe for logs and division."""
     return jnp.maximum(y, 1.0)
+
+
+def together(values: Any) -> Any:
+    """A tree of arrays of one shape, computed in one loop.
+
+    XLA on CPU gives each output its own loop and repeats the shared work, except for the outputs of
+    one reduction. This one merely picks the last of two copies.
+    """
+    leaves, tree = jax.tree.flatten(values)
+    pairs = [jnp.broadcast_to(leaf[..., None], (*leaf.shape, 2)) for leaf in leaves]
+    return jax.tree.unflatten(tree, lax.reduce(pairs, [0.0] * len(pairs), lambda _, last: last, [leaves[0].ndim]))

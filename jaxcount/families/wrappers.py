@@ -12,16 +12,17 @@ from jax import Array
 
 from . import rowwise
 from .contract import At, Family, Guess, Predictor, Sketch
-from .links import LOGIT, ZeroLink
+from .links import LOGIT, NO_EVENT, Link
 from .special import exp, expm1, log1mexp, logaddexp, reciprocal, saturate
 
 
 @dataclass(frozen=True)
 class _Wrapper(Family):
     base: Family
+    marginal = False
 
     def __post_init__(self) -> None:
-        for name in ("row_data", "count_term_reads", "bounded"):
+        for name in ("row_data", "count_term_reads", "link", "bound", "uncharted"):
             object.__setattr__(self, name, getattr(self.base, name))
         object.__setattr__(self, "predictors", self._predictors())
 
@@ -53,7 +54,7 @@ class Truncated(_Wrapper):
         return jnp.where(y > 0, self.base.kernel(y, at) - log1mexp(self._log_zero(at)), -jnp.inf)
 
     def moments(self, at: At) -> tuple[Array, Array]:
-        at = {**at, "count": saturate(at["count"], -1, jnp.asarray(True))}
+        at = {**at, "count": saturate(at["count"], -1)}
         mean, variance = self.base.moments(at)
         scale = reciprocal(-expm1(self._log_zero(at)))
         return mean * scale, (variance + mean**2 * (1 - scale)) * scale
@@ -73,17 +74,8 @@ class Truncated(_Wrapper):
                 break
             draws[again] = self.base.sample(rng, rowwise.take(at, again))
         # What is left is mostly rows with a tiny mean, where walking up the distribution is quick.
-        waiting = np.flatnonzero(draws == 0)
-        left, first = rng.random(len(waiting)), 1
-        while len(waiting):
-            counts = np.arange(first, first + max(1, min(first, 2**20 // len(waiting))))
-            grid = rowwise.take(at, np.repeat(waiting, len(counts)))
-            mass = np.exp(rowwise.log_prob(self, np.tile(counts, len(waiting)), grid))
-            passed = mass.reshape(len(waiting), -1).cumsum(axis=1)
-            # A negative delta leaves a sliver of probability beyond the last possible count.
-            found = (passed[:, -1] >= left) | ~(passed[:, -1] > 0)
-            draws[waiting] = np.where(passed[:, -1] > 0, first + (passed < left[:, None]).sum(axis=1), first - 1)
-            waiting, left, first = waiting[~found], (left - passed[:, -1])[~found], counts[-1] + 1
+        if len(waiting := np.flatnonzero(draws == 0)):
+            draws[waiting] = super().sample(rng, rowwise.take(at, waiting))
         return draws
 
     def guess(self, sketch: Sketch) -> Guess:
@@ -96,14 +88,11 @@ class Truncated(_Wrapper):
 class TwoPart(_Wrapper):
     """A zero with probability pi, and otherwise a draw from ``rest``."""
 
-    zero_link: ZeroLink = LOGIT
+    zero_link: Link = LOGIT
 
     @property
     def rest(self) -> Family:
         return self.base
-
-    def zero_part(self, at: At) -> Array:
-        return exp(self.zero_link.log_probs(at["zero"])[0])
 
     def moments(self, at: At) -> tuple[Array, Array]:
         mean, variance = self.rest.moments({**at, "count": jnp.minimum(at["count"], 250.0)})
@@ -121,6 +110,20 @@ class TwoPart(_Wrapper):
         return draws
 
 
+def inflation(link: Link) -> Predictor:
+    return Predictor(
+        "zero",
+        vanishes_at=link.vanishes_at,
+        when_vanished="The inflation probability is 0: there are no more zeros than the count part expects.",
+        stands_for="inflation",
+    )
+
+
+def inflate(link: Link, y: Array, at: At, log_prob: Array) -> Array:
+    log_zero, log_rest = link.log_probs(at["zero"])
+    return jnp.where(y > 0, log_rest + log_prob, logaddexp(log_zero, log_rest + log_prob))
+
+
 @dataclass(frozen=True)
 class Inflated(TwoPart):
     """P(0) = pi + (1 - pi) f(0), and P(y) = (1 - pi) f(y) for y > 0."""
@@ -129,12 +132,11 @@ class Inflated(TwoPart):
 
     def _predictors(self) -> tuple[Predictor, ...]:
         count, *others = self.base.predictors
-        return count, Predictor("zero", vanishes_at=self.zero_link.vanishes_at), *others
+        return count, inflation(self.zero_link), *others
 
     def kernel(self, y: Array, at: At) -> Array:
-        log_zero, log_rest = self.zero_link.log_probs(at["zero"])
-        counted = log_rest + self.base.kernel(y, {**at, "count": saturate(at["count"], 1, y == 0)})
-        return jnp.where(y > 0, counted, logaddexp(log_zero, counted))
+        counted = self.base.kernel(y, {**at, "count": saturate(at["count"], 1, y == 0)})
+        return inflate(self.zero_link, y, at, counted)
 
     def guess(self, sketch: Sketch) -> Guess:
         latent = np.clip(sketch.factorial_ratio, sketch.mean, sketch.mean / (1 - sketch.zero_share))
@@ -154,11 +156,12 @@ class Hurdle(TwoPart):
 
     def _predictors(self) -> tuple[Predictor, ...]:
         count, *others = (replace(predictor, positives_only=True) for predictor in self.base.predictors)
-        return count, Predictor("zero"), *others
+        return count, Predictor("zero", takes_offset=self.zero_link == NO_EVENT), *others
 
     def kernel(self, y: Array, at: At) -> Array:
         log_zero, log_rest = self.zero_link.log_probs(at["zero"])
         return jnp.where(y > 0, log_rest + self.rest.kernel(y, at), log_zero)
 
     def guess(self, sketch: Sketch) -> Guess:
-        return {**self.rest.guess(sketch), "zero": self.zero_link.near(np.clip(sketch.zero_share, 1e-3, 1 - 1e-3))}
+        zero = self.zero_link.near(np.clip(sketch.zero_share, 1e-3, 1 - 1e-3))
+        return {**self.rest.guess(sketch), "zero": zero - self.predictors[1].takes_offset * sketch.log_exposure}

@@ -68,7 +68,7 @@ def _coding_out(coding: Coding) -> dict[str, Any]:
 def _check_code(stored: dict[str, Any]) -> None:
     codings = (stored["codings"] or {}).values()
     columns = {*stored["outcomes"], *(name for coding in codings for name in coding["variables"])}
-    for option in ("formula", "zero", "dispersion"):
+    for option in ("formula", "zero", "dispersion", "nominal"):
         check_formula(stored["model"].get(option) or "", columns)
     for coding in codings:
         for code, method in (factor for term in coding["terms"] for factor in term):
@@ -99,6 +99,7 @@ def _run_out(run: Run, places: np.ndarray) -> dict[str, Any]:
         "n_dropped": job.dropped.tolist(),
         "columns": job.names,
         "ordinal_labels": job.labels,
+        **({"nominal": job.batch.layout.nominal} if job.batch.layout.nominal else {}),
         "codings": job.source and {part: _coding_out(design.coding) for part, design in job.source.designs.items()},
         "seen_levels": [own.levels for own in supports],
         "unestimable": [{part: list(map(_numbers, pair)) for part, pair in own.blind.items()} for own in supports],
@@ -121,7 +122,7 @@ def _run_in(stored: dict[str, Any]) -> tuple[Run, np.ndarray]:
         if values.shape != getattr(estimates, name).shape:
             raise ValueError(f"{name} has the shape {values.shape}")
         getattr(estimates, name)[:] = values
-    layout = Layout.of(model.distribution, {part: len(own) for part, own in names.items()})
+    layout = Layout.of(model.distribution, {part: len(own) for part, own in names.items()}, stored.get("nominal", 0))
     if not layout.ordinal and layout.size != estimates.theta.shape[1]:
         raise ValueError("its coefficients do not match its columns")
     designs = {part: _design_in(coding, names[part]) for part, coding in (stored["codings"] or {}).items()}

@@ -86,7 +86,8 @@ class Simulator:
         self._latest: tuple[str, Run, Codings] | None = None
 
     def _job(self, covariates: Stack, codings: Codings) -> Job:
-        columns = covariates.columns | {self.outcome: np.ones(covariates.sizes.sum())}
+        filler = np.full(covariates.sizes.sum(), self.model.order[0] if self.model.order else 1.0)
+        columns = covariates.columns | {self.outcome: filler}
         return TableJobs(columns, (), None, sizes=covariates.sizes, codings=codings).job(self.model)
 
     def stated(self, scenario: Scenario) -> tuple[Run, Codings]:
@@ -115,7 +116,7 @@ class Simulator:
         (true, codings), draw = self.stated(scenario), sampler(self.covariates, scenario, self.n)
         covariates = stack([columns_of(draw(rng)) for rng in rngs])
         rows = Rows(Run(self._job(covariates, codings), take(true.estimates, np.zeros(len(rngs), int))))
-        if rows.family.bounded:
+        if rows.family.bound:
             gaps = np.min(rowwise.on_rows(type(rows.family).slack, rows.family, rows.at), axis=0)
             if (gaps[rows.present] < -1e-5).any():
                 raise InputError("The dispersion is below its bound for some rows, so the model is no distribution.")

@@ -11,6 +11,7 @@ import scipy.optimize
 from ..engine.estimates import Estimates, State, Status
 from ..errors import InputError, unknown
 from ..families.contract import Predictor
+from ..families.ordinal import ContinuationRatio
 from ..tables.job import Job, Run
 from ..tables.terms import terms
 
@@ -20,9 +21,10 @@ Cell = tuple[str, str]
 def cells(run: Run) -> dict[Cell, int]:
     """The place of each of the first fit's coefficients, by part and term."""
     parts, names, codes = terms(run)
-    hidden = [0] * run.layout.ordinal
-    if run.layout.ordinal:
-        hidden += list(run.layout.widths[0] + np.flatnonzero(np.isnan(run.estimates.levels[0, 1:])))
+    layout, hidden = run.layout, []
+    if layout.ordinal:
+        absent = np.isnan(run.estimates.levels[0, 1:]).repeat(layout.block)
+        hidden = [*range(layout.block), *(layout.spans["threshold"].start + np.flatnonzero(absent))]
     return {(parts[j], names[code]): j for j, code in enumerate(codes[0]) if j not in hidden}
 
 
@@ -48,10 +50,10 @@ def _linear(predictor: Predictor, value: float) -> float:
         raise InputError(f"{value} is not a possible value of {predictor.term}.") from None
 
 
-def _ordinal_scale(keys: Any) -> tuple[np.ndarray, tuple[str, ...]]:
+def _ordinal_scale(keys: Any, nominal: tuple[str, ...]) -> tuple[np.ndarray, tuple[str, ...]]:
     """The levels that thresholds such as "0|1" and "1|2" name, and their labels if they are not numbers."""
     names = [key[1] if isinstance(key, tuple) else key for key in keys]
-    pairs = [name.split("|") for name in names if "|" in name]
+    pairs = [name.split("|") for name in names if "|" in name and not name.startswith(nominal)]
     labels = [pair[0] for pair in pairs[:1]] + [pair[-1] for pair in pairs]
     if not pairs or [f"{a}|{b}" for a, b in pairwise(labels)] != list(map("|".join, pairs)):
         raise InputError("An ordinal model needs its thresholds in order, such as {'0|1': -1.0, '1|2': 0.5}.")
@@ -63,14 +65,14 @@ def _ordinal_scale(keys: Any) -> tuple[np.ndarray, tuple[str, ...]]:
 
 def blank(job: Job, keys: Any) -> Run:
     """One fit with every coefficient still to be stated."""
-    levels = np.zeros(0)
-    if job.batch.layout.ordinal:
-        levels, labels = _ordinal_scale(keys)
+    levels, layout = np.zeros(0), job.batch.layout
+    if layout.ordinal:
+        levels, labels = _ordinal_scale(keys, tuple(f"{name}:" for name in job.names["count"][: layout.nominal]))
         job = replace(job, labels={job.outcomes[0]: labels} if labels else {})
-    estimates = Estimates.blank(1, job.batch.layout.size + len(levels[1:]), len(levels))
+    estimates = Estimates.blank(1, layout.size + len(levels[1:]) * layout.block, len(levels))
     estimates.levels[:], estimates.status[:] = levels, Status.CONVERGED
     if len(levels):
-        estimates.theta[:, 0] = 0
+        estimates.theta[:, : layout.block] = 0
     return Run(job, estimates)
 
 
@@ -86,6 +88,10 @@ def state(run: Run, values: Mapping[Any, Any]) -> Run:
         estimates.theta[0, j] = _linear(constants[cell[0]], float(value)) if cell[0] in constants else value
     if lacking := [cell for cell, j in known.items() if np.isnan(estimates.theta[0, j])]:
         raise InputError(f"Give a value to every coefficient. These have none: {', '.join(map(repr, lacking))}.")
-    if (np.diff([estimates.theta[0, j] for (part, _), j in known.items() if part == "threshold"]) <= 0).any():
+    rising = not isinstance(run.layout.family, ContinuationRatio)
+    if (
+        rising
+        and (np.diff([estimates.theta[0, j] for (part, _), j in known.items() if part == "threshold"]) <= 0).any()
+    ):
         raise InputError("The thresholds must increase.")
     return Run(run.job, estimates)

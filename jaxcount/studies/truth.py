@@ -48,7 +48,7 @@ def resolve(given: Any, recipe: Recipe, scenario: Scenario) -> Truth:
     if odd := [cell for cell in flat if cell[0] != "count"]:
         raise InputError(f"The truth of {odd[0]} depends on the family, so give it by model: {{model: {{...}}}}.")
     for name, model in recipe.models.items():
-        if flat and model.distribution.link == "log":
+        if flat and model.distribution.link == "log" and model.distribution.components == 1:
             truth[name] = truth.get(name, {}) | flat
     for name, values in given.items():
         if isinstance(values, Mapping):
@@ -60,7 +60,13 @@ def resolve(given: Any, recipe: Recipe, scenario: Scenario) -> Truth:
 
 def check_terms(entries: Sequence[Entry], prepare: Callable[[Entry], Setting]) -> None:
     """Refuse a misspelt term. Thresholds are not known until the counts are."""
-    left = {cell for entry in entries for cells in entry.truth.values() for cell in cells if cell[0] != "threshold"}
+    left = {
+        cell
+        for entry in entries
+        for cells in entry.truth.values()
+        for cell in cells
+        if cell[0] not in ("threshold", "nominal")
+    }
     for entry in entries:
         if not (left := left - prepare(entry).terms):
             return

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from ..errors import MAX_COUNT, InputError
+from ..errors import MAX_COUNT, MAX_TRIALS, InputError
 from ..families.contract import Family
 from .names import folded
 
@@ -35,7 +35,7 @@ def finite(values: np.ndarray, what: str) -> None:
 
 
 def outcome(values: np.ndarray, what: str, family: Family) -> None:
-    if family.link != "log":
+    if not family.counts:
         return finite(values, what)
     # Read as unsigned, a negative integer is huge, so one pass clears the usual array.
     if values.dtype == np.int64 and not family.smallest_count and values.view(np.uint64).max(initial=0) <= MAX_COUNT:
@@ -55,6 +55,17 @@ def outcome(values: np.ndarray, what: str, family: Family) -> None:
 def exposure(values: np.ndarray, what: str) -> None:
     advice = "A row with no exposure says nothing about a rate: correct it or drop it."
     _refuse(values, lambda v: (v <= 0) | np.isinf(v), what, "must be positive and finite", advice)
+
+
+def trials(values: np.ndarray, what: str) -> None:
+    rule, advice = f"must be whole numbers from 1 to {MAX_TRIALS:g}", "A row with no trials says nothing: drop it."
+    _refuse(values, lambda v: (v < 1) | (v > MAX_TRIALS) | _fractional(v), what, rule, advice)
+
+
+def successes(values: np.ndarray, trials: np.ndarray, what: str) -> None:
+    if (over := values > trials).any():
+        advice = "Give the number of all trials, not of failures."
+        _refuse(np.where(over, values, -1), lambda v: v >= 0, what, "cannot be more than its trials", advice)
 
 
 def weights(values: np.ndarray, what: str, sampling: bool) -> None:

@@ -50,8 +50,10 @@ def _gaps(array: np.ndarray, name: str) -> np.ndarray | None:
 
 
 class ArrayJobs:
-    def __init__(self, y: Any, given: Mapping[str, Any], names: Mapping[str, Sequence[str]], checked: bool) -> None:
-        self.checked = checked
+    def __init__(
+        self, y: Any, given: Mapping[str, Any], names: Mapping[str, Sequence[str]], nominal: int, checked: bool
+    ) -> None:
+        self.checked, self.nominal = checked, nominal
         self.y = np.atleast_2d(numeric(y, "y"))
         if self.y.ndim != 2 or not self.y.size or self.y.shape[1] > MAX_ROWS:
             raise InputError(f"y must have shape (fits, rows), with 1 to {MAX_ROWS:,} rows, not {np.shape(y)}.")
@@ -73,10 +75,15 @@ class ArrayJobs:
         if option == "cluster":
             codes = pd.factorize(np.ravel(values))[0].reshape(np.shape(values))
             values = np.where(codes < 0, np.nan, codes)
+        if option == "trials" and not np.ndim(values):
+            values = np.full(self.y.shape[1], values)
         array = _fit_shape(numeric(values, name), name, self.y.shape, option in DESIGN_ARGUMENTS)
         if option == "exposure":
             checks.exposure(array, name)
             array = np.log(array)
+        elif option == "trials":
+            checks.trials(array, name)
+            checks.successes(self.y, array, "y")
         elif option in ("weights", "sampling_weights"):
             checks.weights(array, name, sampling=option != "weights")
         if (self.checked or option not in DESIGN_ARGUMENTS) and (gaps := _gaps(array, name)) is not None:
@@ -94,11 +101,16 @@ class ArrayJobs:
             arrays["offset"] = exposure + arrays["offset"] if "offset" in arrays else exposure
         if "sampling_weights" in arrays:
             arrays["weights"] = arrays.pop("sampling_weights")
+        family = model.distribution
+        arrays |= {p.name: arrays[p.like] for p in family.predictors if p.like in arrays}
         columns = {
             name: Column(array.reshape(len(array) * rows, *array.shape[2:]), np.arange(fits) * rows * (len(array) > 1))
             for name, array in {"y": y, **arrays}.items()
         }
         dropped = np.isnan(y).sum(axis=1) if y.dtype.kind == "f" and np.isnan(y.min()) else np.zeros(fits, int)
-        names = {part: own for part, own in self.names.items() if part in arrays}
-        batch = replace(make_batch(model, np.full(fits, rows), columns), checked=self.checked)
+        names = {p.name: self.names[p.like or p.name] for p in family.predictors if p.name in arrays}
+        nominal = self.nominal * (model.nominal is not None)
+        if nominal not in range(len(names["count"]) + 1):
+            raise InputError(f"With arrays, nominal is a number of X's first columns, not {self.nominal!r}.")
+        batch = replace(make_batch(model, np.full(fits, rows), columns, {}, int(nominal)), checked=self.checked)
         return Job(model, batch, names, dropped, np.full(fits, "y", object))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic import Formula, SimpleFormula
+from formulaic import SimpleFormula
 
 from ..engine.batch import Column
 from ..errors import InputError
@@ -32,9 +32,21 @@ def offset_of(model: Model, frame: Frame, design: Design) -> np.ndarray | None:
     return sum(pieces[1:], pieces[0]) if pieces else None
 
 
-def _with_intercept(terms: SimpleFormula) -> SimpleFormula:
-    """An ordinal model's thresholds are its intercept, so its factors are coded as if it had one."""
-    return SimpleFormula([*Formula("1"), *(term for term in terms if str(term) != "1")])
+def trials_of(model: Model, frame: Frame) -> dict[str, np.ndarray]:
+    if not isinstance(model.trials, str):
+        return {} if model.trials is None else {"trials": np.full(frame.rows, float(model.trials))}
+    checks.trials(values := frame.numbers(model.trials, "trials"), f"The trials {model.trials!r}")
+    return {"trials": values}
+
+
+def _ranks(frame: Frame, name: str, order: Sequence[str]) -> np.ndarray:
+    codes, labels = frame.labels(name)
+    spelt = pd.Index([f"{label:.15g}" if isinstance(label, float) else str(label) for label in labels])
+    ranks = np.append(pd.Index(order).get_indexer(spelt), np.nan)[codes]
+    if (ranks < 0).any():
+        row = int(np.argmax(ranks < 0))
+        raise InputError(f"The outcome {name!r} has {spelt[codes[row]]!r} in row {row + 1}, but order= lists {order}.")
+    return ranks
 
 
 class TableJobs:
@@ -66,23 +78,34 @@ class TableJobs:
 
     def outcome(self, model: Model, name: str, terms: SimpleFormula | None) -> tuple[np.ndarray, tuple[str, ...]]:
         family = model.distribution
-        if terms is not None and name not in self.frame.names and terms[0].factors[0].eval_method.value != "lookup":
+        if (
+            terms is not None
+            and name not in self.frame.names
+            and model.order is None
+            and terms[0].factors[0].eval_method.value != "lookup"
+        ):
             design = self._build(terms, self.frame, {})
             if design.matrix.shape[1] != 1:
                 raise InputError(f"The outcome {name!r} must be one column of numbers.")
             values = np.where(design.complete, design.matrix[:, 0], np.nan)
+        elif model.order is not None:
+            return _ranks(self.frame, name, model.order), tuple(model.order)
         elif family.link == "cumulative" and isinstance(factor := self.frame.values(name), pd.Categorical):
             if factor.ordered:
                 return np.where(factor.codes < 0, np.nan, factor.codes), tuple(map(str, factor.categories))
-            values = self.frame.numbers(name, "outcome, unless it is an ordered categorical,")
+            values = self.frame.numbers(name, "outcome, unless order= lists its levels,")
         else:
             values = self.frame.numbers(name, "outcome")
         checks.outcome(values, f"The outcome {name!r}", family)
+        for trials in trials_of(model, self.frame).values():
+            checks.successes(values, trials, f"The outcome {name!r}")
         return values, ()
 
     def _all_outcomes(self, model: Model, names: Sequence[str], terms: SimpleFormula | None) -> Any:
         family = model.distribution
-        if (key := (tuple(names), family.link, family.smallest_count)) not in self._outcomes:
+        if (
+            key := (tuple(names), family.link, family.smallest_count, model.trials, str(model.order))
+        ) not in self._outcomes:
             values, labels = zip(*(self.outcome(model, name, terms) for name in names), strict=True)
             arranged = [self.groups.arrange(column) for column in values]
             stacked = arranged[0][None] if len(arranged) == 1 else np.stack(arranged)
@@ -90,7 +113,7 @@ class TableJobs:
         return self._outcomes[key]
 
     def _row_columns(self, model: Model, count: Design) -> dict[str, np.ndarray]:
-        columns = {}
+        columns = trials_of(model, self.frame)
         if (offset := offset_of(model, self.frame, count)) is not None:
             columns["offset"] = offset
         if (name := model.weights or model.sampling_weights) is not None:
@@ -114,8 +137,6 @@ class TableJobs:
             tuple(name for name in frame.names if name not in taken and isinstance(name, str) and name.strip())
         )
         ordinal = model.distribution.link == "cumulative"
-        if ordinal:
-            parts["count"] = _with_intercept(parts["count"])
         y, labels = self._all_outcomes(model, names, left)
         for name in model.reference or ():
             frame.raw(name)
@@ -123,7 +144,7 @@ class TableJobs:
         designs = {part: design for part, (design, _) in built.items()}
 
         complete = np.logical_and.reduce([design.complete for design in designs.values()])
-        values = {part: matrix[:, int(ordinal) :] for part, (_, matrix) in built.items()}
+        values = {part: matrix[:, int(ordinal and part == "count") :] for part, (_, matrix) in built.items()}
         for name, column in self._row_columns(model, designs["count"]).items():
             gaps = column < 0 if name == "cluster" else np.isnan(column)
             complete = complete & ~gaps
@@ -137,10 +158,11 @@ class TableJobs:
         gaps = np.flatnonzero(np.isnan(columns["y"].values))
         dropped = np.diff(np.searchsorted(gaps, columns["y"].start), append=len(gaps))
         margins = {part: design.coding.margins for part, design in designs.items()}
+        nominal = model.nominal_columns(designs["count"].coding.terms)
         return Job(
             model,
-            make_batch(model, np.tile(groups.size, len(names)), columns, margins),
-            {part: design.coding.names[int(ordinal) :] for part, design in designs.items()},
+            make_batch(model, np.tile(groups.size, len(names)), columns, margins, nominal),
+            {part: design.coding.names[int(ordinal and part == "count") :] for part, design in designs.items()},
             dropped,
             np.repeat(np.array(names, object), len(groups.size)),
             Source(frame, designs, groups.order),

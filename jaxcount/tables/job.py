@@ -76,13 +76,13 @@ class Run:
 
 
 def make_batch(
-    model: Model, size: np.ndarray, columns: dict[str, Column], margins: dict[str, np.ndarray] | None = None
+    model: Model, size: np.ndarray, columns: dict[str, Column], margins: dict[str, np.ndarray], nominal: int
 ) -> Batch:
     family = model.distribution
     layout = Layout.of(
-        family, {p.name: columns[p.name].values.shape[1] for p in family.predictors if p.name in columns}
+        family, {p.name: columns[p.name].values.shape[1] for p in family.predictors if p.name in columns}, nominal
     )
     if empty := [part for part in layout.designs if layout.spans[part].start == layout.spans[part].stop]:
         raise InputError(f"The {empty[0]} part has no columns. Give it an intercept or a covariate.")
     check_size(int(size.max()), layout.size, "The model")
-    return Batch(layout, size, columns, margins or {})
+    return Batch(layout, size, columns, margins)

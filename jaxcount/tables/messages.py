@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..engine.estimates import State, Status, Void
+from ..families.negbin import NegBin
 from .job import Run
 from .terms import terms
 
@@ -20,6 +21,10 @@ _VOID = {
     Void.NO_RESIDUALS: "The model fits every row exactly, so there is no residual variance to base errors on. Use a "
     "smaller model, and check that no covariate is the outcome itself.",
 }
+_CROSSED = (
+    "At the maximum the cumulative curves cross, so some rows get a negative probability and the estimates describe no "
+    "distribution. Merge sparse levels, make fewer terms nominal, or use continuation_ratio, whose curves cannot cross."
+)
 _NOT_CONVERGED = (
     "No maximum was reached, so the estimates are only the last ones tried and have no errors. Try fewer terms or a "
     "simpler family, and look for extreme covariate values. An offset must be a log: give raw times as the exposure."
@@ -35,8 +40,11 @@ def _separation(run: Run, named: list[str], parts: set[str], dispersion_runs_up:
     family = run.layout.family
     start = f"No finite estimate exists for {_listed(named)}"
     rest = "The other estimates are those of the limiting model."
-    if dispersion_runs_up and "count" in parts:
-        limit = "a log-series distribution" if not family.bounded else "an infinite mean"
+    if family.components > 1:
+        cause = "a component holds only zeros, or only a few rows, or two components are alike"
+        return f"{start}: {cause}. {rest} Use fewer components or terms. For a component of zeros, use zip or zinb."
+    if dispersion_runs_up and "count" in parts and family.link == "log":
+        limit = "a log-series distribution" if isinstance(getattr(family, "base", None), NegBin) else "a limiting form"
         return f"{start}: the counts are so skewed that the fit tends to {limit}. {rest} Its slopes are still usable."
     if family.link == "cumulative":
         cause = "some combination of covariates sorts rows perfectly into the lower or higher levels"
@@ -47,24 +55,23 @@ def _separation(run: Run, named: list[str], parts: set[str], dispersion_runs_up:
     elif "count" in parts:
         least = "ones" if family.smallest_count or family.predictors[0].positives_only else "zeros"
         cause = f"the covariates pick out rows whose counts are all {least}"
+        cause += ", or that succeed in every trial" * (family.link == "logit")
     else:
         cause = "the dispersion of some rows runs to a limit"
     return f"{start} (separation): {cause}. {rest} Merge sparse levels or drop the term, or report it as infinite."
 
 
 def _boundaries(run: Run, vanished: set[str], at_bound: bool) -> list[str]:
-    found = []
-    if "zero" in vanished:
-        found.append("The inflation probability is 0: there are no more zeros than the count part expects.")
-    if "dispersion" in vanished:
-        found.append("alpha is 0: the counts vary no more than Poisson counts do.")
-    if vanished:
-        without = " or ".join({"zero": "inflation", "dispersion": "overdispersion"}[part] for part in sorted(vanished))
+    family = run.layout.family
+    spare = {name[-1] for name in vanished if name.startswith("weight")} if family.components > 1 else set()
+    gone = [p for p in family.predictors if p.name in vanished and not (p.like and p.name[-1] in spare)]
+    found = [p.when_vanished or f"{p.name.capitalize()} is at its limit." for p in gone]
+    if without := " or ".join(sorted((p.stands_for for p in gone if p.stands_for), reverse=True)):
         found.append(f"The results are those of the model without {without}, which is the one to report.")
     if at_bound:
         found.append(
-            "delta is at its lower bound, max(-1, -min(theta) / 4): the counts vary less than this family can "
-            "describe. The other errors treat delta as known. Compare with poisson, using sandwich errors."
+            f"{family.bound}: the counts vary less than this family can describe. The other errors treat it as known. "
+            "Compare with compoisson, or with poisson and sandwich errors."
         )
     return found
 
@@ -76,17 +83,20 @@ def _message(run: Run, fit: int, parts: list[str], names: list[str]) -> str:
         return _VOID[Void(estimates.void[fit])]
 
     def named(kind: State) -> list[str]:
-        plain = ("count", "threshold")
+        plain, own = ("count", "threshold", "nominal"), {p.term for p in run.layout.family.predictors if p.natural}
         chosen = np.flatnonzero(state == kind)
         return [
-            names[j] if parts[j] in plain or names[j] in ("alpha", "delta") else f"{parts[j]} {names[j]}"
+            names[j]
+            if parts[j] in plain or (parts[j] == "dispersion" and names[j] in own)
+            else f"{parts[j]} {names[j]}"
             for j in chosen
         ]
 
     def parts_in(kind: State) -> set[str]:
         return {parts[j] for j in np.flatnonzero(state == kind)}
 
-    found = {Status.CONVERGED: ["Converged."], Status.NOT_CONVERGED: [_NOT_CONVERGED]}.get(status, [])
+    failure = _CROSSED if estimates.void[fit] == Void.CROSSED else _NOT_CONVERGED
+    found = {Status.CONVERGED: ["Converged."], Status.NOT_CONVERGED: [failure]}.get(status, [])
     if status == Status.SEPARATED:
         found.append(_separation(run, named(State.INFINITE), parts_in(State.INFINITE), bool(_runs_up(run)[fit])))
     found += _boundaries(run, parts_in(State.VANISHED), bool(parts_in(State.AT_BOUND)))

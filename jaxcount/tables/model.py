@@ -2,51 +2,52 @@
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from formulaic import Formula, SimpleFormula
 
 from ..engine.batch import Options
-from ..errors import InputError, unknown
+from ..errors import MAX_COMPONENTS, InputError, unknown
 from ..families.contract import Family
-from ..families.links import ZERO_LINKS
-from ..families.names import families
+from ..families.links import LINKS, ZERO_LINKS
+from ..families.names import families, find
+from . import checks
 from .formula import Parsed, parse, parse_part, variables
 
 _CHOICES = {
     "zero_link": tuple(ZERO_LINKS),
+    "link": tuple(LINKS),
+    "components": tuple(range(2, MAX_COMPONENTS + 1)),
     "scale": ("pearson", "deviance"),
     "cov": ("model", "sandwich", "cluster"),
     "solver": ("newton", "lbfgs"),
 }
-COLUMN_OPTIONS = ("exposure", "offset", "weights", "sampling_weights", "cluster")
+COLUMN_OPTIONS = ("exposure", "offset", "weights", "sampling_weights", "cluster", "trials")
 
 
-def find_family(name: object, zero_link: str | None = None) -> Family:
-    known = families(ZERO_LINKS[zero_link or "logit"])
-    if name is None:
-        raise InputError(f"Give a family: there is no default. Choose from: {', '.join(known)}.")
-    if not isinstance(name, str) or name not in known:
-        raise unknown("family", name, known)
-    return known[name]
-
-
-def accepts(family: str, option: str) -> bool:
-    found = find_family(family)
+def accepts(family: str, option: str, value: Any = None) -> bool:
+    found = find(family)
     parts = {predictor.name for predictor in found.predictors}
     return {
         "zero": "zero" in parts,
-        "zero_link": "zero" in parts,
+        "zero_link": "zero" in parts and not (value == "cloglog" and found.inflated),
         "dispersion": "dispersion" in parts,
         "exposure": found.link == "log",
         "scale": family == "quasipoisson",
+        "trials": "trials" in found.row_data,
+        "components": found.components > 1,
+        **dict.fromkeys(("link", "nominal", "order"), found.link == "cumulative"),
     }.get(option, True)
 
 
-def _not_for(option: str, names: Sequence[str]) -> InputError:
-    what = "A zero part" if option == "zero" else f"The option {option!r}"
-    having = [name for name in families() if accepts(name, option)]
-    return InputError(f"{what} does not apply to {', '.join(names)}. Leave it out, or use one of: {', '.join(having)}.")
+def _not_for(option: str, names: Sequence[str], value: Any = None) -> InputError:
+    what = {"zero": "A zero part", "zero_link": f"zero_link={value!r}"}.get(option, f"The option {option!r}")
+    having = [name for name in families() if accepts(name, option, value)]
+    having.sort(key=lambda name: "_" in name)
+    listed = ", ".join(having[:12]) + ", ..." * (len(having) > 12)
+    return InputError(f"{what} does not apply to {', '.join(names)}. Leave it out, or use one of: {listed}.")
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,7 +58,7 @@ class Model:
         formula: The outcome and count part, and optionally the zero part after ``|``.
         family: The distribution, such as "poisson", "negbin", "zinb" or "hurdle_negbin".
         zero: The formula of the probability of a zero. The default is "~ 1".
-        zero_link: "logit" (default) or "probit".
+        zero_link: "logit" (default) or "probit". A hurdle may also have "cloglog", which takes the offset.
         dispersion: A formula for log(alpha), or for the generalized Poisson's log(variance / mean).
         exposure: A column whose log is added to the count part.
         offset: A column that is added to the count part.
@@ -68,6 +69,11 @@ class Model:
         cov: "model" (default), "sandwich" or "cluster".
         cluster: The column of cluster labels. It implies ``cov="cluster"``.
         reference: The reference level of factors, by column: ``{"site": "Tampa"}``.
+        trials: A binomial family's number of trials: a column, or one number for all rows.
+        components: Of a mixture. The default is 2.
+        link: Of an ordinal family: "logit" (default), "probit" or "cloglog".
+        nominal: A formula of the terms whose ordinal slopes differ by threshold.
+        order: An ordinal outcome's levels from lowest to highest, if they are text.
         solver: "newton" (default), or "lbfgs" to approach the maximum with jaxopt first.
     """
 
@@ -85,15 +91,29 @@ class Model:
     cov: str | None = None
     cluster: str | None = None
     reference: Mapping[str, Any] | None = field(default=None, hash=False)
+    trials: str | int | None = None
+    components: int | None = None
+    link: str | None = None
+    nominal: str | None = None
+    order: Sequence[Any] | None = field(default=None, hash=False)
     solver: str = "newton"
 
     def __post_init__(self) -> None:
         for option, choices in _CHOICES.items():
             if getattr(self, option) not in (None, *choices):
                 raise unknown(option, getattr(self, option), choices)
-        find_family(self.family)
+        if "trials" in self.distribution.row_data and self.trials is None:
+            raise InputError(f"{self.family} needs trials: the column, or the one number, that the count is out of.")
+        if isinstance(self.trials, int | float | np.number):
+            checks.trials(np.array([self.trials], float), "trials")
+            object.__setattr__(self, "trials", int(self.trials))
+        if self.order is not None:
+            order = [str(level) for level in np.atleast_1d(self.order)]
+            if len(set(order)) < max(len(order), 2):
+                raise InputError(f"order lists two or more levels, each once, from lowest to highest: got {order}.")
+            object.__setattr__(self, "order", order)
         for option in COLUMN_OPTIONS:
-            if not isinstance(getattr(self, option), str | None):
+            if not isinstance(getattr(self, option), (str | int if option == "trials" else str) | None):
                 raise InputError(f"{option} must be the name of a column. Put the values in the table and name them.")
         if not isinstance(self.reference, Mapping | None):
             raise InputError("reference is a dict of each factor's reference level, such as {'site': 'Tampa'}.")
@@ -105,14 +125,15 @@ class Model:
         in_formula = self.parsed().zero is not None
         if in_formula and self.zero is not None:
             raise InputError("The zero part is given twice, after '|' in the formula and as zero=. Keep one.")
-        for option in ("zero", "zero_link", "dispersion", "exposure", "scale"):
-            given = getattr(self, option) is not None or (option == "zero" and in_formula)
-            if given and not accepts(self.family, option):
-                raise _not_for(option, [self.family])
+        for option, value in (self.arguments() | ({"zero": True} if in_formula else {})).items():
+            if not accepts(self.family, option, value):
+                raise _not_for(option, [self.family], value)
         if (self.cov == "cluster") != (self.cluster is not None) and self.cov is not None:
             raise InputError("cov='cluster' and cluster=COLUMN go together. Give the column, or drop the other option.")
         if self.sampling_weights is not None and (self.weights is not None or self.cov == "model"):
             raise InputError("sampling_weights need sandwich or cluster errors, and cannot be combined with weights.")
+        if "." in str(self.nominal).replace("~", " ").split():
+            raise InputError("Name the nominal terms. A '.' is not allowed there.")
         self.parts()
 
     def __repr__(self) -> str:
@@ -126,7 +147,7 @@ class Model:
     @property
     def row_columns(self) -> list[str]:
         """The columns that options name."""
-        return [name for option in COLUMN_OPTIONS if (name := getattr(self, option)) is not None]
+        return [name for option in COLUMN_OPTIONS if isinstance(name := getattr(self, option), str)]
 
     def columns(self, known: Container[str]) -> list[str]:
         """Those that its right-hand sides and options name."""
@@ -137,13 +158,16 @@ class Model:
 
         def meaning(model: Model) -> Any:
             parts = {part: set(map(str, terms)) for part, terms in model.parts().items()}
-            return model.distribution, str(model.parsed().outcome), parts, model.exposure, model.offset, model.reference
+            options = model.exposure, model.offset, model.reference, model.trials, model.nominal, model.order
+            return model.distribution, str(model.parsed().outcome), parts, options
 
         return meaning(self) == meaning(other)
 
-    @property
+    @cached_property
     def distribution(self) -> Family:
-        return find_family(self.family, self.zero_link)
+        """Kept, so that a user's own family travels with the model to a worker."""
+        variants = {name: value for name in ("zero_link", "link", "components") if (value := getattr(self, name))}
+        return find(self.family, **variants)
 
     @property
     def options(self) -> Options:
@@ -162,9 +186,22 @@ class Model:
         for part in ("zero", "dispersion"):
             if getattr(self, part) is not None:
                 found[part] = parse_part(getattr(self, part), part, columns)
-        return {
-            part: terms for part, terms in found.items() if part == "count" or (terms is not None and str(terms) != "1")
-        }
+        if self.distribution.link == "cumulative":
+            # The thresholds are its intercept, so its factors are coded as if it had one.
+            ordered = dict.fromkeys([*Formula("1"), *self._nominal_terms(columns), *parsed.count])
+            found["count"] = SimpleFormula(ordered, _ordering="none")
+        found |= {p.name: found.get(p.like) for p in self.distribution.predictors if p.like}
+        absent = [part for part, terms in found.items() if terms is None or str(terms) == "1"]
+        return {part: own for part, own in found.items() if part not in absent or part in self.distribution.mean_parts}
+
+    def _nominal_terms(self, columns: tuple[str, ...] = ()) -> list[Any]:
+        terms = () if self.nominal is None else parse_part(self.nominal, "nominal", columns)
+        return [term for term in terms if str(term) != "1"]
+
+    def nominal_columns(self, terms: Sequence[str]) -> int:
+        """How many of the count part's columns, given the term of each, have a slope for each threshold."""
+        nominal = set(map(str, self._nominal_terms()))
+        return sum(term in nominal for term in terms)
 
 
 def one_model(model: "str | Model", family: str | None, options: Mapping[str, Any]) -> Model:
@@ -188,13 +225,13 @@ def by_family(model: "str | Model", names: Sequence[str], options: Mapping[str, 
     given = {option: value for option, value in options.items() if value is not None}
     parsed = parse(model, ())
     for option in [*given, *(["zero"] if parsed.zero is not None else [])]:
-        if not any([accepts(name, option) for name in names]):
-            raise _not_for(option, names)
+        if not any([accepts(name, option, given.get(option)) for name in names]):
+            raise _not_for(option, names, given.get(option))
     return {
         name: one_model(
             model if accepts(name, "zero") else parsed.without_zero,
             name,
-            {option: value for option, value in given.items() if accepts(name, option)},
+            {option: value for option, value in given.items() if accepts(name, option, value)},
         )
         for name in names
     }

@@ -7,17 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..engine import thresholds
 from ..engine.batch import Batch, Column
 from ..engine.estimates import Status
 from ..errors import InputError, unknown
 from ..families import rowwise
 from ..families.contract import At, Family
 from ..families.ordinal import FAR
-from ..families.wrappers import TwoPart
+from . import checks
 from .design import rebuild, refuse_unseen
 from .frame import Frame
 from .from_arrays import DESIGN_ARGUMENTS, numeric
-from .from_table import offset_of
+from .from_table import offset_of, trials_of
 from .job import Run, Source
 from .support import aliased, estimable, seen_levels
 
@@ -34,9 +35,12 @@ def at_rows(run: Run, batch: Batch | None = None, theta: np.ndarray | None = Non
     if run.job.model.family in ("quasipoisson", "ols"):
         at["variance_scale"] = np.repeat(estimates.scale, batch.size)
     if run.layout.ordinal:
-        cuts = np.where(np.isnan(estimates.levels[:, 1:]), FAR, theta[:, run.layout.spans["threshold"]])
-        at["cuts"] = np.repeat(np.pad(cuts, ((0, 0), (1, 1)), constant_values=(-FAR, FAR)), batch.size, axis=0)
         at["levels"] = np.repeat(estimates.levels, batch.size, axis=0)
+        cuts = np.where(np.isnan(at["levels"][:, 1:]), FAR, thresholds.on_rows(batch, theta))
+        at["cuts"] = np.pad(cuts, ((0, 0), (1, 1)), constant_values=(-FAR, FAR))
+        if run.layout.nominal and thresholds.stages(run.layout) == 1:
+            # Where the curves cross there is no distribution to predict from.
+            at["count"][thresholds.crossing(run.layout, cuts, at["count"])] = np.nan
     return at
 
 
@@ -48,8 +52,8 @@ def value_of(static: tuple[Family, str], at: At) -> Array:
     if kind in ("prob_zero", "prob_positive"):
         log_zero = family.log_prob(jnp.zeros_like(at["count"]), at)
         return jnp.exp(log_zero) if kind == "prob_zero" else -jnp.expm1(log_zero)
-    if isinstance(family, TwoPart) and kind == "zero_part":
-        return family.zero_part(at)
+    if family.zero_link and kind == "zero_part":
+        return jnp.exp(family.zero_link.log_probs(at["zero"])[0])
     return jnp.exp(at["count"]) if kind == "count_mean" else at["count"]
 
 
@@ -57,7 +61,8 @@ def check_kind(run: Run, kind: str) -> None:
     family = run.layout.family
     if kind not in KINDS:
         raise unknown("kind of prediction", kind, KINDS)
-    lacking = {"zero_part": not isinstance(family, TwoPart), "count_mean": family.link != "log"}
+    mixed = family.components > 1
+    lacking = {"zero_part": not family.zero_link, "count_mean": family.link != "log" or mixed, "linear": mixed}
     if lacking.get(kind) or (kind.startswith("prob") and family.link == "identity"):
         raise InputError(f"The family {run.job.model.family!r} has no prediction of kind {kind!r}.")
 
@@ -82,7 +87,8 @@ class Matched(NamedTuple):
 def _table_columns(
     run: Run, source: Source, frame: Frame, seen: dict[str, list[Any]]
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    columns, complete = {}, np.ones(frame.rows, bool)
+    columns = trials_of(run.job.model, frame)
+    complete = ~np.isnan(columns.get("trials", np.zeros(frame.rows)))
     for part, fitted in source.designs.items():
         design = rebuild(fitted.coding, frame)
         for name in design.levels.keys() & seen.keys():
@@ -98,19 +104,25 @@ def _table_columns(
 
 def _array_columns(run: Run, new: Any) -> tuple[dict[str, np.ndarray], np.ndarray]:
     given = dict(new) if isinstance(new, dict) else {"X": new}
-    needed = [DESIGN_ARGUMENTS[part] for part in run.layout.designs]
-    needed += [option for option in ("offset", "exposure") if getattr(run.job.model, option)]
+    arguments = {
+        p.name: DESIGN_ARGUMENTS[p.like or p.name] for p in run.layout.family.predictors if p.name in run.layout.designs
+    }
+    needed = list(dict.fromkeys(arguments.values()))
+    needed += [option for option in ("offset", "exposure", "trials") if getattr(run.job.model, option)]
     if sorted(given) != sorted(needed):
         raise InputError(
             f"This fit came from arrays, so new rows are a dict of the arrays {needed}, not {list(given)}."
         )
     arrays = {name: numeric(values, name) for name, values in given.items()}
     columns, rows = {}, len(arrays["X"])
-    for part in run.layout.designs:
-        columns[part], shape = arrays[DESIGN_ARGUMENTS[part]], (rows, len(run.job.names[part]))
+    for part, argument in arguments.items():
+        columns[part], shape = arrays[argument], (rows, len(run.job.names[part]))
         if columns[part].shape != shape:
-            raise InputError(f"The new {DESIGN_ARGUMENTS[part]} must have shape {shape}, not {columns[part].shape}.")
+            raise InputError(f"The new {argument} must have shape {shape}, not {columns[part].shape}.")
     columns["offset"] = np.zeros(rows) + arrays.get("offset", 0.0) + np.log(arrays.get("exposure", 1.0))
+    if "trials" in arrays:
+        columns["trials"] = np.zeros(rows) + arrays["trials"]
+        checks.trials(columns["trials"], "trials")
     return columns, np.ones(rows, bool)
 
 

@@ -4,8 +4,11 @@ import textwrap
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
+from ..families.ordinal import ContinuationRatio, Ordinal
 from .job import Run
+from .model import COLUMN_OPTIONS
 
 WIDTH = 100
 
@@ -34,21 +37,26 @@ def p_clause(value: float) -> str:
 
 
 def _heading(run: Run, part: str) -> str:
-    family, model = run.layout.family, run.job.model
+    family = run.layout.family
+    if isinstance(family, Ordinal) and part in ("count", "nominal"):
+        scale = "log odds" if family.curve.measure else f"{family.curve.name} scale, positive in favour"
+        towards = "going on to a higher level" if isinstance(family, ContinuationRatio) else "a higher level"
+        return f"Slopes{' for each threshold' * (part == 'nominal')} ({scale} of {towards})"
+    if part == "zero" and family.zero_link:
+        what = "count above zero" if family.zero_link.name == "cloglog" else "structural " * family.inflated + "zero"
+        return f"Zero part ({family.zero_link.name} of the probability of a {what})"
+    if family.components > 1:
+        kind, number = (part[:-1], part[-1]) if part[-1].isdigit() else (part, "1")
+        what = {"count": "log mean", "weight": "log odds against component 1"}.get(kind, kind)
+        return f"Component {number}: {what}"
     if part == "count":
-        return {
-            "log": "Count part (log link)",
-            "identity": "Mean",
-            "cumulative": "Slopes (log odds of a higher level)",
-        }[family.link]
-    if part == "zero":
-        return f"Zero part ({model.zero_link or 'logit'} of the probability of a {'structural ' * family.inflated}zero)"
+        return f"Count part ({family.link} link)" if family.counts else "Mean"
     return part.capitalize() + {"threshold": "s"}.get(part, " (log scale)" if part in run.layout.designs else "")
 
 
 def describe(run: Run, glance: pd.Series, tidy: pd.DataFrame, level: float, notes: list[str]) -> Text:
     model = run.job.model
-    settings = ("zero", "dispersion", "exposure", "offset", "weights", "sampling_weights", "cluster")
+    settings = ("zero", "dispersion", "nominal", *COLUMN_OPTIONS)
     lines = [f"{model.family} regression of {run.job.outcomes[0]}"]
     if run.job.source is not None:
         given = [f"{name}: {getattr(model, name)}" for name in settings if getattr(model, name)]
@@ -65,6 +73,9 @@ def describe(run: Run, glance: pd.Series, tidy: pd.DataFrame, level: float, note
     if glance.status == "degenerate":
         return Text("\n".join(lines))
 
+    if (components := run.layout.family.components) > 1:
+        weights = softmax(np.r_[0, run.estimates.theta[0, 1 - components :]])
+        lines.append(f"Weights of the components: {', '.join(map('{:.3f}'.format, weights))}")
     statistic, percent = "z" if np.isnan(run.estimates.df[0]) else "t", f"{100 * level:g}%"
     cells = pd.DataFrame(
         {

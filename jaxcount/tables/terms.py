@@ -34,7 +34,12 @@ def terms(run: Run) -> Terms:
         rank = rank.reshape(levels.shape)
         keys = (named[:, None] * len(values) + rank[:, :-1]) * len(values) + rank[:, 1:]
         _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-        codes[:, cuts] = len(names) + inverse.reshape(len(run), -1)
-        for fit, cut in zip(*np.divmod(first, layout.widths[-1]), strict=True):
-            names.append("|".join(level_name(run, fit, value) for value in levels[fit, cut : cut + 2]))
+        codes[:, cuts] = len(names) + (inverse.reshape(-1, 1) * layout.block + range(layout.block)).reshape(
+            len(run), -1
+        )
+        parts[cuts] = ["threshold", *["nominal"] * layout.nominal] * layout.cuts
+        names[cuts] = ["slope"] * layout.widths[-1]
+        for fit, cut in zip(*np.divmod(first, layout.cuts), strict=True):
+            name = "|".join(level_name(run, fit, value) for value in levels[fit, cut : cut + 2])
+            names += [name, *(f"{column}:{name}" for column in run.job.names["count"][: layout.nominal])]
     return Terms(parts, names, codes)

@@ -9,6 +9,7 @@ from scipy import special
 
 from ..engine.estimates import State, Status
 from ..errors import InputError, unknown
+from ..families.ordinal import Ordinal
 from .job import Run
 from .messages import STATUS_NAMES, messages
 from .terms import terms
@@ -66,17 +67,26 @@ def listed(run: Run) -> tuple[np.ndarray, np.ndarray]:
 def always_listed(run: Run) -> np.ndarray:
     layout = run.layout
     shown = np.repeat([not p.nuisance and p.name != "threshold" for p in layout.family.predictors], layout.widths)
-    shown[0] = not layout.ordinal
+    shown[: layout.block] = not layout.ordinal
     return shown
 
 
 def part_measure(run: Run, part: str) -> str:
     """What the exponential of a part's predictor is. It is "" where the exponential means nothing."""
-    return {
-        "count": {"log": "rate", "cumulative": "odds"}.get(run.layout.family.link, ""),
-        "zero": "" if run.job.model.zero_link == "probit" else "odds",
-        "dispersion": "dispersion" if "dispersion" in run.layout.designs else "",
-    }.get(part, "")
+    family = run.layout.family
+    if part in (*family.mean_parts, "nominal"):
+        return (
+            family.curve.measure
+            if isinstance(family, Ordinal)
+            else {"log": "rate", "logit": "odds"}.get(family.link, "")
+        )
+    if part == "zero" and family.zero_link:
+        return family.zero_link.measure
+    if part.startswith("weight") and family.components > 1:
+        return "odds"
+    return "dispersion" * any(
+        p.name == part and p.natural is not None for p in family.predictors if p.name in run.layout.designs
+    )
 
 
 def measures(run: Run) -> list[str]:

@@ -1,0 +1,107 @@
+"""An ordinal fit's thresholds, inside a kernel and out.
+
+The count design starts with a column of ones, and then the nominal columns, whose slopes differ by threshold.
+Those columns carry the first threshold. Each threshold has a block of departures from it, the first held at 0.
+"""
+
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any, cast
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..families.ordinal import FAR, ContinuationRatio, Ordinal
+from .batch import Batch, Layout
+
+SIDES = ("lower", "upper")
+
+
+def stages(layout: Layout) -> int:
+    """The passes over each tile: a continuation ratio makes one for each threshold."""
+    return layout.cuts if isinstance(layout.family, ContinuationRatio) else 1
+
+
+def around(layout: Layout, tile: Mapping[str, Array], stage: Array) -> dict[str, Array]:
+    """The number of the threshold on each side of each row. One that does not exist is infinite."""
+    y = tile["y"]
+    if stages(layout) == 1:
+        return {"lower": y - 1, "upper": y}
+    return {
+        "lower": jnp.where(y > stage, stage, -1.0),
+        "upper": jnp.where(y > stage, 1.0 * layout.cuts, stage),
+        "weights": jnp.where(y >= stage, tile["weights"], 0.0),
+    }
+
+
+def columns(layout: Layout, tile: Mapping[str, Array]) -> Array | None:
+    """What one threshold's block multiplies. None is a row of ones."""
+    return (
+        jnp.concatenate([jnp.ones_like(tile["y"])[None], tile["count"][1 : layout.block]]) if layout.nominal else None
+    )
+
+
+def values(layout: Layout, tile: Mapping[str, Array], coefficients: Array) -> dict[str, Array]:
+    first, *others = coefficients.reshape(layout.cuts, layout.block).T
+    tables = [jnp.pad(first, 1, constant_values=(-FAR, FAR)), *(jnp.pad(other, 1) for other in others)]
+
+    def value(number: Array) -> Array:
+        level, *more = (table.at[number.astype(jnp.int32) + 1].get(mode="clip") for table in tables)
+        return reduce(jnp.add, (slope * tile["count"][j] for j, slope in enumerate(more, 1)), level)
+
+    return {side: value(tile[side]) for side in SIDES}
+
+
+def designs(layout: Layout, tile: Mapping[str, Array]) -> dict[str, Array]:
+    found = {side: 1.0 * (tile[side] == jnp.arange(layout.cuts, dtype=float)[:, None]) for side in SIDES}
+    if (own := columns(layout, tile)) is None:
+        return found
+    return {side: (chosen[:, None] * own).reshape(layout.widths[-1], -1) for side, chosen in found.items()}
+
+
+def band(layout: Layout, blocks: Array, offset: int) -> Array:
+    """A row has one lower and one upper threshold, so their second derivatives lie in a band of blocks."""
+    return jnp.tile(blocks, layout.cuts) * np.kron(np.eye(layout.cuts, k=offset), np.ones((layout.block,) * 2))
+
+
+def slopes(layout: Layout) -> np.ndarray:
+    """Which coefficients are a threshold's own slopes."""
+    place = np.arange(layout.size) - layout.spans["threshold"].start
+    return (place >= 0) & (place % layout.block > 0)
+
+
+def on_rows(batch: Batch, theta: np.ndarray) -> np.ndarray:
+    """Each stacked row's thresholds, from reported coefficients: (rows, cuts)."""
+    layout = batch.layout
+    blocks = theta[:, layout.spans["threshold"].start :].reshape(len(batch), -1, layout.block)
+    cuts = np.repeat(blocks[..., 0], batch.size, axis=0)
+    for j in range(layout.nominal):
+        column = batch.stacked("count")[:, j - layout.widths[0] + 1, None]
+        cuts -= np.repeat(blocks[..., j + 1], batch.size, axis=0) * column
+    return cuts
+
+
+def reporting_basis(layout: Layout, basis: np.ndarray) -> np.ndarray:
+    """From departures to each threshold and its own slopes, which have the sign of the other slopes."""
+    basis, block, start = basis.copy(), layout.block, layout.spans["threshold"].start
+    own, sign = basis[:, :block, :block].copy(), np.r_[1, -np.ones(layout.nominal)][:, None]
+    own[..., 0] = np.eye(block)[0]
+    for low in range(start, layout.size, block):
+        basis[:, low : low + block, low : low + block] = own
+        basis[:, low : low + block] = sign * (basis[:, low : low + block] - basis[:, :block])
+    basis[:, 1:block] = 0
+    return basis
+
+
+def crossing(layout: Layout, cuts: np.ndarray, count: np.ndarray) -> Any:
+    """The rows on which the cumulative curves cross, which makes a probability negative."""
+    return (np.diff(cast(Ordinal, layout.family).curve.probability(cuts - count[:, None])) < -1e-6).any(axis=1)
+
+
+def crossed(batch: Batch, theta: np.ndarray) -> np.ndarray:
+    """The fits that have such a row."""
+    if not batch.layout.nominal or stages(batch.layout) > 1:
+        return np.zeros(len(batch), bool)
+    rows = crossing(batch.layout, on_rows(batch, theta), batch.predictors(theta)["count"])
+    return np.bincount(batch.owners, rows * batch.stacked_weights(), len(batch)) > 0

@@ -1,0 +1,88 @@
+"""Successes out of a row's trials, with the log odds of one as the count predictor.
+
+The beta-binomial's chance varies between rows, as a beta with a + b = 1 / sigma. Its variance is the
+binomial's times (1 + n sigma) / (1 + sigma).
+"""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.special import betaincc, expit
+
+from .contract import COUNT, At, Family, Guess, Predictor, Sketch
+from .poisson import saturated
+from .special import at_least_one, exp, log1p, log_ratio, log_sigmoids, polynomial, reciprocal, saturate, stirling_error
+
+SIGMA = Predictor(
+    "dispersion",
+    term="sigma",
+    natural=np.exp,
+    vanishes_at=-70.0,
+    when_vanished="sigma is 0: the counts vary no more than binomial counts do.",
+    stands_for="overdispersion",
+)
+# Of (log(1 + x) - x) / x^2.
+_LOG1P_SERIES = [-1 / 2, 1 / 3, -1 / 4, 1 / 5, -1 / 6, 1 / 7]
+
+
+@dataclass(frozen=True)
+class Binomial(Family):
+    row_data = ("trials",)
+    link, marginal = "logit", False
+
+    def kernel(self, y: Array, at: At) -> Array:
+        success, failure = log_sigmoids(at["count"])
+        return jnp.where(y > at["trials"], -jnp.inf, y * success + (at["trials"] - y) * failure)
+
+    def count_term(self, y: Array, at: At) -> Array:
+        trials = at["trials"]
+        parts = (y, jnp.maximum(trials - y, 0))
+        shares = (k * log_ratio(at_least_one(k) / trials, (at_least_one(k) - trials) / trials) for k in parts)
+        return jnp.where(y > 0, saturated(parts[0]) + saturated(parts[1]) - saturated(trials) - sum(shares), 0.0)
+
+    def moments(self, at: At) -> tuple[Array, Array]:
+        success, failure = map(exp, log_sigmoids(at["count"]))
+        return at["trials"] * success, at["trials"] * success * failure
+
+    def cdf(self, y: np.ndarray, at: At) -> np.ndarray:
+        failures = at["trials"][:, None] - y
+        return np.where(y < 0, 0, np.where(failures > 0, betaincc(y + 1, failures, expit(at["count"])[:, None]), 1))
+
+    def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
+        return rng.binomial(at["trials"].astype(np.int64), expit(at["count"]))
+
+
+def _log_rising(log_size: Array, steps: Array) -> Array:
+    """log of size (size + 1) ... (size + steps - 1) / size^steps, which tends to 0 as the size grows."""
+    size = exp(log_size)
+    x = steps * reciprocal(size)
+    log_fold, small = log1p(x), x < 1e-3
+    bend = jnp.where(small, steps * x * polynomial(jnp.where(small, x, 0.0), _LOG1P_SERIES), size * log_fold - steps)
+    return bend + (steps - 0.5) * log_fold + (stirling_error(size + steps) - stirling_error(size))
+
+
+@dataclass(frozen=True)
+class BetaBinomial(Binomial):
+    predictors = (COUNT, SIGMA)
+
+    def kernel(self, y: Array, at: At) -> Array:
+        trials, log_size = at["trials"], -at["dispersion"]
+        at = {**at, "count": saturate(saturate(at["count"], -1, y == 0), 1, y == trials)}
+        success, failure = log_sigmoids(at["count"])
+        rising = _log_rising(log_size + success, y) + _log_rising(log_size + failure, jnp.maximum(trials - y, 0))
+        return super().kernel(y, at) + rising - _log_rising(log_size, trials)
+
+    def moments(self, at: At) -> tuple[Array, Array]:
+        (mean, variance), sigma = super().moments(at), exp(at["dispersion"])
+        return mean, variance * (1 + at["trials"] * sigma) / (1 + sigma)
+
+    cdf = Family.cdf
+
+    def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
+        a, b = (np.maximum(expit(side * at["count"]) * np.exp(-at["dispersion"]), 1e-300) for side in (1, -1))
+        return rng.binomial(at["trials"].astype(np.int64), rng.beta(a, b))
+
+    def guess(self, sketch: Sketch) -> Guess:
+        return {"dispersion": np.full(len(sketch.mean), -2.0)}

@@ -1,0 +1,79 @@
+"""What any distribution of counts gets by summing its probabilities."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..errors import MAX_PROBABILITIES, MAX_SUMMED_COUNT, InputError
+from .rowwise import on_rows, take
+
+COUNT_BLOCK = 16
+
+
+def _at_each_count(family: Any, counts: Any, at: Any) -> Any:
+    return jax.vmap(lambda y: jnp.exp(family.log_prob(y, at)), 1, 1)(counts)
+
+
+def probabilities(family: Any, first: Any, at: Any) -> np.ndarray:
+    """Each row's probabilities of a run of counts: (rows, COUNT_BLOCK)."""
+    counts = np.broadcast_to(np.reshape(first, (-1, 1)) + np.arange(COUNT_BLOCK), (len(at["count"]), COUNT_BLOCK))
+    return on_rows(_at_each_count, family, counts, dict(at))
+
+
+def check_sum(terms: float) -> None:
+    if terms > MAX_PROBABILITIES:
+        raise InputError(
+            f"This needs {terms:.1e} probabilities, one per row and count, and the limit is {MAX_PROBABILITIES:.0e}. "
+            "Ask for fewer rows or a lower max_count."
+        )
+
+
+def cumulative(family: Any, y: np.ndarray, at: Any) -> np.ndarray:
+    top = np.nan_to_num(y).max(axis=1, initial=0)
+    check_sum(top.sum())
+    found, below = np.zeros(y.shape), np.zeros(len(y))
+    for first in range(0, int(top.max(initial=0)) + 1, COUNT_BLOCK):
+        rows = np.flatnonzero(top >= first)
+        running = below[rows, None] + probabilities(family, first, take(at, rows)).cumsum(axis=1)
+        place = np.nan_to_num(y[rows]).astype(int) - first
+        reached = np.take_along_axis(running, place.clip(0, COUNT_BLOCK - 1), axis=1)
+        found[rows], below[rows] = np.where(place >= 0, reached, found[rows]), running[:, -1]
+    return np.minimum(found, 1)
+
+
+def moments(family: Any, at: Any) -> tuple[Array, Array]:
+    """NaN for a row whose tail is still heavy at the largest count that is summed."""
+
+    def add(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        y, total, mean, square, _ = state
+        p = jnp.exp(family.log_prob(jnp.full_like(total, y), at))
+        total, mean, square = total + p, mean + p * y, square + p * y * y
+        return y + 1, total, mean, square, (total < 1 - 1e-6) | (p * y**3 > 1e-13 * square) | (y < 2)
+
+    zero = jnp.zeros_like(at["count"])
+    start: tuple[Array, ...] = jnp.zeros(()), zero, zero, zero, zero == 0
+    _, total, mean, square, going = lax.while_loop(lambda s: s[-1].any() & (s[0] < MAX_SUMMED_COUNT), add, start)
+    mean = jnp.where(going, jnp.nan, mean / total)
+    return mean, square / total - mean**2
+
+
+def draw(family: Any, rng: np.random.Generator, at: Any) -> np.ndarray:
+    """Walk up each row's distribution function until it passes a uniform number."""
+    waiting = np.arange(len(at["count"]))
+    draws, left, first, spent = np.zeros(len(waiting), np.int64), rng.random(len(waiting)), 0, 0
+    while len(waiting):
+        blocks = max(1, min(first // COUNT_BLOCK, 2**15 // len(waiting)))
+        check_sum(spent := spent + len(waiting) * blocks * COUNT_BLOCK)
+        starts = np.tile(first + COUNT_BLOCK * np.arange(blocks), len(waiting))
+        mass = probabilities(family, starts, take(at, np.repeat(waiting, blocks))).reshape(len(waiting), -1)
+        passed = mass.cumsum(axis=1)
+        # Rounding, or a negative delta, leaves a sliver of probability beyond the last possible count.
+        ended = np.isnan(passed[:, -1]) | ((passed[:, -1] == 0) & (draws[waiting] > 0))
+        last = first + (passed < np.minimum(left, passed[:, -1])[:, None]).sum(axis=1)
+        draws[waiting] = np.where(passed[:, -1] > 0, last, draws[waiting])
+        going = (passed[:, -1] < left) & ~ended
+        waiting, left, first = waiting[going], (left - passed[:, -1])[going], first + blocks * COUNT_BLOCK
+    return draws

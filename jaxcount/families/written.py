@@ -1,0 +1,80 @@
+"""A family from a plain function for its log-probability, and the checks that anyone's own family must pass."""
+
+import inspect
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..errors import InputError, unknown
+from . import rowwise
+from .contract import COUNT, At, Family, Predictor
+
+_CHECKED_COUNTS, _CHECKED_TRIALS = 8192, 9
+
+
+@dataclass(frozen=True)
+class Written(Family):
+    function: Callable[..., Array] = field(compare=False)
+    predictors: tuple[Predictor, ...]
+    row_data: tuple[str, ...]
+    # A copy that was sent to a worker is still the same family, and so compiles only once there.
+    identity: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "link", "logit" if self.row_data else "log")
+        object.__setattr__(self, "uncharted", len(self.predictors) > 1)
+
+    def kernel(self, y: Array, at: At) -> Array:
+        value = self.function(y, **{name: at[name] for name in (*(p.name for p in self.predictors), *self.row_data)})
+        return jnp.where(y > at["trials"], -jnp.inf, value) if self.row_data else value
+
+
+def from_function(function: Callable[..., Array], described: Sequence[Predictor]) -> Written:
+    names = list(inspect.signature(function).parameters)[1:]
+    if "count" not in names or {"zero", "threshold", "lower", "upper", "y", "weights", "offset", "cluster"} & {*names}:
+        raise InputError(
+            f"A family is a function of (y, count, ...), not of (y, {', '.join(names)}). Call the others dispersion, "
+            "trials or a new name such as shape. A zero part comes from the wrappers, such as zi_<name>."
+        )
+    if odd := [predictor.name for predictor in described if predictor.name not in names]:
+        raise unknown("predictor", odd[0], names)
+    given = {predictor.name: predictor for predictor in described}
+    others = [given.get(name, Predictor(name)) for name in names if name not in ("count", "trials")]
+    return Written(function, (COUNT, *others), ("trials",) * ("trials" in names))
+
+
+def _value_and_slope(family: Family, y: Array, at: At) -> Any:
+    moving = {predictor.name: at[predictor.name] for predictor in family.predictors}
+    return jax.jvp(lambda own: family.log_prob(y, {**at, **own}), (moving,), (jax.tree.map(jnp.ones_like, moving),))
+
+
+def check(family: Family, name: str) -> bool:
+    """Refuse what is no distribution, since its AIC would be wrong. Return whether its mean is exp(count)."""
+    y, marginal = np.arange(float(_CHECKED_COUNTS)), True
+    for count, other in ((0.2, -0.4), (1.1, -1.0)):
+        values = {p.name: other for p in family.predictors} | dict.fromkeys(family.row_data, _CHECKED_TRIALS)
+        values["count"] = count
+        at = {key: np.full(len(y), value) for key, value in values.items()}
+        try:
+            log_prob, slope = rowwise.on_rows(_value_and_slope, family, y, at)
+        except (TypeError, ValueError, NameError, KeyError) as error:
+            raise InputError(
+                f"The family {name!r} cannot be run on arrays of rows. Write it with jax.numpy, and with jnp.where in "
+                f"place of if. {type(error).__name__}: {str(error).splitlines()[0]}"
+            ) from error
+        p = np.exp(log_prob)
+        if not abs(p.sum() - 1) < 1e-3:
+            raise InputError(
+                f"The probabilities of {name!r} add up to {p.sum():.4g} over the counts from 0, at {values}. Return "
+                "the whole log-probability, with its constants, and make it valid for every real value of each predictor."
+            )
+        if not np.isfinite(slope[p > 1e-12]).all():
+            raise InputError(f"The family {name!r} has no finite derivative at {values}. Look for log(0) or sqrt(0).")
+        marginal &= family.link == "log" and abs(p @ y / np.exp(count) - 1) < 1e-4
+    return marginal
