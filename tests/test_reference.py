@@ -15,7 +15,7 @@ def check(fit, want):
     for name in ("loglik", "aic", "bic"):
         assert getattr(fit, name) == pytest.approx(np.nan if want[name] is None else want[name], abs=1e-6, nan_ok=True)
     table = fit.tidy().set_index(["part", "term"])
-    assert len(table) == len(want["coef"])
+    assert len(table) == (len(want["coef"]) or want["k"])
     for coef in want["coef"]:
         row = table.loc[coef["part"], coef["term"]]
         assert row.estimate == pytest.approx(coef["estimate"], abs=2e-5 * coef["std_error"])

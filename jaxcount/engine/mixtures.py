@@ -55,7 +55,7 @@ def _with_dispersions(problem: Problem, fits: np.ndarray, theta: np.ndarray, cou
 def _grown(problem: Problem, fits: np.ndarray, fewer: Best, new: int, without: set[str], plain: Best | None) -> Best:
     """The best fit with one more component. ``plain`` is the best with as many but no dispersions."""
     each, owners, found = np.arange(len(fits)), list[np.ndarray](), list[Best]()
-    theta = _with_dispersions(problem, fits, fewer.climb.theta, new, -2.0)
+    theta = _with_dispersions(problem, fits, fewer.climb.theta.copy(), new, -2.0)
     theta[:, _weights(problem)] = np.maximum(theta[:, _weights(problem)], -5)
 
     def attempt(some: np.ndarray, starts: list[np.ndarray]) -> Best:

@@ -54,13 +54,16 @@ class Binomial(Family):
         return rng.binomial(at["trials"].astype(np.int64), expit(at["count"]))
 
 
-def _log_rising(log_size: Array, steps: Array) -> Array:
-    """log of size (size + 1) ... (size + steps - 1) / size^steps, which tends to 0 as the size grows."""
-    size = exp(log_size)
+def _log_rising(size: Array, steps: Array) -> Array:
+    """log(Gamma(size + steps) / Gamma(size) / size^steps), which tends to 0 as the size grows."""
     x = steps * reciprocal(size)
     log_fold, small = log1p(x), x < 1e-3
     bend = jnp.where(small, steps * x * polynomial(jnp.where(small, x, 0.0), _LOG1P_SERIES), size * log_fold - steps)
-    return bend + (steps - 0.5) * log_fold + (stirling_error(size + steps) - stirling_error(size))
+    # Across a tiny step the difference would have no digits, so take its share of a wider one.
+    tiny = x < 1e-5
+    margin, share = jnp.where(tiny, 0.5 * (1e-5 * size - steps), 0.0), jnp.where(tiny, 1e5 * x, 1.0)
+    gammas = stirling_error(size + steps + margin) - stirling_error(size - margin)
+    return bend + (steps - 0.5) * log_fold + share * gammas
 
 
 @dataclass(frozen=True)
@@ -68,11 +71,14 @@ class BetaBinomial(Binomial):
     predictors = (COUNT, SIGMA)
 
     def kernel(self, y: Array, at: At) -> Array:
-        trials, log_size = at["trials"], -at["dispersion"]
-        at = {**at, "count": saturate(saturate(at["count"], -1, y == 0), 1, y == trials)}
-        success, failure = log_sigmoids(at["count"])
-        rising = _log_rising(log_size + success, y) + _log_rising(log_size + failure, jnp.maximum(trials - y, 0))
-        return super().kernel(y, at) + rising - _log_rising(log_size, trials)
+        trials, left = at["trials"], jnp.maximum(at["trials"] - y, 0)
+        at = {**at, "count": saturate(saturate(at["count"], -1, y == 0), 1, left == 0)}
+        a, b = (exp(chance - at["dispersion"]) for chance in log_sigmoids(at["count"]))
+        # Where a is small, the gammas pair off a apart, not n apart. P(Y > 0) then keeps its digits.
+        few = (a < trials) & (a < b) & (left + y == trials)
+        plain = jnp.where(few, y * at["count"] - (a + y) * log1p(left * reciprocal(b)), super().kernel(y, at))
+        whole = _log_rising(b + jnp.where(few, left, a), y + jnp.where(few, a, left))
+        return plain + _log_rising(a, y) + _log_rising(b, jnp.where(few, a, left)) - whole
 
     def moments(self, at: At) -> tuple[Array, Array]:
         (mean, variance), sigma = super().moments(at), exp(at["dispersion"])

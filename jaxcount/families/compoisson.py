@@ -110,7 +110,7 @@ def _solve(log_mu: Array, nu: Array) -> _Sum:
         step = log_ratio(mu / mean, (mu - found.centre - away) / mean) * mean / jnp.maximum(variance, 1e-300)
         # With a large nu the mean rises in stairs, and Newton's method would leap to and fro.
         radius = jnp.where(step * moved < 0, jnp.minimum(radius, jnp.abs(moved)) / 2, radius)
-        close = ~(step * step * jnp.maximum(variance, 1) > 1e-14)
+        close = ~(step * step * jnp.maximum(variance, 1) > jnp.where(mu < 1e-3, 1e-26, 1e-14))
         return found, jnp.where(close, 0.0, step.clip(-radius, radius)), radius, rounds + 1
 
     # Exact at nu = 0 and nu = 1, and nearly so for small and for large means.

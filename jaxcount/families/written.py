@@ -3,7 +3,7 @@
 import inspect
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -14,8 +14,11 @@ from jax import Array
 from ..errors import InputError, unknown
 from . import rowwise
 from .contract import COUNT, At, Family, Predictor
+from .special import saturate
 
 _CHECKED_COUNTS, _CHECKED_TRIALS = 8192, 9
+# Beyond this, rounding in a textbook formula, such as a difference of gammaln, can pass for a far higher likelihood.
+_REACH = 15.0
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,11 @@ class Written(Family):
         object.__setattr__(self, "uncharted", len(self.predictors) > 1)
 
     def kernel(self, y: Array, at: At) -> Array:
-        value = self.function(y, **{name: at[name] for name in (*(p.name for p in self.predictors), *self.row_data)})
+        arguments = {name: at[name] for name in ("count", *self.row_data)}
+        for p in self.predictors[1:]:
+            reach = -0.97 * (p.vanishes_at or 0)
+            arguments[p.name] = saturate(saturate(at[p.name], 1, end=reach), -1, end=reach)
+        value = self.function(y, **arguments)
         return jnp.where(y > at["trials"], -jnp.inf, value) if self.row_data else value
 
 
@@ -46,6 +53,15 @@ def from_function(function: Callable[..., Array], described: Sequence[Predictor]
         raise unknown("predictor", odd[0], names)
     given = {predictor.name: predictor for predictor in described}
     others = [given.get(name, Predictor(name)) for name in names if name not in ("count", "trials")]
+    told = "{} is at its lower limit, and the results are those of the limiting model."
+    others = [
+        replace(
+            p,
+            vanishes_at=p.vanishes_at or -_REACH,
+            when_vanished=p.when_vanished or told.format(p.term if p.natural else p.name),
+        )
+        for p in others
+    ]
     return Written(function, (COUNT, *others), ("trials",) * ("trials" in names))
 
 
@@ -68,7 +84,7 @@ def check(family: Family, name: str) -> bool:
                 f"The family {name!r} cannot be run on arrays of rows. Write it with jax.numpy, and with jnp.where in "
                 f"place of if. {type(error).__name__}: {str(error).splitlines()[0]}"
             ) from error
-        p = np.exp(log_prob)
+        p = np.exp(np.minimum(log_prob, 50))
         if not abs(p.sum() - 1) < 1e-3:
             raise InputError(
                 f"The probabilities of {name!r} add up to {p.sum():.4g} over the counts from 0, at {values}. Return "

@@ -1,0 +1,207 @@
+"""Binomial, mixture, ordinal and other families against R packages, and through every method."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from datasets import FOLDER, assert_same_fit, public, simulated
+from pandas.testing import assert_frame_equal
+from scipy import optimize, special
+
+import jaxcount as jc
+
+PINNED = json.loads((FOLDER / "packages.json").read_text())
+BIO, HERDS, WINE = "art ~ fem + I(ment / 10)", "incidence ~ period", "rating ~ temp + contact"
+CASES = {
+    "genpoisson2": (BIO, "bioChemists", {}),
+    "zi_pig": (f"{BIO} | I(ment / 10)", "bioChemists", {}),
+    "hurdle_pig": (BIO, "bioChemists", {}),
+    "poisson_mixture": ("Days ~ Eth", "quine", {"components": 3}),
+    "negbin_mixture": (BIO, "bioChemists", {}),
+    "truncated_compoisson": ("Days ~ Eth", "quine", {}),
+    "zi_compoisson": ("brood3 ~ I(conc / 100)", "nitrofen", {}),
+    **dict.fromkeys(
+        ("binomial", "betabinomial", "zi_binomial", "hurdle_binomial"), (HERDS, "cbpp", {"trials": "size"})
+    ),
+    "cloglog hurdle": (
+        "incidents ~ I(year - 68) | I(year - 68)",
+        "ships",
+        {"family": "hurdle_poisson", "zero_link": "cloglog", "exposure": "service"},
+    ),
+    **{link: (WINE, "wine", {"family": "ordinal", "link": link}) for link in ("probit", "cloglog")},
+    "nominal": ("rating ~ temp", "wine", {"family": "ordinal", "nominal": "~ contact"}),
+    "continuation_ratio": (WINE, "wine", {}),
+    "continuation_ratio cloglog": (WINE, "wine", {"family": "continuation_ratio", "link": "cloglog"}),
+    "zi_ordinal": ("np.minimum(art, 3) ~ fem + I(ment / 10) | I(ment / 10)", "bioChemists", {}),
+}
+
+
+def case(name):
+    formula, data, options = CASES[name]
+    table = public(data).query("Days > 0") if name.startswith("truncated") else public(data)
+    return jc.Model(formula, **{"family": name} | options), table
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_matches_r(name):
+    fit, want = jc.fit(*case(name)), PINNED[name]
+    assert (fit.status, fit.k) == ("converged", len(want["estimate"]))
+    assert fit.loglik == pytest.approx(want["loglik"], abs=1e-6)
+    np.testing.assert_allclose((fit.tidy().estimate - want["estimate"]) / want["std_error"], 0, atol=2e-5)
+    np.testing.assert_allclose(fit.tidy().std_error, want["std_error"], rtol=5e-5)
+
+
+@pytest.mark.parametrize(
+    "name", ["binomial", "poisson_mixture", "cloglog hurdle", "nominal", "continuation_ratio", "zi_ordinal"]
+)
+def test_the_methods_agree_with_the_fit(name, tmp_path):
+    model, table = case(name)
+    fit = jc.fit(model, table)
+    assert fit.log_score(table).log_score[0] * fit.n_obs == pytest.approx(fit.loglik)
+    chances = fit.distribution(table[:3], max_count=200).pivot(index="row", columns="count", values="probability")
+    assert (chances.to_numpy() @ np.arange(201)).tolist() == pytest.approx(fit.predict()[:3])
+    assert fit.simulate(200, seed=1).mean() == pytest.approx(fit.predict().mean(), rel=0.03)
+    assert abs(fit.residuals("quantile").mean()) < 0.4
+    assert np.isfinite(fit.goodness_of_fit().drop(columns="pseudo_r2").to_numpy()).all()
+    wald, ratio = (fit.term_tests(method=method) for method in ("wald", "lr"))
+    assert wald.df.tolist() == ratio.df.tolist()
+
+    # The delta method against the spread of predictions over nearby coefficients.
+    run, step = fit._run, 1e-5 * np.linalg.eigh(fit._run.estimates.covariance[0])[1]
+    moved = [jc.Fit(type(run)(run.job, run.estimates._replace(theta=run.estimates.theta + move))) for move in step.T]
+    slopes = np.array([(other.predict(table[:3]) - fit.predict(table[:3])) / 1e-5 for other in moved])
+    errors = np.sqrt(np.linalg.eigvalsh(run.estimates.covariance[0]) @ slopes**2)
+    assert fit.predictions(table[:3]).std_error.tolist() == pytest.approx(errors, rel=1e-3)
+    assert np.isfinite(fit.marginal_effects().std_error).all()
+
+    fit.save(tmp_path / "m.json")
+    assert_frame_equal(jc.load(tmp_path / "m.json").predictions(table), fit.predictions(table))
+    assert_frame_equal(jc.load(tmp_path / "m.json").tidy(exponentiate=True), fit.tidy(exponentiate=True))
+
+
+@pytest.mark.parametrize("name", ["binomial", "poisson_mixture", "nominal", "continuation_ratio"])
+def test_a_sweep_from_the_fit_recovers_it(name):
+    model, table = case(name)
+    found = jc.sweep(jc.fit(model, table), grid={"n": [2000]}, replicates=100).performance()
+    assert len(found) == len(PINNED[name]["estimate"])
+    assert (found.bias.abs() < 4 * found.bias_mcse).all()
+    assert 0.92 < found.coverage.mean() < 0.98
+
+
+def test_a_continuation_ratio_is_logistic_regression_on_the_choices():
+    wine = public("wine").assign(x=lambda d: 1.0 * (d.temp == "warm"))
+    choices = wine.reset_index().merge(pd.DataFrame({"stage": range(1, 5)}), "cross").query("rating >= stage")
+    design = np.column_stack([-choices.x, pd.get_dummies(choices.stage)])
+    clusters = {"cov_type": "cluster", "cov_kwds": {"groups": choices["index"], "use_correction": False}}
+    theirs = sm.Logit(choices.rating == choices.stage, design).fit(disp=0, **clusters)
+    ours = jc.fit("rating ~ x", wine, family="continuation_ratio", cov="sandwich").tidy()
+    np.testing.assert_allclose(ours[["estimate", "std_error"]].T, [theirs.params, theirs.bse], rtol=1e-5)
+
+
+def test_nominal_slopes_do_not_depend_on_the_units_or_on_the_interface():
+    table = simulated("ordinal", 900).assign(year=lambda d: 2010 + d.x, b=lambda d: 1.0 * (d.g == "b"))
+    plain, far = (jc.fit("y ~ b", table, family="continuation_ratio", nominal=f"~ {x}").tidy() for x in ("x", "year"))
+    np.testing.assert_allclose(
+        *(own.query("part != 'threshold'")[["estimate", "std_error"]] for own in (plain, far)), 1e-5
+    )
+    arrays = jc.fit_arrays(table.y, table[["x", "b"]], family="continuation_ratio", nominal=1)
+    assert_frame_equal(arrays.tidy().drop(columns="fit"), plain)
+
+
+def test_curves_that_cross_are_no_fit():
+    wine = public("wine").query("rating != 3 or contact == 'no'")
+    fit = jc.fit("rating ~ temp", wine, family="ordinal", nominal="~ contact")
+    assert (fit.status, "curves cross" in fit.message, np.isnan(fit.aic)) == ("not_converged", True, True)
+
+
+def test_text_levels_take_their_order():
+    names = ["none", "mild", "bad", "worse", "worst"]
+    wine = public("wine").assign(bitter=lambda d: np.array(names)[d.rating - 1])
+    text = jc.fit("bitter ~ temp + contact", wine, family="ordinal", link="probit", order=names).tidy()
+    assert text.term.tolist()[2:4] == ["none|mild", "mild|bad"]
+    assert text.estimate.tolist() == pytest.approx(PINNED["probit"]["estimate"], abs=1e-5)
+    for order, says in ((None, "unless order= lists"), (names[:4], "has 'worst' in row")):
+        with pytest.raises(jc.InputError, match=says):
+            jc.fit("bitter ~ temp", wine, family="ordinal", order=order)
+
+
+def test_poisson_is_nested_in_the_cloglog_hurdle_with_its_terms():
+    model, ships = case("cloglog hurdle")
+    poisson = jc.fit("incidents ~ I(year - 68)", ships, family="poisson", exposure="service")
+    test = jc.lr_test(poisson, jc.fit(model, ships))
+    assert (test.statistic, test.df) == (pytest.approx(2 * (PINNED["cloglog hurdle"]["loglik"] - poisson.loglik)), 2)
+    with pytest.raises(jc.InputError, match="not nested"):
+        jc.lr_test(poisson, jc.fit(model, ships, exposure=None))
+
+
+def test_class_probabilities_follow_bayes_rule():
+    model, quine = case("poisson_mixture")
+    fit = jc.fit(model, quine)
+    found = fit.class_probabilities()
+    assert_frame_equal(fit.class_probabilities(quine), found)
+    # At the maximum, each weight is its mean posterior.
+    shares = found.groupby("component")[["prior", "posterior"]].mean()
+    np.testing.assert_allclose(shares.prior, shares.posterior, atol=1e-6)
+    assert found.query(f"row == {quine.Days.idxmax()}").posterior.tolist() == pytest.approx([0, 0, 1], abs=1e-4)
+
+
+def test_a_mixture_of_one_population_says_so():
+    table = pd.DataFrame({"Days": [2, 3, 4, 3] * 20, "Eth": ["A"] * 40 + ["N"] * 40})
+    fit = jc.fit("Days ~ Eth", table, family="poisson_mixture", components=3)
+    assert (fit.status, "no sign of component 2" in fit.message) == ("boundary", True)
+    assert fit.tidy().estimate.tolist() == pytest.approx(
+        [np.log(3), 0, *[np.nan] * 4, -np.inf, -np.inf], nan_ok=True, abs=1e-7
+    )
+    assert fit.predict()[0] == pytest.approx(3)
+
+
+def test_genpoisson2_can_be_underdispersed():
+    table = public("nitrofen").assign(dose=lambda d: d.conc / 100, odd=lambda d: d.index % 2)
+    theirs = sm.GeneralizedPoisson(table.brood1, sm.add_constant(table[["dose", "odd"]]), p=2)
+    theirs = theirs.fit([1.68, 0, -0.05, -0.08], method="newton", disp=0)
+    ours = jc.fit("brood1 ~ dose + odd", table, family="genpoisson2").tidy()
+    np.testing.assert_allclose(ours[["estimate", "std_error"]].T, [theirs.params, theirs.bse], rtol=1e-4)
+
+
+def test_a_truncated_beta_binomial_can_tend_to_its_log_series():
+    rows = pd.DataFrame({"y": [1] * 30 + [2] * 5 + [3, 4, 7, 9, 12, 13]})
+    fit = jc.fit("y ~ 1", rows, family="truncated_betabinomial", trials=13)
+
+    def limit(b):
+        k = np.arange(1, 14)
+        weights = special.comb(13, k) * special.beta(k, 13 - k + b)
+        return -np.log(weights / weights.sum())[rows.y - 1].sum()
+
+    best = optimize.minimize_scalar(limit, bounds=(0.1, 50), options={"xatol": 1e-9})
+    assert (fit.status, fit.loglik) == ("separated", pytest.approx(-best.fun, abs=1e-7))
+    assert fit.tidy().estimate.tolist() == pytest.approx([-np.inf, 1 / best.x], rel=1e-5)
+
+
+def test_one_number_of_trials_is_a_column_of_it():
+    herds = public("cbpp").assign(size=40)
+    assert_same_fit(*(jc.fit(HERDS, herds, family="binomial", trials=trials) for trials in (40, "size")))
+    theirs = sm.GLM(
+        np.c_[herds.incidence, 40 - herds.incidence], sm.add_constant(herds.period), sm.families.Binomial()
+    ).fit()
+    ours = jc.fit_arrays(herds.incidence, sm.add_constant(herds.period), family="binomial", trials=40)[0]
+    assert (ours.loglik, ours.goodness_of_fit().deviance[0]) == pytest.approx((theirs.llf, theirs.deviance))
+
+
+@pytest.mark.parametrize(
+    ("options", "says"),
+    [
+        ({"family": "binomial"}, "needs trials"),
+        ({"family": "binomial", "trials": 3}, "more than its trials, but row 3 has 4"),
+        ({"family": "binomial", "trials": "incidence"}, "whole numbers from 1"),
+        ({"family": "binomial", "trials": "size", "exposure": "size"}, "'exposure' does not apply"),
+        ({"family": "poisson", "trials": 13}, "'trials' does not apply"),
+        ({"family": "zip", "zero_link": "cloglog"}, "does not apply to zip"),
+        ({"family": "poisson_mixture", "components": 1}, "Choose from: 2"),
+        ({"family": "zi_pgi"}, "Did you mean 'zi_pig'"),
+    ],
+)
+def test_refusals(options, says):
+    with pytest.raises(jc.InputError, match=says):
+        jc.fit(HERDS, public("cbpp"), **options)

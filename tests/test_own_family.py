@@ -1,0 +1,83 @@
+"""A family that a user writes gets all that the built-in ones have."""
+
+import re
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from datasets import assert_same_table, simulated
+from jax.scipy.special import gammaln
+
+import jaxcount as jc
+from jaxcount.api.comparison import candidates
+from jaxcount.families import names
+
+ALPHA = jc.Predictor("dispersion", term="alpha", natural=np.exp)
+
+
+def textbook(y, count, dispersion):
+    r = jnp.exp(-dispersion)
+    log_odds = count + dispersion
+    return gammaln(y + r) - gammaln(r) - gammaln(y + 1) + y * log_odds - (y + r) * jnp.logaddexp(0, log_odds)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _only_here():
+    before = dict(names.BASES)
+    jc.add_family(textbook, predictors=[ALPHA])
+    yield
+    names.BASES.clear()
+    names.BASES.update(before)
+    names.families.cache_clear()
+
+
+@pytest.mark.parametrize(("own", "built_in"), [("textbook", "negbin"), ("zi_textbook", "zinb")])
+def test_a_textbook_negative_binomial_is_the_built_in_one(own, built_in):
+    table = simulated(n=900).assign(y=lambda d: d.y * ((d.site != 2) | (d.g != "c")))
+    ours, theirs = (jc.fit_many("y ~ x + g", table, family=name, by="site") for name in (own, built_in))
+    assert ours.status.tolist() == theirs.status.tolist()
+    assert set(ours.status) == {"converged", "separated"}
+    assert_same_table(ours.tidy(), theirs.tidy())
+    assert_same_table(ours[0].marginal_effects(), theirs[0].marginal_effects())
+    np.testing.assert_allclose(ours.residuals("quantile").residual, theirs.residuals("quantile").residual, atol=1e-4)
+
+
+def test_rounding_in_a_written_family_does_not_pass_for_a_maximum():
+    table = simulated(n=3000).assign(y=np.random.default_rng(1).binomial(6, 0.5, 3000), site=np.arange(3000) % 30)
+    ours, theirs = (jc.fit_many("y ~ x + g", table, family=name, by="site") for name in ("textbook", "poisson"))
+    assert set(ours.status) == {"boundary"}
+    np.testing.assert_allclose(ours.loglik, theirs.loglik, atol=1e-4)
+
+
+def test_it_is_compared_pooled_and_swept():
+    table = simulated(n=900)
+    assert {"textbook", "zi_textbook", "pig", "poisson_mixture"} <= set(candidates("y ~ x", "all", {}))
+    assert jc.compare("y ~ x + g", table, families=["poisson", "textbook"]).best.family == "textbook"
+    assert set(jc.fit_many("y ~ x + g", table, family="textbook", by="site").pool().method) == {"joint"}
+    found = jc.sweep(jc.fit("y ~ x + g", table, family="textbook"), replicates=100).performance()
+    assert (found.bias.abs() < 4 * found.bias_mcse).all()
+
+
+def test_the_manuals_example_runs():
+    page = (Path(__file__).parent.parent / "docs/own-families.md").read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), found := {})
+    assert found["fit"].status == "converged"
+
+
+@pytest.mark.parametrize(
+    ("function", "says"),
+    [
+        (lambda y, count: y * count - jnp.exp(count), "add up to"),
+        (lambda y, count: y * count - np.exp(count) - gammaln(y + 1), "jax.numpy"),
+        (lambda y, mu: y * mu, r"function of \(y, count"),
+    ],
+)
+def test_what_is_no_distribution_is_refused(function, says):
+    with pytest.raises(jc.InputError, match=says):
+        jc.add_family(function, name="wrong")
+
+
+def test_a_built_in_name_is_not_replaced():
+    with pytest.raises(jc.InputError, match="taken"):
+        jc.add_family(textbook, name="negbin")
