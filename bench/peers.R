@@ -1,53 +1,86 @@
-# Time one R peer on all cores: Rscript peers.R PEER FAMILY FOLDER FITS ROWS CORES
-# It prints the seconds, then a line for each fit: the log-likelihood, a slope and its standard error.
+# Time one R peer on all cores: Rscript peers.R PEER FAMILY VARIANT FOLDER FITS ROWS CORES BUDGET
+# It prints the seconds per fit, then a line for each fit that it had time for: its number, the log-likelihood,
+# a slope and its standard error.
 args <- commandArgs(TRUE)
-peer <- args[1]; family <- args[2]; fits <- as.integer(args[4]); n <- as.integer(args[5]); cores <- as.integer(args[6])
-suppressMessages(library(peer, character.only = TRUE))
+peer <- args[1]; family <- args[2]; variant <- args[3]
+fits <- as.integer(args[5]); n <- as.integer(args[6]); cores <- min(as.integer(args[7]), fits); budget <- as.numeric(args[8])
+suppressWarnings(suppressMessages(library(peer, character.only = TRUE)))
+options(warn = -1)
 
-read <- function(name, p) {
-  path <- file.path(args[3], name)
+read <- function(name) {
+  path <- file.path(args[4], name)
   if (!file.exists(path)) return(NULL)
+  p <- file.size(path) / 8 / fits / n
   values <- array(readBin(path, "double", fits * n * p), c(p, n, fits))
   lapply(seq_len(fits), function(i) t(matrix(values[, , i], p)))
 }
-y <- read("y", 1); X <- read("X", if (family == "ordinal") 3 else 4); Z <- read("Z", 2)
+y <- read("y"); X <- read("X"); Z <- read("Z")
 inputs <- lapply(seq_len(fits), function(i) {
-  list(y = if (family == "ordinal") factor(y[[i]]) else drop(y[[i]]), X = X[[i]], Z = Z[[i]])
+  rows <- !is.na(y[[i]])
+  d <- list(y = y[[i]][rows], X = X[[i]][rows, , drop = FALSE], Z = Z[[i]][rows, , drop = FALSE])
+  if (family %in% c("ordinal", "continuation_ratio")) {
+    d$y <- ordered(d$y)
+    colnames(d$X) <- paste0("x", seq_len(ncol(d$X)))
+    d$ones <- cbind("(Intercept)" = 1, d$X)
+  }
+  if (grepl("binomial", family)) d <- c(d, list(both = cbind(d$y, 13 - d$y), share = d$y / 13, trials = 13 + 0 * d$y))
+  if (peer %in% c("fastglm", "pscl", "ordinal")) d else data.frame(lapply(Filter(length, d), function(v) if (is.matrix(v)) I(v) else v))
 })
 
-log_link <- poisson()
+log_link <- poisson(); logit_link <- binomial()
 dist <- if (family == "zip") "poisson" else "negbin"
 two_part <- y ~ 0 + X | 0 + Z
-fit <- switch(paste(peer, family),
-  "fastglm poisson" = function(d) {
-    m <- fastglmPure(d$X, d$y, family = log_link, method = 2)
-    c(NA, m$coefficients[2], m$se[2])
-  },
-  "fastglm negbin" = function(d) {
-    m <- fastglm_nb(d$X, d$y)
-    c(m$twologlik / 2, m$coefficients[2], m$se[2])
-  },
-  "fastglm zip" = , "fastglm zinb" = , "fastglm hurdle_negbin" = function(d) {
-    m <- (if (family == "hurdle_negbin") fastglm_hurdle else fastglm_zi)(two_part, d, dist = dist)
-    c(m$loglik, m$coefficients$count[2], m$se$count[2])
-  },
-  "pscl zip" = , "pscl zinb" = , "pscl hurdle_negbin" = function(d) {
+plain <- if (family == "betabinomial") unclass(both) ~ 0 + X else y ~ 0 + X
+fit <- switch(peer,
+  fastglm = switch(family,
+    poisson = function(d) with(fastglmPure(d$X, d$y, family = log_link, method = 2), c(NA, coefficients[2], se[2])),
+    binomial = function(d) {
+      with(fastglmPure(d$X, d$share, family = logit_link, weights = d$trials, method = 2), c(NA, coefficients[2], se[2]))
+    },
+    negbin = function(d) with(fastglm_nb(d$X, d$y), c(twologlik / 2, coefficients[2], se[2])),
+    function(d) {
+      m <- (if (family == "hurdle_negbin") fastglm_hurdle else fastglm_zi)(two_part, d, dist = dist)
+      c(m$loglik, m$coefficients$count[2], m$se$count[2])
+    }),
+  pscl = function(d) {
     m <- (if (family == "hurdle_negbin") hurdle else zeroinfl)(two_part, d, dist = dist)
     c(m$loglik, m$coefficients$count[2], sqrt(m$vcov[2, 2]))
   },
-  "ordinal ordinal" = function(d) {
-    m <- clm.fit(d$y, cbind("(Intercept)" = 1, a = d$X[, 1], b = d$X[, 2], c = d$X[, 3]))
-    c(m$logLik, m$beta[1], sqrt(m$vcov["a", "a"]))
+  ordinal = function(d) {
+    m <- if (variant == "nominal") clm.fit(d$y, d$ones[, -2], N = d$ones[, 1:2]) else clm.fit(d$y, d$ones, link = variant)
+    c(m$logLik, m$beta[1], sqrt(m$vcov[names(m$beta)[1], names(m$beta)[1]]))
+  },
+  gamlss = function(d) {
+    m <- gamlss(plain, family = switch(family, pig = PIG, genpoisson2 = GPO, betabinomial = BB), data = d, trace = FALSE)
+    c(logLik(m), coef(m)[2], NA)
+  },
+  glmmTMB = function(d) {
+    m <- glmmTMB(plain, d, switch(family, compoisson = compois, betabinomial = betabinomial, negbin1 = nbinom1))
+    c(logLik(m), fixef(m)$cond[2], sqrt(vcov(m)$cond[2, 2]))
+  },
+  VGAM = function(d) {
+    m <- vglm(y ~ X, sratio(parallel = TRUE), d)
+    c(logLik(m), -coef(m)[nlevels(d$y)], sqrt(diag(vcov(m))[nlevels(d$y)]))
+  },
+  # One start, and no standard errors.
+  flexmix = function(d) {
+    m <- flexmix(y ~ 0 + X, d, k = 2, model = FLXMRglm(family = "poisson"), control = list(tolerance = 1e-8))
+    c(logLik(m), parameters(m)[2, which.min(parameters(m)[1, ])], NA)
   }
 )
+safely <- function(d) tryCatch(fit(d), error = function(e) c(NA, NA, NA))
+now <- function() as.numeric(Sys.time())
 
-# Each worker times its own share, so that forking is not counted.
+# Each worker times its own share, so that forking is not counted. The first pass warms up, and sets how many fits to do.
 timed <- function(share) {
-  mine <- inputs[share]
-  seconds <- Inf
-  for (run in 1:3) seconds <- min(seconds, system.time(results <- lapply(mine, fit))[["elapsed"]])
-  list(seconds = seconds, results = do.call(rbind, results))
+  began <- now(); done <- 0
+  while (done < length(share) && (!done || now() - began < budget)) safely(inputs[[share[done <- done + 1]]])
+  mine <- inputs[share[1:done]]; seconds <- Inf
+  for (run in 1:(if (now() - began > 3 * budget) 1 else 3)) {
+    began <- now(); results <- lapply(mine, safely); seconds <- min(seconds, now() - began)
+  }
+  list(rate = done / seconds, results = cbind(share[1:done] - 1, do.call(rbind, results)))
 }
 shares <- parallel::mclapply(parallel::splitIndices(fits, cores), timed, mc.cores = cores)
-cat(max(sapply(shares, `[[`, "seconds")), "\n")
+cat(1 / sum(sapply(shares, `[[`, "rate")), "\n")
 write.table(do.call(rbind, lapply(shares, `[[`, "results")), row.names = FALSE, col.names = FALSE, na = "nan")

@@ -1,4 +1,8 @@
-"""The peers. Each returns its best time of three, and for each fit the log-likelihood, a slope and its error."""
+"""The peers, on all cores, with their inputs built beforehand.
+
+Each returns its best seconds per fit, and for the fits that it had time for: the number, the log-likelihood, a slope
+and its error.
+"""
 
 import multiprocessing
 import os
@@ -8,6 +12,7 @@ import tempfile
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +20,20 @@ from workload import FAMILIES, TWO_PART
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 CAN_FIT = {
-    "fastglm": ("poisson", "negbin", *TWO_PART),
+    "fastglm": ("poisson", "negbin", "binomial", *TWO_PART),
     "pscl": TWO_PART,
     "ordinal": ("ordinal",),
-    "statsmodels": FAMILIES,
+    "gamlss": ("pig", "genpoisson2", "betabinomial"),
+    "glmmTMB": ("compoisson", "betabinomial", "negbin1"),
+    "VGAM": ("continuation_ratio",),
+    "flexmix": ("poisson_mixture",),
+    "statsmodels": (*FAMILIES, "negbin1", "genpoisson2"),
     "plain jaxopt": FAMILIES,
 }
-R_PEERS = ("fastglm", "pscl", "ordinal")
+# A peer's time is linear in the number of fits, so each pass stops after about this many seconds.
+BUDGET = 0.4
+# Peers stop short of the maximum, so agreement is judged at their tolerance.
+LOGLIK, SLOPE = 0.01, 0.05
 
 
 def best_of(call, runs=3):
@@ -33,23 +45,26 @@ def best_of(call, runs=3):
     return min(times), result
 
 
-def missing_in_r(peer):
-    if not shutil.which("Rscript"):
-        return "Rscript is not on the PATH"
-    if subprocess.run(["Rscript", "-e", f"library({peer})"], capture_output=True).returncode:
-        return f"the R package {peer} is not installed"
-    return None
+@cache
+def installed(peer):
+    if peer in ("statsmodels", "plain jaxopt"):
+        return True
+    check = ["Rscript", "-e", f"stopifnot(nzchar(system.file(package = '{peer}')))"]
+    if not (found := shutil.which("Rscript") and not subprocess.run(check, capture_output=True).returncode):
+        print(f"Skipping {peer}: it needs Rscript on the PATH, with that package.")
+    return found
 
 
-def in_r(peer, family, data):
+def in_r(peer, family, data, variant):
     with tempfile.TemporaryDirectory() as folder:
         for name, values in data.items():
             values.astype(float).tofile(Path(folder, name))
-        arguments = [Path(__file__).with_suffix(".R"), peer, family, folder, *data["y"].shape, CORES]
-        one_thread = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-        done = subprocess.run(["Rscript", *map(str, arguments)], stdout=subprocess.PIPE, env=one_thread, check=True)
+        arguments = [Path(__file__).with_suffix(".R"), peer, family, variant, folder, *data["y"].shape, CORES, BUDGET]
+        threads = {"OPENBLAS_NUM_THREADS": "1"} if len(data["y"]) > 1 else {}
+        command = ["Rscript", *map(str, arguments)]
+        done = subprocess.run(command, stdout=subprocess.PIPE, env=os.environ | threads, check=True)
     seconds, *rows = done.stdout.decode().splitlines()
-    return float(seconds), np.loadtxt(rows)
+    return float(seconds), np.loadtxt(rows, ndmin=2)
 
 
 def _statsmodels_fit(family, y, X, Z=None):
@@ -63,7 +78,9 @@ def _statsmodels_fit(family, y, X, Z=None):
     model, method, slope = {
         "poisson": (lambda: sm.Poisson(y, X), "newton", 1),
         "negbin": (lambda: sm.NegativeBinomial(y, X), "bfgs", 1),
+        "negbin1": (lambda: sm.NegativeBinomial(y, X, "nb1"), "bfgs", 1),
         "genpoisson": (lambda: sm.GeneralizedPoisson(y, X), "bfgs", 1),
+        "genpoisson2": (lambda: sm.GeneralizedPoisson(y, X, p=2), "bfgs", 1),
         "zip": (lambda: sm.ZeroInflatedPoisson(y, X, Z), "bfgs", 3),
         "zinb": (lambda: sm.ZeroInflatedNegativeBinomialP(y, X, Z), "bfgs", 3),
         "ordinal": (lambda: OrderedModel(y, X, distr="logit"), "bfgs", 0),
@@ -72,27 +89,45 @@ def _statsmodels_fit(family, y, X, Z=None):
     return fit.llf, fit.params[slope], fit.bse[slope]
 
 
-def _statsmodels_share(family, data, together):
+def _statsmodels_share(family, data, share, together):
     warnings.simplefilter("ignore")
+    inputs = [[values[~np.isnan(arrays[0])] for values in arrays] for arrays in zip(*data.values(), strict=True)]
 
-    def run():
-        return [_statsmodels_fit(family, *arrays) for arrays in zip(*data.values(), strict=True)]
+    def safely(arrays):
+        try:
+            return _statsmodels_fit(family, *arrays)
+        except (ValueError, np.linalg.LinAlgError):
+            return np.nan, np.nan, np.nan
 
-    _statsmodels_fit(family, *(values[0] for values in data.values()))
+    safely(inputs[0])
     together.wait()
-    return best_of(run)
+    began, done = time.perf_counter(), 0
+    while done < len(inputs) and time.perf_counter() - began < BUDGET:
+        safely(inputs[done])
+        done += 1
+    runs = 1 if time.perf_counter() - began > 3 * BUDGET else 3
+    seconds, results = best_of(lambda: list(map(safely, inputs[:done])), runs)
+    return done / seconds, np.column_stack([share[:done], results])
+
+
+@cache
+def _workers():
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    context = multiprocessing.get_context("spawn")
+    found = context.Manager(), context.Pool(CORES)
+    del os.environ["OPENBLAS_NUM_THREADS"]
+    return found
 
 
 def statsmodels(family, data):
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    context = multiprocessing.get_context("spawn")
-    shares = np.array_split(np.arange(len(data["y"])), CORES)
-    with context.Manager() as manager, context.Pool(CORES) as pool:
-        together = manager.Barrier(CORES)
-        tasks = [(family, {name: values[share] for name, values in data.items()}, together) for share in shares]
-        seconds, results = zip(*pool.starmap(_statsmodels_share, tasks), strict=True)
-    del os.environ["OPENBLAS_NUM_THREADS"]
-    return max(seconds), np.concatenate(results)
+    if len(data["y"]) == 1:
+        rate, results = _statsmodels_share(family, data, [0], multiprocessing.Barrier(1))
+        return 1 / rate, results
+    (manager, pool), shares = _workers(), np.array_split(np.arange(len(data["y"])), min(CORES, len(data["y"])))
+    together = manager.Barrier(len(shares))
+    tasks = [(family, {name: values[share] for name, values in data.items()}, share, together) for share in shares]
+    rates, results = zip(*pool.starmap(_statsmodels_share, tasks, 1), strict=True)
+    return 1 / sum(rates), np.concatenate(results)
 
 
 def _textbook(family, theta, y, X, Z=None):
@@ -149,10 +184,36 @@ def plain_jaxopt(family, data):
 
     share(0)
     with ThreadPoolExecutor(CORES) as pool:
-        return best_of(lambda: np.concatenate(list(pool.map(share, range(0, len(data["y"]), 10)))))
+        fits = min(len(data["y"]), 1000 if family == "poisson" else 200)
+        seconds, results = best_of(lambda: np.concatenate(list(pool.map(share, range(0, fits, 10)))))
+    return seconds / fits, np.column_stack([np.arange(fits), results])
 
 
-def run(peer, family, data):
-    if peer in R_PEERS:
-        return in_r(peer, family, data)
-    return (statsmodels if peer == "statsmodels" else plain_jaxopt)(family, data)
+def available(family, plain=False):
+    return [
+        peer
+        for peer, able in CAN_FIT.items()
+        if family in able and (plain or peer != "plain jaxopt") and installed(peer)
+    ]
+
+
+def run(peer, family, data, variant="logit"):
+    data = {name: values[: max(2_000_000 // data["X"][0].size, 100 * CORES)] for name, values in data.items()}
+    if peer == "statsmodels":
+        return statsmodels(family, data)
+    return plain_jaxopt(family, data) if peer == "plain jaxopt" else in_r(peer, family, data, variant)
+
+
+def answers(fits):
+    """Each fit's log-likelihood, first slope and its error."""
+    slopes = fits.tidy().query("part == 'count' and term != 'Intercept'")
+    first = slopes.term.unique()[int(slopes.term.iloc[0] == "x0" and not fits[0]._run.layout.ordinal)]
+    return np.column_stack([fits.loglik, slopes[slopes.term == first][["estimate", "std_error"]]])
+
+
+def agreement(ours, theirs):
+    """The share of fits that agree, and whether ours are sound: a peer may only be lower, or have found nothing."""
+    ours, (_, loglik, slope, _) = ours[theirs[:, 0].astype(int)], theirs.T
+    lead, apart = np.nan_to_num(ours[:, 0] - loglik), np.abs(ours[:, 1] - slope) / ours[:, 2]
+    agree = (np.abs(lead) < LOGLIK) & ~(apart > SLOPE) & ~np.isnan(slope)
+    return agree.mean(), bool((agree | (lead > 1e-6) | np.isnan(slope)).all())

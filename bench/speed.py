@@ -12,14 +12,11 @@ import resource
 import sys
 from importlib.metadata import version
 
-import numpy as np
 import peers
 from workload import FAMILIES, simulate
 
 FLOOR, GOAL = {"poisson": 4}, {"poisson": 10}
 OTHER_FLOOR, OTHER_GOAL = 10, 40
-# Peers stop short of the maximum, so agreement is judged at their tolerance.
-LOGLIK, SLOPE = 0.01, 0.05
 
 
 def peak_megabytes():
@@ -42,53 +39,39 @@ def ours(family, fits, rows):
 
     first, _ = peers.best_of(call, 1)
     seconds, result = peers.best_of(call, 7)
-    slope = int(family != "ordinal")
-    answers = np.column_stack([result.loglik, result.params[:, slope], result.std_errors[:, slope]])
-    return seconds, first - seconds, peak_megabytes(), answers
+    return seconds, first - seconds, peak_megabytes(), peers.answers(result)
 
 
-def compare(family, args, skipped):
+def compare(family, args):
     with multiprocessing.get_context("forkserver").Pool(1) as pool:
         seconds, compiling, memory, answers = pool.apply(ours, (family, args.fits, args.rows))
     each = seconds / args.fits
     print(f"\n{family}: {1e3 * each:.4f} ms a fit; compiling {compiling:.1f} s; peak memory {memory:.0f} MB")
-    data, ratios, sound = simulate(family, args.fits, args.rows), [], True
-    for peer in (peer for peer, able in peers.CAN_FIT.items() if family in able and peer not in skipped):
-        # A peer's time is linear in the number of fits, so the slow ones get the first of them only.
-        fits = args.fits if family == "poisson" else min(args.fits, args.peer_fits)
-        seconds, theirs = peers.run(peer, family, {name: values[:fits] for name, values in data.items()})
-        lead = np.nan_to_num(answers[:fits, 0] - theirs[:, 0])
-        apart = np.abs(answers[:fits, 1] - theirs[:, 1]) / answers[:fits, 2]
-        agree = (np.abs(lead) < LOGLIK) & (apart < SLOPE)
-        # A disagreement is ours unless the peer's log-likelihood is lower, or it found none.
-        sound &= bool((agree | (lead >= LOGLIK) | np.isnan(theirs[:, 1])).all()) and agree.mean() > 0.5
-        ratios.append(seconds / fits / each)
-        errors = np.nanmedian(np.abs(theirs[:, 2] / answers[:fits, 2] - 1))
-        print(
-            f"  {peer:13}{1e3 * seconds / fits:8.3f} ms {ratios[-1]:7.1f}x   "
-            f"{agree.sum()} of {fits} agree; errors differ by {100 * errors:.2f}% (median)"
-        )
+    data, ratios, sound = simulate(family, args.fits, args.rows), {}, True
+    for peer in peers.available(family, plain=True):
+        seconds, theirs = peers.run(peer, family, data)
+        share, good = peers.agreement(answers, theirs)
+        ratios[peer], sound = seconds / each, sound and good and share > 0.5
+        print(f"  {peer:13}{1e3 * seconds:8.3f} ms {ratios[peer]:7.1f}x   {share:.0%} of {len(theirs)} agree")
     floor, goal = FLOOR.get(family, OTHER_FLOOR), GOAL.get(family, OTHER_GOAL)
-    verdict = "goal met" if min(ratios) >= goal else "floor met" if min(ratios) >= floor else "FLOOR MISSED"
-    print(f"  {min(ratios):.1f}x the fastest peer (floor {floor}, goal {goal}): {verdict}")
+    packaged = min(ratio for peer, ratio in ratios.items() if peer != "plain jaxopt")
+    met = min(ratios.values()) >= floor
+    print(f"  {packaged:.1f}x the fastest package (goal {goal}): {'met' if packaged >= goal else 'missed'}")
+    print(f"  {min(ratios.values()):.1f}x the fastest of all (floor {floor}): {'met' if met else 'MISSED'}")
     if not sound:
         print("  ANSWERS DIFFER")
-    return sound and min(ratios) >= floor
+    return sound and met
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--fits", type=int, default=2000)
     parser.add_argument("--rows", type=int, default=1000)
-    parser.add_argument("--peer-fits", type=int, default=200, help="fits given to peers, except for Poisson")
     parser.add_argument("--families", type=lambda text: text.split(","), default=FAMILIES)
     args = parser.parse_args()
     versions = f"Python {platform.python_version()}, JAX {version('jax')}"
     print(f"{args.fits} fits of {args.rows} rows on {peers.CORES} cores; {versions}")
-    skipped = {peer: reason for peer in peers.R_PEERS if (reason := peers.missing_in_r(peer))}
-    for peer, reason in skipped.items():
-        print(f"Skipping {peer}: {reason}.")
-    return int(not all([compare(family, args, skipped) for family in args.families]))
+    return int(not all([compare(family, args) for family in args.families]))
 
 
 if __name__ == "__main__":
