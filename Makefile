@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench stress
+.PHONY: demo test lint bench stress gpu
 
 demo: $(VENV)/with-core
 	@$(BIN)/jaxcount demo
@@ -22,6 +22,12 @@ bench: $(VENV)/with-bench
 
 stress: $(VENV)/with-core
 	$(BIN)/python bench/stress.py $(ARGS)
+
+# On a machine with an NVIDIA GPU. CUDA=12 is for older drivers.
+CUDA ?= 13
+gpu: $(VENV)/with-test $(VENV)/with-cuda$(CUDA)
+	$(BIN)/python bench/gpu.py
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest -q tests/test_reference.py tests/test_hard.py tests/test_more_families.py
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "jaxcount needs Python 3.11 or later: make PYTHON=/path/to/python"; exit 1; }

@@ -75,12 +75,12 @@ def per_fit(family, rows, truth=None):
 
 def needing(*fits):
     """The peers' time for so many fits of each (family, rows)."""
-    found = [(per_fit(*kind), count) for count, *kind in fits]
-    return lambda: (
-        " and ".join(sorted({peer for (peer, _), _ in found})),
-        sum(s * count for (_, s), count in found),
-        "",
-    )
+
+    def against():
+        found = [(*per_fit(*kind), count) for count, *kind in fits]
+        return " and ".join(sorted({peer for peer, *_ in found})), sum(each * count for _, each, count in found), ""
+
+    return against
 
 
 def one_small(family):

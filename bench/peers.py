@@ -90,14 +90,15 @@ def _statsmodels_fit(family, y, X, Z=None):
 
 
 def _statsmodels_share(family, data, share, together):
-    warnings.simplefilter("ignore")
     inputs = [[values[~np.isnan(arrays[0])] for values in arrays] for arrays in zip(*data.values(), strict=True)]
 
     def safely(arrays):
         try:
-            return _statsmodels_fit(family, *arrays)
+            with warnings.catch_warnings(action="ignore"):
+                found = np.array(_statsmodels_fit(family, *arrays))
+            return found + 0 * found[0]
         except (ValueError, np.linalg.LinAlgError):
-            return np.nan, np.nan, np.nan
+            return np.full(3, np.nan)
 
     safely(inputs[0])
     together.wait()

@@ -9,8 +9,7 @@ import time
 def measure(*arguments, cache=None):
     """The seconds and peak megabytes of ``python ARGUMENTS``, with compiled code kept in ``cache`` or nowhere."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
-    if cache is not None:
-        environment |= {"JAX_COMPILATION_CACHE_DIR": str(cache), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    environment |= {"JAX_ENABLE_COMPILATION_CACHE": "false"} if cache is None else {"XDG_CACHE_HOME": str(cache)}
     began = time.perf_counter()
     with subprocess.Popen([sys.executable, *map(str, arguments)], env=environment, stdout=subprocess.DEVNULL) as child:
         _, status, usage = os.wait4(child.pid, 0)

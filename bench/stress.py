@@ -1,6 +1,6 @@
 """Fit random hard data with every family, and count what goes wrong.
 
-    python bench/stress.py [--datasets 7200] [--sample 2000] [--seed 1]
+    python bench/stress.py [--datasets 7200] [--sample 2000] [--seed 1] [--further]
 
 Exits with 1 if a target is missed.
 """
@@ -14,6 +14,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 from process import report
+from workload import ORDINAL
 
 import jaxcount as jc
 from jaxcount.engine import bound
@@ -21,13 +22,20 @@ from jaxcount.engine.chunk import Chunk
 from jaxcount.engine.device import default_plan
 from jaxcount.engine.levels import recode
 from jaxcount.engine.problem import Problem
-from jaxcount.families.genpoisson import GenPoisson
 
 FAMILIES = [
     *("poisson", "quasipoisson", "negbin", "negbin1", "geometric", "genpoisson", "zip", "zinb"),
     *("hurdle_poisson", "hurdle_negbin", "truncated_poisson", "truncated_negbin", "ordinal", "ols"),
 ]
+FURTHER = [
+    *("poisson", "geometric", "negbin", "genpoisson2", "pig", "zi_pig", "hurdle_pig", "compoisson", "binomial"),
+    *("betabinomial", "zi_binomial", "hurdle_betabinomial", "poisson_mixture", "negbin_mixture"),
+    *("ordinal", "continuation_ratio", "zi_ordinal"),
+]
 NESTED = [
+    *[("poisson", larger) for larger in ("genpoisson2", "pig", "compoisson", "poisson_mixture")],
+    *[("geometric", "compoisson"), ("pig", "zi_pig"), ("binomial", "betabinomial"), ("binomial", "zi_binomial")],
+    *[("poisson_mixture", "negbin_mixture"), ("negbin", "negbin_mixture"), ("ordinal", "zi_ordinal")],
     *[("poisson", larger) for larger in ("negbin", "negbin1", "genpoisson", "zip", "zinb")],
     *[("geometric", "negbin"), ("negbin", "zinb"), ("zip", "zinb")],
     *[("hurdle_poisson", "hurdle_negbin"), ("truncated_poisson", "truncated_negbin")],
@@ -69,16 +77,18 @@ def table(rng, count):
     data["g"] = pd.Categorical.from_codes(data.g, ["a", "b", "c"])
     data["positive"] = data.y.where(data.y > 0)
     data["grade"] = np.floor(np.log2(data.y + 1))
+    data["grade13"] = data.y.clip(upper=13)
     return data
 
 
-def models(zero):
+def models(zero, families):
     def model(family):
-        outcome = "positive" if family.startswith("truncated") else "grade" if family == "ordinal" else "y"
+        outcome = "positive" if family.startswith("truncated") else "grade" if family in ORDINAL else "y"
+        trials = 13 if family.endswith("binomial") else None
         part = zero if family.startswith(("zi", "hurdle")) else None
-        return jc.Model(f"{outcome} ~ x + v + g", family=family, zero=part)
+        return jc.Model(f"{'grade13' if trials else outcome} ~ x + v + g", family=family, zero=part, trials=trials)
 
-    return {family: model(family) for family in FAMILIES}
+    return {family: model(family) for family in families}
 
 
 def many_starts(fit, rng):
@@ -93,8 +103,8 @@ def many_starts(fit, rng):
         for name, span in problem.layout.spans.items():
             if name != "threshold":
                 size = {"count": rng.choice([0.1, 0.5, 1.0], (STARTS, 1)), "zero": rng.choice([1, 3, 8], (STARTS, 1))}
-                theta[:, span] += size.get(name, 2.5) * rng.normal(size=theta[:, span].shape)
-        if isinstance(problem.family, GenPoisson):
+                theta[:, span] += size.get(name.rstrip("2"), 2.5) * rng.normal(size=theta[:, span].shape)
+        if problem.family.bound:
             theta[:, -1] = np.abs(theta[:, -1])
         held = problem.geometry.rulers[fits] <= 1e-11
         found = bound.maximise(problem, fits, theta, held).climb
@@ -103,21 +113,24 @@ def many_starts(fit, rng):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--datasets", type=int, default=7200, help="each is fitted with all 14 families")
+    parser.add_argument("--datasets", type=int, default=7200, help="each is fitted with every family")
     parser.add_argument("--sample", type=int, default=2000, help="fits to check against a many-start search")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--further", action="store_true", help="the less common families, which are slower")
     args = parser.parse_args()
     warnings.simplefilter("ignore", jc.FitWarning)
     (rng, starts_rng), began = np.random.default_rng(args.seed).spawn(2), time.perf_counter()
     glances, beaten, bad_errors, disordered = [], Counter(), 0, Counter()
     for zero in ZERO_PARTS:
-        fits = jc.fit_many(models(zero), table(rng, args.datasets // len(ZERO_PARTS)), by="id")
+        fits = jc.fit_many(
+            models(zero, FURTHER if args.further else FAMILIES), table(rng, args.datasets // len(ZERO_PARTS)), by="id"
+        )
         glance, tidy = fits.glance(), fits.tidy()
         glances.append(glance)
         estimated = tidy[(tidy.status == "converged") & tidy.estimate.notna()]
         bad_errors += (~np.isfinite(estimated.std_error) | ~np.isfinite(estimated.estimate)).sum()
         loglik = glance[glance.status != "not_converged"].pivot(index="id", columns="model", values="loglik")
-        for small, large in NESTED:
+        for small, large in (pair for pair in NESTED if set(pair) <= set(loglik)):
             disordered[small, large] += (loglik[small] > loglik[large] + 1e-6 + 1e-12 * loglik[small].abs()).sum()
         eligible = np.flatnonzero(glance.loglik.notna())
         for place in starts_rng.choice(eligible, args.sample // len(ZERO_PARTS), replace=False):

@@ -26,6 +26,8 @@ truth = {"x": 1.0}
 replicates, seed = 1000, 1
 
 if __name__ == "__main__":
+    # The paper prints GP-1's moments, but does not say which of the two it ran.
+    models["genpoisson2"] = jc.Model("y ~ x", family="genpoisson2")
     study = jc.sweep(generate, models, grid=grid, replicates=int([*sys.argv, replicates][1]), seed=seed, truth=truth)
     print(study, "\n")
     slopes, fits = study.performance().query("term == 'x'"), study.models()
@@ -33,13 +35,13 @@ if __name__ == "__main__":
     table = fits.pivot(index=["n", "pi"], columns="model", values=["median_aic", "median_bic", "prediction_mse"])
     print(table.round(1), "\n")
 
-    bias = slopes.query("model == 'genpoisson'").groupby("pi").median_bias.mean()
-    print(
-        f"The paper finds the generalized Poisson's slope nearly unbiased. Here GP-1's bias grows to {bias.min():.2f}."
-    )
-    for criterion in ("aic", "bic"):
-        wins = (table[f"median_{criterion}"].idxmin(axis=1) == "genpoisson").sum()
-        print(f"GP-1 has the lower median {criterion.upper()} in {wins} of 25 scenarios.")
+    print("The paper finds the generalized Poisson's slope nearly unbiased.")
+    for name, model in (("GP-1", "genpoisson"), ("GP-2", "genpoisson2")):
+        bias = slopes[slopes.model == model].groupby("pi").median_bias.mean()
+        print(f"{name}'s bias grows to {bias[bias.abs().idxmax()]:.2f}.")
+        for criterion in ("aic", "bic"):
+            wins = (table[f"median_{criterion}", model] < table[f"median_{criterion}", "ordinal"]).sum()
+            print(f"{name} has a lower median {criterion.upper()} than the ordinal model in {wins} of 25 scenarios.")
     print("The paper has it lower by BIC in 23. But the ordinal model's gain grows like n, and its penalty like log n.")
 
     study.plot("median_bic", x="n").savefig("gp_bic.png")

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         vuong_test,
         zero_inflation_test,
     )
+    from .engine.cache import enable_cache
     from .errors import FitWarning, InputError, ReplicateError
     from .families.contract import Family, Predictor
     from .families.names import add_family
@@ -48,6 +49,7 @@ __all__ = [
     "compare",
     "describe_counts",
     "dispersion_test",
+    "enable_cache",
     "fit",
     "fit_arrays",
     "fit_many",
@@ -69,6 +71,7 @@ __all__ = [
 _MODULES = (
     "errors",
     "families.names",
+    "engine.cache",
     "tables.cohort",
     "files.read",
     "files.write",

@@ -111,3 +111,20 @@ def test_a_wide_design_matches_statsmodels():
     ours, theirs = jc.fit_arrays(y, X, family="poisson"), sm.Poisson(y, X).fit(disp=0)
     np.testing.assert_allclose(ours.params[0], theirs.params, atol=1e-8)
     np.testing.assert_allclose(ours.std_errors[0], theirs.bse, rtol=1e-5)
+
+
+@pytest.mark.parametrize("arrange", ["sorted", "in runs", "shuffled"])
+def test_a_large_table_is_grouped_and_coded_like_a_small_one(arrange):
+    table = simulated(n=300_000).assign(site=lambda d: d.site.map("s{}".format).where(d.site != 3))
+    table.loc[::1001, ["g", "x"]] = None
+    table.loc[280_000:, "g"] = table.g[280_000:].replace("b", "B2")
+    if arrange != "shuffled":
+        table = table.assign(half=table.index % 2 * (arrange == "in runs")).sort_values(["half", "site"])
+    fits = jc.fit_many("y ~ x + g", table, family="poisson", by="site")
+    assert fits.keys.site.tolist() == ["s0", "s1", "s2", "s4", "s5"]
+    assert_same_fit(fits[3], jc.fit("y ~ x + g", table[table.site == "s4"], family="poisson"))
+
+
+def test_large_inflated_counts_need_no_search():
+    fit = jc.fit("y ~ x + g | x", simulated(n=1000, mean=1e5), family="zinb")
+    assert (fit.status, fit.glance().evaluations[0] < 15) == ("converged", True)

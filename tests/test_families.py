@@ -9,8 +9,8 @@ from scipy import stats
 from scipy.optimize import brentq
 from scipy.special import log_ndtr, logsumexp
 
-from jaxcount.engine.derivatives import derivatives
 from jaxcount.families import rowwise, special, sums
+from jaxcount.families.derivatives import derivatives
 from jaxcount.families.links import ZERO_LINKS
 from jaxcount.families.names import SHORT_NAMES, families
 from jaxcount.families.ordinal import FAR

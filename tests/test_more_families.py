@@ -1,5 +1,6 @@
 """Binomial, mixture, ordinal and other families against R packages, and through every method."""
 
+import io
 import json
 
 import numpy as np
@@ -11,6 +12,9 @@ from pandas.testing import assert_frame_equal
 from scipy import optimize, special
 
 import jaxcount as jc
+from jaxcount.api import comparison
+from jaxcount.cli.main import main
+from jaxcount.families.names import BASES, families
 
 PINNED = json.loads((FOLDER / "packages.json").read_text())
 BIO, HERDS, WINE = "art ~ fem + I(ment / 10)", "incidence ~ period", "rating ~ temp + contact"
@@ -205,3 +209,66 @@ def test_one_number_of_trials_is_a_column_of_it():
 def test_refusals(options, says):
     with pytest.raises(jc.InputError, match=says):
         jc.fit(HERDS, public("cbpp"), **options)
+
+
+def test_all_families_are_those_that_suit_the_outcome(monkeypatch):
+    few = {name: BASES[name] for name in ("poisson", "negbin", "binomial")}
+    monkeypatch.setattr(
+        comparison,
+        "all_families",
+        lambda: {
+            name: own
+            for name, own in families().items()
+            if getattr(own, "base", own) in few.values() and name != "negbin_mixture"
+        },
+    )
+    table = simulated(n=900)
+    with_zeros = jc.compare("y ~ x + g | x", table, families="all")
+    assert set(with_zeros.table().model) == {
+        "poisson",
+        "negbin",
+        "poisson_mixture",
+        "zip",
+        "zinb",
+        "hurdle_poisson",
+        "hurdle_negbin",
+    }
+    assert with_zeros.best.family == "zinb"
+    without = jc.compare("y ~ x + g", table[table.y > 0], families="all")
+    assert set(without.table().model) == {
+        "poisson",
+        "negbin",
+        "poisson_mixture",
+        "truncated_poisson",
+        "truncated_negbin",
+    }
+
+
+def test_trials_and_ordinal_options_on_the_command_line(tmp_path, capsys):
+    public("cbpp").to_csv(herds := tmp_path / "herds.csv")
+    assert main(["fit", str(herds), HERDS, "--family", "binomial", "--trials", "size", "--out", "-"]) == 0
+    assert pd.read_csv(io.StringIO(capsys.readouterr().out)).estimate.tolist() == pytest.approx(
+        PINNED["binomial"]["estimate"], abs=1e-5
+    )
+    public("wine").assign(rating=lambda d: np.array(list("edcba"))[d.rating - 1]).to_csv(wine := tmp_path / "wine.csv")
+    assert (
+        main(
+            [
+                "fit",
+                str(wine),
+                "rating ~ temp",
+                "--family",
+                "ordinal",
+                "--nominal",
+                "~ contact",
+                "--order",
+                "e,d,c,b,a",
+                "--out",
+                "-",
+            ]
+        )
+        == 0
+    )
+    assert pd.read_csv(io.StringIO(capsys.readouterr().out)).estimate.tolist() == pytest.approx(
+        PINNED["nominal"]["estimate"], abs=1e-5
+    )

@@ -6,11 +6,11 @@ import numpy as np
 from jax import Array, lax
 from scipy import special
 
-from ..engine.derivatives import derivatives
 from ..engine.estimates import State, Status
 from ..errors import InputError, unknown
 from ..families import rowwise, sums
 from ..families.contract import At, Family
+from ..families.derivatives import derivatives
 from ..families.wrappers import TwoPart
 from ..tables import tidy
 from ..tables.job import Run
@@ -76,7 +76,7 @@ def residual_table(run: Run, kind: str, seed: int | None) -> Columns:
         }
         return {name: column[rows.present] for name, column in values.items()}
 
-    return on_own_rows(run, columns)
+    return on_own_rows(run, columns, in_order=True)
 
 
 def autocorrelation(run: Run, lags: int, kind: str, seed: int | None) -> Columns:
@@ -104,7 +104,7 @@ def autocorrelation(run: Run, lags: int, kind: str, seed: int | None) -> Columns
 
     if lags < 1:
         raise InputError(f"lags must be at least 1, not {lags}.")
-    return on_own_rows(run, columns)
+    return on_own_rows(run, columns, in_order=kind == "quantile")
 
 
 def block_probabilities(rows: Rows, first: int) -> np.ndarray:
@@ -113,7 +113,10 @@ def block_probabilities(rows: Rows, first: int) -> np.ndarray:
         edges = first + np.arange(-1, sums.COUNT_BLOCK)
         return np.diff(rows.cdf(np.broadcast_to(edges, (len(rows.owners), len(edges)))), axis=1)
     rows.need_distribution()
-    return np.where(np.isnan(rows.at["count"])[:, None], np.nan, sums.probabilities(rows.family, first, rows.at))
+    shared = not rows.family.row_data and not set(rows.family.count_term_reads) & set(rows.run.layout.designs)
+    found = sums.probabilities(rows.family, first, rows.at, rows.batch.size if shared else None)
+    found[np.isnan(rows.at["count"])] = np.nan
+    return found
 
 
 def last_count(run: Run, max_count: int | None) -> np.ndarray:
@@ -129,9 +132,9 @@ def last_count(run: Run, max_count: int | None) -> np.ndarray:
 def frequencies(run: Run, max_count: int | None, pmf: str | None) -> Columns:
     def columns(rows: Rows) -> Columns:
         top = last_count(rows.run, max_count)
-        sums.check_sum(len(rows.owners) * (top.max() + 1.0))
+        sums.check_sum(min(run.job.batch.size.sum(), max(len(rows.owners), 1 << 18)) * (top.max() + 1.0))
         blocks = (block_probabilities(rows, first) for first in range(0, top.max() + 1, sums.COUNT_BLOCK))
-        expected = np.stack([rows.total(column) for block in blocks for column in block.T], axis=1)
+        expected = np.hstack(list(map(rows.total, blocks)))
         observed, whole = np.zeros(expected.shape), (rows.y % 1 == 0) & (rows.y >= 0) & (rows.y <= top.max())
         np.add.at(observed, (rows.owners[whole], rows.y[whole].astype(int)), rows.weights[whole])
         expected[~rows.usable] = np.nan
@@ -145,7 +148,7 @@ def binned(rows: Rows, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One fit's observed and expected frequencies from each edge up to the next. The last bin is open."""
     observed = np.bincount(np.searchsorted(edges[1:], rows.y, side="right"), rows.weights, len(edges))
     upto = rows.cdf(np.broadcast_to(edges[1:] - 1.0, (len(rows.y), len(edges) - 1)))
-    return observed, np.diff([0, *(rows.total(column)[0] for column in upto.T), rows.weights.sum()]).clip(0)
+    return observed, np.diff([0, *rows.total(upto)[0], rows.weights.sum()]).clip(0)
 
 
 def bin_edges(rows: Rows, most: int = 36) -> np.ndarray:

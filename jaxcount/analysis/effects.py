@@ -42,10 +42,6 @@ def _design_gap(run: Run, rows: Rows, high: Batch, low: Batch, parts: Sequence[s
     return gap
 
 
-def _means(rows: Rows, columns: np.ndarray) -> np.ndarray:
-    return np.stack([rows.mean(column) for column in columns.T], axis=1)
-
-
 def _towards(batch: Batch, high: Batch, low: Batch, step: float) -> Batch:
     """The observed designs, moved a little in the direction of a change."""
     moved = {
@@ -109,8 +105,8 @@ def marginal_effects(run: Run, discrete: bool, kind: str, level: float) -> Colum
                 above, below = Rows(part, high.take(fits)), Rows(part, low.take(fits))
                 step = np.broadcast_to(distance[part.job.table_rows()] if np.ndim(distance) else distance, len(above.y))
                 estimate = above.mean((above.predicted(kind) - below.predicted(kind)) / step)
-                gradient = _means(above, (gradients(above, kind) - gradients(below, kind)) / step[:, None])
-                moved = _means(above, _design_gap(part, above, above.batch, below.batch, run.layout.designs) != 0) > 0
+                gradient = above.mean((gradients(above, kind) - gradients(below, kind)) / step[:, None])
+                moved = above.mean(_design_gap(part, above, above.batch, below.batch, run.layout.designs) != 0) > 0
                 return _inference(part, estimate, gradient, moved, level)
 
             found.append({"term": term, **in_pieces(run, columns)})
@@ -162,7 +158,7 @@ def of_variable(run: Run, name: str, at: Mapping[str, Any], part: str, level: fl
 
             def columns(fits: np.ndarray, high: Batch = high, low: Batch = low) -> Columns:
                 rows = Rows(run.take(fits))
-                weights = _means(rows, _design_gap(run, rows, high.take(fits), low.take(fits), [part]))
+                weights = rows.mean(_design_gap(run, rows, high.take(fits), low.take(fits), [part]))
                 return _combination(rows.run, weights, level)
 
             found.append({**setting, "part": part, "term": term, **in_pieces(run, columns)})

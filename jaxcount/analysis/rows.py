@@ -8,6 +8,7 @@ import pandas as pd
 
 from ..engine.batch import Batch
 from ..engine.estimates import Status
+from ..engine.spread import side_by_side
 from ..errors import InputError, unknown
 from ..families import rowwise
 from ..families.names import BASES
@@ -53,12 +54,21 @@ class Rows:
         return quantity(self.run, self.at, kind)
 
     def total(self, values: np.ndarray | float) -> np.ndarray:
-        """Each fit's weighted sum."""
-        with np.errstate(invalid="ignore"):
-            return np.bincount(self.owners, np.where(self.weights > 0, self.weights * values, 0), len(self.run))
+        """Each fit's weighted sum, of one column or of several."""
+        weights, size = self.weights.reshape(-1, *[1] * (np.ndim(values) - 1)), self.batch.size
+        if not (self._unweighted and np.ndim(values)):
+            with np.errstate(invalid="ignore"):
+                values = np.where(weights > 0, weights * values, 0)
+        found = np.zeros((len(size), *np.shape(values)[1:]))
+        found[size > 0] = np.add.reduceat(values, (np.cumsum(size) - size)[size > 0], dtype=float)
+        return found
+
+    @cached_property
+    def _unweighted(self) -> bool:
+        return bool((self.weights == 1).all())
 
     def mean(self, values: np.ndarray) -> np.ndarray:
-        return self.total(values) / self.total(1.0)
+        return (self.total(values).T / self.total(1.0)).T
 
     def need_distribution(self) -> None:
         if self.run.job.model.family == "quasipoisson" and not self._assumed:
@@ -90,18 +100,28 @@ def pieces(sizes: np.ndarray, most: int = _PIECE) -> Iterator[np.ndarray]:
     yield from np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(bins)) + 1)
 
 
-def in_pieces(run: Run, columns: Callable[[np.ndarray], Columns], sizes: np.ndarray | None = None) -> Columns:
-    """The columns for each piece of the run's fits, joined. Without a "fit" column there is a row per fit."""
-    tables = []
-    for fits in pieces(run.job.batch.size if sizes is None else sizes):
-        with np.errstate(all="ignore"):
-            table = columns(fits)
-        tables.append(pd.DataFrame(table | {"fit": fits[table.get("fit", slice(None))]}))
+def in_pieces(
+    run: Run, columns: Callable[[np.ndarray], Columns], sizes: np.ndarray | None = None, in_order: bool = False
+) -> Columns:
+    """The columns for each piece of the run's fits, joined. Without a "fit" column there is a row per fit.
+
+    Pieces run side by side, unless they must be ``in_order``, as when they share random numbers.
+    """
+
+    @np.errstate(all="ignore")
+    def table(fits: np.ndarray) -> pd.DataFrame:
+        found = columns(fits)
+        return pd.DataFrame(found | {"fit": fits[found.get("fit", slice(None))]})
+
+    chosen = list(pieces(run.job.batch.size if sizes is None else sizes, _PIECE if in_order else _PIECE // 8 - 4096))
+    tables = map(table, chosen) if in_order else side_by_side(table, chosen)
     return {name: column.to_numpy() for name, column in pd.concat(tables).items()}
 
 
-def on_own_rows(run: Run, columns: Callable[[Rows], Columns], pmf: str | None = None) -> Columns:
-    return in_pieces(run, lambda fits: columns(Rows(run.take(fits), pmf=pmf)))
+def on_own_rows(
+    run: Run, columns: Callable[[Rows], Columns], pmf: str | None = None, in_order: bool = False
+) -> Columns:
+    return in_pieces(run, lambda fits: columns(Rows(run.take(fits), pmf=pmf)), in_order=in_order)
 
 
 def long_table(rows: list[Columns], fits: int) -> Columns:

@@ -65,7 +65,7 @@ def cross_validate(run: Run, folds: int, seed: int | None) -> Columns:
             "hard_folds": hard
         }
 
-    return in_pieces(run, columns, run.job.batch.size * folds)
+    return in_pieces(run, columns, run.job.batch.size * folds, in_order=True)
 
 
 def without_outcome(run: Run, new: Any) -> Any:

@@ -141,7 +141,7 @@ def parser() -> argparse.ArgumentParser:
         ("sweep", _sweep, "run or resume a simulation study"),
         ("demo", lambda _: None, "refit a simulated HPV cohort: 37 types x 3 countries x 4 families"),
     ):
-        add_arguments(
-            commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.", **examples(name))
-        )
+        command = commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.", **examples(name))
+        add_arguments(command)
+        command.add_argument("--no-cache", action="store_true", help="neither keep nor reuse compiled code")
     return top

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..families.derivatives import RowTerms
 from . import likelihood
 from .batch import Layout
-from .derivatives import RowTerms
 from .estimates import put, take
 from .newton import Climb
 from .problem import Problem

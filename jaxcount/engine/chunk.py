@@ -12,7 +12,7 @@ import numpy as np
 
 from . import device
 from .batch import Batch, Column
-from .tiles import NARROW, TILE
+from .tiles import NARROW, TILE, length
 
 # A call is cut short at about this many multiplications per evaluation, so that it can be interrupted.
 _WORK_PER_CALL = 1e8
@@ -90,6 +90,7 @@ class Chunk:
         weakref.finalize(self, _release, [column.values for column in packed.values()])
         self._start = {name: column.start for name, column in packed.items()}
         self._data = {name: device.put(plan, column.values) for name, column in packed.items()}
+        self.tile = length(self._data)
 
     def run(
         self,

@@ -1,7 +1,6 @@
 """Run a function of one fit over many, on the default device."""
 
 import math
-import os
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
@@ -14,7 +13,10 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from ..families.names import BUILT_IN_BASES
 from ..families.rowwise import own_settings, refuse_forked
+from .cache import traced
+from .spread import cores
 
 Kernel = Callable[[Any, Mapping[str, Array], Mapping[str, Any]], Any]
 
@@ -54,8 +56,7 @@ def default_plan() -> Plan:
         first, *others = jax.local_devices() if chosen is None else [chosen]
         # Two threads each, so that one packs a chunk while the other's is on the device.
         return Plan(4096, 4096, rows=1 << 22, threads=2 * (1 + len(others)), device=first, others=tuple(others))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = max(cores or 1, 2)
+    threads = max(cores(), 2)
     # Larger chunks have less overhead, but each thread holds one.
     return Plan(width=1, slots=1024, rows=1 << (19 if threads <= 8 else 18), threads=threads)
 
@@ -78,8 +79,16 @@ def _flat(tree: Any) -> list[Any]:
     return [leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(tree)]
 
 
+def _name(kernel: Kernel, static: Any, *rest: Any) -> str | None:
+    """What a program is kept under. One with code from outside the package, which may change, has none."""
+    families = [own.family for own in jax.tree.leaves(static) if hasattr(own, "family")]
+    bases = [getattr(family, "base", family) for family in families]
+    foreign = kernel.__name__ == "lbfgs" or not all(type(base) in BUILT_IN_BASES for base in bases)
+    return None if foreign else repr((kernel.__module__, kernel.__name__, static, *rest))
+
+
 def _compile(
-    kernel: Kernel, static: Hashable, width: int, whole: bool, inputs: _Packing, arguments: tuple
+    kernel: Kernel, static: Hashable, width: int, whole: bool, inputs: _Packing, arguments: tuple, name: str | None
 ) -> tuple[Any, _Packing]:
     """A program that runs the kernel on as many packed tasks as it is told to, and its results' packing."""
 
@@ -90,29 +99,41 @@ def _compile(
             return jax.vmap(one)(tasks)
         return jax.tree.map(lambda result: result[None], one(jax.tree.map(lambda task: task[0], tasks)))
 
-    outputs = _Packing(group.eval_shape(arguments[0], arguments[1][:width]))
-
-    @jax.jit
-    def loop(data: Mapping[str, Array], packed: Array, count: Array) -> Array:
+    def loop(columns: int, data: Mapping[str, Array], packed: Array, count: Array) -> Array:
         def store(index: Array, results: Array) -> Array:
             new = _flat(group(data, lax.dynamic_slice_in_dim(packed, index * width, width)))
             return lax.dynamic_update_slice_in_dim(results, jnp.concatenate(new, 1, dtype=float), index * width, 0)
 
         # XLA aborts on a single function with an argument that nothing reads, so seem to read them all.
         unread = jnp.where(count < 0, sum(values.ravel()[0] for values in (packed, *data.values())), 0.0)
-        empty = jnp.full((len(packed), outputs.ends[-1]), unread)
+        empty = jnp.full((len(packed), columns), unread)
         return lax.fori_loop(jnp.zeros_like(count), (count + width - 1) // width, store, empty)
 
-    def program(*arguments: Any) -> Array:
-        return set_xla_metadata(loop(*arguments), **_ONE_FUNCTION) if whole else loop(*arguments)
+    def program(whole: bool, *arguments: Any) -> tuple[Array, Any]:
+        """The packed results, and empty arrays that show their form."""
+        form = group.eval_shape(arguments[0], arguments[1][:width])
+        results = jax.jit(partial(loop, _Packing(form).ends[-1]))(*arguments)
+        empty = jax.tree.map(lambda leaf: jnp.zeros((0, *leaf.shape[1:]), leaf.dtype), form)
+        return set_xla_metadata(results, **_ONE_FUNCTION) if whole else results, empty
 
-    program.__name__ = kernel.__name__
+    def compiled(function: Callable[..., Any], options: dict[str, Any]) -> tuple[Any, _Packing]:
+        both = jax.jit(function, inline=True)
+
+        def results(*arguments: Any) -> Array:
+            return both(*arguments)[0]
+
+        results.__name__ = kernel.__name__
+        return jax.jit(results, compiler_options=options).lower(*arguments).compile(), _Packing(
+            both.eval_shape(*arguments)[1]
+        )
+
     try:
-        options = _CPU_OPTIONS | _NO_LIBRARY_CALLS if whole else _CPU_OPTIONS
-        return jax.jit(program, compiler_options=options).lower(*arguments).compile(), outputs
+        return compiled(
+            traced(partial(program, whole), arguments, name), _CPU_OPTIONS | (_NO_LIBRARY_CALLS if whole else {})
+        )
     except jax.errors.JaxRuntimeError:
         # The tuning is not part of XLA's stable interface, and changes nothing but speed.
-        return loop.lower(*arguments).compile(), outputs
+        return compiled(partial(program, False), {})
 
 
 def call(
@@ -132,9 +153,9 @@ def call(
         if key not in _programs:
             with _compiling.setdefault(key, threading.Lock()):
                 if key not in _programs:
-                    _programs[key] = _compile(
-                        kernel, static, width, small and width == 1 and _ONE_FUNCTION_TESTED, inputs, arguments
-                    )
+                    whole = small and width == 1 and _ONE_FUNCTION_TESTED
+                    name = _name(*key, whole, jax.default_backend())
+                    _programs[key] = _compile(kernel, static, width, whole, inputs, arguments, name)
         program, outputs = _programs[key]
         return outputs.unpack(np.asarray(program(*arguments))[:count])
 

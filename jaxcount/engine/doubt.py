@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from ..families.derivatives import derivatives
 from . import likelihood, tiles
 from .batch import Layout
-from .derivatives import derivatives
 from .newton import Climb
 from .problem import Problem, diagonal
 
@@ -35,7 +35,7 @@ def curvature_scores(layout: Layout, data: Mapping[str, Array], task: Mapping[st
         bend = tiles.apart(index, lambda: (tile["zero"] - task["centre"][:, None]) ** 2 - task["spread"][:, None])
         return tiles.cross(pull, bend), tiles.cross(variance, bend**2)
 
-    pull, variance = tiles.add_up(partial_sums, tiles.count(task["size"]))
+    pull, variance = tiles.add_up(partial_sums, tiles.count(task["size"], tiles.length(data)))
     return (pull / variance**0.5)[:, 0]
 
 

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..families.contract import At, Family
+from ..families.derivatives import RowTerms, derivatives
 from . import thresholds, tiles
 from .batch import Layout
-from .derivatives import RowTerms, derivatives
 
 # A fit that leaves the last bin empty evaluates the count term once per distinct count.
 _TALLY_BINS = 256
@@ -40,7 +40,7 @@ def predictors(layout: Layout, tile: tiles.Tile, theta: Array) -> dict[str, Arra
         if name == "threshold":
             at |= thresholds.values(layout, tile, coefficients)
         elif name not in layout.designs:
-            at[name] = jnp.broadcast_to(coefficients[0], tile["y"].shape)
+            at[name] = coefficients[:1]
         elif len(coefficients) > tiles.NARROW:
             at[name] = coefficients @ tile[name]
         else:
@@ -113,7 +113,9 @@ def total(
         tile, at = load(layout, data, task, theta, index)
         return _partial_sums(layout, tile, row_terms(tile, at))
 
-    return _assemble(layout, tiles.add_up(partial_sums, thresholds.stages(layout) * tiles.count(task["size"])))
+    return _assemble(
+        layout, tiles.add_up(partial_sums, thresholds.stages(layout) * tiles.count(task["size"], tiles.length(data)))
+    )
 
 
 def _by_distinct_count(
@@ -125,13 +127,13 @@ def _by_distinct_count(
     usual = {name: lax.dynamic_index_in_dim(data[name], task["start"][name], keepdims=False) for name in row_data}
 
     def add_tile(index: Array, tally: Array) -> Array:
-        tile = tiles.load(counts, task, index)
+        tile = tiles.load(counts, task, index, tiles.length(data))
         bins = jnp.minimum(tile["y"], _TALLY_BINS - 1)
         for name, value in usual.items():
             bins = jnp.where(tile[name] == value, bins, _TALLY_BINS - 1)
         return tiles.tally(tally, bins, tile["weights"])
 
-    tally = lax.fori_loop(0, tiles.count(task["size"]), add_tile, jnp.zeros(_TALLY_BINS))
+    tally = lax.fori_loop(0, tiles.count(task["size"], tiles.length(data)), add_tile, jnp.zeros(_TALLY_BINS))
     tallied = tally[-1] == 0
     table = {"y": jnp.arange(_TALLY_BINS, dtype=float), "weights": tally}
     table |= {name: jnp.full(_TALLY_BINS, value) for name, value in usual.items()}

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .batch import Values
+from .cache import portable
 from .likelihood import Point
 from .sweep import sweep
 
@@ -32,6 +33,7 @@ class Geometry(NamedTuple):
     weight: Values  # the total weight of the rows
 
 
+@portable
 class Climb(NamedTuple):
     theta: Values
     loglik: Values

@@ -117,6 +117,12 @@ class Problem:
             theta[:, spans["count"]], spread = (
                 guesses.logit_link(found) if logit else guesses.log_link(found, self.shift)
             )
+            if self.family.inflated and not logit and found is self.whole:
+                # Among large counts every zero is structural, and would only drag the slopes.
+                large, (slopes, own) = self.positives.means["y"] > 20, guesses.log_link(self.positives, self.shift)
+                spread = np.where(large, own, spread)
+                level = np.log(found.means["y"] / self.positives.means["y"])[:, None] * self.ones("count")
+                theta[large, spans["count"]] = (slopes + level)[large]
             ratio = (found.means["y^2"] / found.means["y"] - 1) * np.exp(-spread)
             log_exposure = np.log(self.whole.means.get("exposure", 1.0)) + self.shift
             sketch = sketch._replace(mean=found.means["y"], factorial_ratio=ratio, log_exposure=log_exposure)

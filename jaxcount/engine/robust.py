@@ -9,10 +9,10 @@ import pandas as pd
 from jax import Array, lax
 
 from ..families.contract import At
+from ..families.derivatives import RowTerms, derivatives
 from ..families.special import reciprocal
 from . import likelihood, thresholds, tiles
 from .batch import Layout, span_rows
-from .derivatives import RowTerms, derivatives
 from .problem import Problem
 
 
@@ -27,7 +27,7 @@ def _scores(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any], 
         blocks = {name: own[None] if designs[name] is None else own * designs[name] for name, own in scores.items()}
         return jnp.concatenate([blocks[p] if p in blocks else blocks["lower"] + blocks["upper"] for p in layout.spans])
 
-    zeros = jnp.zeros((layout.size, tiles.TILE))
+    zeros = jnp.zeros((layout.size, tiles.length(data)))
     return lax.fori_loop(index * stages, (index + 1) * stages, lambda number, total: total + of_pass(number), zeros)
 
 
@@ -40,7 +40,7 @@ def score_products(static: tuple[Layout, bool], data: Mapping[str, Array], task:
         weights = tiles.apart(index, lambda: tiles.load(data, task, index)["weights"] ** (1 + sampling))
         return tiles.cross(weights, scores, scores)
 
-    return tiles.add_up(partial_sums, tiles.count(task["size"]))
+    return tiles.add_up(partial_sums, tiles.count(task["size"], tiles.length(data)))
 
 
 def tile_scores(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any]) -> Array:
@@ -65,12 +65,13 @@ def misfit(static: tuple[Layout, str], data: Mapping[str, Array], task: Mapping[
 
 def _cluster_products(problem: Problem, fits: np.ndarray, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     batch = problem.chunk.batch.take(fits)
-    counts = -(-batch.size // tiles.TILE)
+    tile = problem.chunk.tile
+    counts = -(-batch.size // tile)
     owner = np.repeat(np.arange(len(fits)), counts)
     task = {"theta": theta[owner], "tile": span_rows(np.zeros_like(counts), counts)}
     scores = problem.chunk.run(tile_scores, problem.layout, fits[owner], task)
     used, labels = batch.stacked_weights() > 0, batch.stacked("cluster")
-    rows = span_rows((np.cumsum(counts) - counts) * tiles.TILE, batch.size)[used]
+    rows = span_rows((np.cumsum(counts) - counts) * tile, batch.size)[used]
     stride = int(labels.max()) + 1
     cells, keys = pd.factorize((batch.owners * stride + labels)[used], sort=True)
     sums = np.stack([np.bincount(cells, scores[:, j].ravel()[rows]) for j in range(problem.layout.size)], axis=1)

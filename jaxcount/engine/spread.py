@@ -1,13 +1,35 @@
 """Hand tasks to an executor a few at a time, so that neither they nor their results pile up."""
 
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
 from typing import Any, NamedTuple, TypeVar
 
 from ..errors import InputError
 
 Key = TypeVar("Key")
+_SLICE = 1 << 17
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def slices(rows: int) -> list[slice]:
+    """Runs of rows that fit a core's cache."""
+    return [slice(low, min(low + _SLICE, rows)) for low in range(0, max(rows, 1), _SLICE)]
+
+
+def side_by_side(function: Callable[[Any], Key], items: Sequence[Any]) -> list[Key]:
+    """``map``, on several cores, for work in which NumPy, Arrow or XLA releases the interpreter."""
+    if len(items) < 2:
+        return list(map(function, items))
+    pool, context = ThreadPoolExecutor(min(cores(), 8), "jaxcount"), copy_context()
+    try:
+        return list(pool.map(lambda item: context.copy().run(function, item), items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 class Workers(NamedTuple):
@@ -18,7 +40,7 @@ class Workers(NamedTuple):
 
 def workers_of(executor: Any) -> Workers:
     if isinstance(executor, Executor):
-        return Workers(executor, lambda: os.cpu_count() or 1)
+        return Workers(executor, cores)
     if not hasattr(executor, "get_executor"):
         raise InputError(
             f"executor must be a dask.distributed.Client or a concurrent.futures.Executor, not a "

@@ -13,9 +13,11 @@ from jax import Array
 from ..families.special import exp, reciprocal
 from . import tiles
 from .batch import Values
+from .cache import portable
 from .sweep import sweep
 
 
+@portable
 class Survey(NamedTuple):
     """Means are over the surveyed rows, by weight."""
 
@@ -62,7 +64,7 @@ def survey(link: str | None, data: Mapping[str, Array], task: Mapping[str, Any])
             {name: tiles.cross(values) for name, values in (targets | others).items()},
         )
 
-    rows, gram, pulls, totals = tiles.add_up(partial_sums, tiles.count(task["size"]))
+    rows, gram, pulls, totals = tiles.add_up(partial_sums, tiles.count(task["size"], tiles.length(data)))
     weight = totals["ones"][0, 0]
     gram, pulls, totals = jax.tree.map(lambda total: total / jnp.where(weight > 0, weight, 1.0), (gram, pulls, totals))
     least = 1e-12 * jnp.diagonal(gram)

@@ -42,12 +42,19 @@ def columns(layout: Layout, tile: Mapping[str, Array]) -> Array | None:
     )
 
 
+def _look_up(table: Array, place: Array) -> Array:
+    if len(table) > 10:
+        return table.at[place.astype(jnp.int32)].get(mode="clip")
+    # A few comparisons vectorise, and a gather does not.
+    return reduce(lambda found, k: jnp.where(place >= k, table[k], found), range(1, len(table)), table[0])
+
+
 def values(layout: Layout, tile: Mapping[str, Array], coefficients: Array) -> dict[str, Array]:
     first, *others = coefficients.reshape(layout.cuts, layout.block).T
     tables = [jnp.pad(first, 1, constant_values=(-FAR, FAR)), *(jnp.pad(other, 1) for other in others)]
 
     def value(number: Array) -> Array:
-        level, *more = (table.at[number.astype(jnp.int32) + 1].get(mode="clip") for table in tables)
+        level, *more = (_look_up(table, number + 1) for table in tables)
         return reduce(jnp.add, (slope * tile["count"][j] for j, slope in enumerate(more, 1)), level)
 
     return {side: value(tile[side]) for side in SIDES}

@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..families.special import together
+from ..families.special import in_groups
 
+# The largest tile, which suits a matrix product.
 TILE = 256
 # XLA keeps floating-point sums in order, which rules out SIMD. So each sum is this many, side by side.
 LANES = 16
@@ -22,9 +23,16 @@ NARROW = 20
 Tile = dict[str, Array]
 
 
-def load(data: Mapping[str, Array], task: Mapping[str, Any], index: Array, rows: int = TILE) -> Tile:
-    """One tile of each column. Rows that do not count get harmless values and a weight of 0."""
+def length(data: Mapping[str, Array]) -> int:
+    """The rows in a tile. A short one wastes less on the many climbs that a small fit with zero covariates needs."""
+    if any(len(values) > NARROW for values in data.values() if values.ndim > 1):
+        return TILE
+    return 64 if "zero" in data else 128
 
+
+def load(data: Mapping[str, Array], task: Mapping[str, Any], index: Array, rows: int = 0) -> Tile:
+    """One tile of each column. Rows that do not count get harmless values and a weight of 0."""
+    rows = rows or length(data)
     tile = {
         name: lax.dynamic_slice_in_dim(
             values, task["start"][name] + index * rows, rows, -1, allow_negative_indices=False
@@ -64,7 +72,7 @@ def tally(totals: Array, bins: Array, weights: Array) -> Array:
 
 def weigh(weights: Array, values: Any) -> Any:
     """Weighted copies of per-row values. A row that does not count gives 0, even from NaN."""
-    return together(jax.tree.map(lambda leaf: jnp.where(weights > 0, weights * leaf, 0.0), values))
+    return in_groups(jax.tree.map(lambda leaf: jnp.where(weights > 0, weights * leaf, 0.0), values))
 
 
 @jax.jit
@@ -91,5 +99,5 @@ def add_up(partial_sums: Callable[[Array], Any], tiles: Array) -> Any:
     return jax.tree.map(lambda lanes: lanes.sum(axis=-1), totals)
 
 
-def count(size: Array, rows: int = TILE) -> Array:
+def count(size: Array, rows: int) -> Array:
     return lax.div(size + (rows - 1), jnp.asarray(rows, size.dtype))

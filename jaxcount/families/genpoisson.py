@@ -15,7 +15,7 @@ from jax import Array
 from . import rowwise
 from .contract import COUNT, At, Family, Guess, Predictor, Sketch
 from .poisson import Poisson, saturated
-from .special import at_least_one, exp, exp_and_expm1, log, log_ratio, reciprocal
+from .special import at_least_one, exp, exp_and_expm1, log, log_excess, reciprocal
 
 
 def _delta(log_variance_ratio: np.ndarray) -> np.ndarray:
@@ -35,7 +35,7 @@ class GenPoisson(Family):
         mu = exp(at["count"])
         rate, surplus = mu * one_less_delta - minus_delta * y, one_less_delta * (mu - y)
         per_count = reciprocal(at_least_one(y))
-        log_fold = log_ratio(jnp.where(y > 1, rate * per_count, 1.0), jnp.where(y > 1, surplus * per_count, 0.0))
+        log_fold = log_excess(jnp.where(y > 1, rate * per_count, 1.0), jnp.where(y > 1, surplus * per_count, 0.0))
         positive = at["count"] - 0.5 * at["dispersion"] + (y - 1) * log_fold
         return jnp.where(y > 0, jnp.where(rate > 0, positive, -jnp.inf), 0.0) - surplus
 

@@ -16,10 +16,10 @@ from .special import exp, log1mexp, log_normal_tails, log_sigmoids, saturate
 class Link:
     name: str
     # From the predictor to log p and log(1 - p).
-    log_probs: Callable[[Array], tuple[Array, Array]] = field(compare=False)
+    log_probs: Callable[[Array], tuple[Array, Array]] = field(compare=False, repr=False)
     # p and its inverse in NumPy, for samplers, which are called once for each replicate, and for starts.
-    probability: Callable[[np.ndarray], np.ndarray] = field(compare=False)
-    near: Callable[[np.ndarray], np.ndarray] = field(compare=False)
+    probability: Callable[[np.ndarray], np.ndarray] = field(compare=False, repr=False)
+    near: Callable[[np.ndarray], np.ndarray] = field(compare=False, repr=False)
     # Roughly the predictor per unit of logit, which is enough for starting values.
     unit: float
     # What the predictor's exponential is, if it is anything.

@@ -15,6 +15,7 @@ from scipy.special import softmax
 
 from . import rowwise
 from .contract import At, Family, Guess, Predictor, Sketch
+from .derivatives import inner
 from .special import exp, logaddexp, saturate
 
 _SPARE = "The data show no sign of component {}: its weight is 0. The results are those of the model without it."
@@ -56,10 +57,10 @@ class Mixture(Family):
 
     def joint(self, y: Array, at: At) -> list[Array]:
         """Each component's share of the kernel."""
-        of_one = self.base.log_prob if self.base.count_term_reads else self.base.kernel
+        each = self.base.log_prob if self.base.count_term_reads else self.base.kernel
         # One component may run off on rows that another explains.
         tame = ({**own, "count": saturate(saturate(own["count"], 1), -1)} for own in self._each(at))
-        return [weight + of_one(y, own) for weight, own in zip(self.log_weights(at), tame, strict=True)]
+        return [weight + inner(self.base, each, y, own) for weight, own in zip(self.log_weights(at), tame, strict=True)]
 
     def kernel(self, y: Array, at: At) -> Array:
         return reduce(logaddexp, self.joint(y, at))

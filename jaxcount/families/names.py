@@ -53,6 +53,7 @@ def families(zero_link: str = "logit", link: str = "logit", components: int = 2)
 
 
 _BUILT_IN = frozenset(families())
+BUILT_IN_BASES = frozenset(map(type, families().values()))
 
 
 def find(name: object, **variants: Any) -> Family:

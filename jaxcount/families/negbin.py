@@ -14,7 +14,7 @@ from scipy.special import betaincc, expit
 
 from .contract import COUNT, At, Family, Guess, Predictor, Sketch
 from .poisson import saturated
-from .special import at_least_one, exp, log1p, log_ratio, polynomial, reciprocal, stirling_error
+from .special import at_least_one, exp, log1p, log_excess, log_ratio, of_one, polynomial, reciprocal, stirling_error
 
 ALPHA = Predictor(
     "dispersion",
@@ -24,7 +24,11 @@ ALPHA = Predictor(
     when_vanished="alpha is 0: the counts vary no more than Poisson counts do.",
     stands_for="overdispersion",
 )
-_LOG1P_OVER_X_SERIES = [1, -1 / 2, 1 / 3, -1 / 4, 1 / 5, -1 / 6]
+
+
+@of_one
+def _log1p_over_x(x: Array) -> Array:
+    return polynomial(x, [1, -1 / 2, 1 / 3, -1 / 4, 1 / 5, -1 / 6])
 
 
 @dataclass(frozen=True)
@@ -40,11 +44,11 @@ class NegBin(Family):
         near_poisson = jnp.abs(excess) < 1e-3
         from_size = jnp.where(
             near_poisson,
-            score * polynomial(jnp.where(near_poisson, excess, 0.0), _LOG1P_OVER_X_SERIES),
+            score * _log1p_over_x(jnp.where(near_poisson, excess, 0.0)),
             reciprocal(alpha) * log_ratio(ratio, excess),
         )
         per_count = reciprocal(at_least_one(y))
-        from_count = y * log_ratio(jnp.where(y > 0, ratio * mu * per_count, 1.0), -score * per_count)
+        from_count = y * log_excess(ratio * mu * per_count, -score * per_count)
         return from_size + jnp.where(y > 0, from_count, 0.0)
 
     def count_term(self, y: Array, at: At) -> Array:

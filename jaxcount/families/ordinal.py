@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from .contract import COUNT, THRESHOLD, At, Family, Guess, Sketch
+from .derivatives import staged
 from .links import LOGIT, Link
 from .special import exp
 from .wrappers import inflate, inflation
@@ -33,7 +34,8 @@ class Ordinal(Family):
         return self._of_rank(y, at)
 
     def _of_rank(self, rank: Array, at: At) -> Array:
-        return self.curve.log_between(at["lower"] - at["count"], at["upper"] - at["count"])
+        gaps = {side: at[side] - at["count"] for side in ("lower", "upper")}
+        return staged(lambda gaps: self.curve.log_between(**gaps), gaps, list(gaps))
 
     def _by_level(self, at: At) -> Array:
         around = {name: values[:, None] for name, values in at.items() if values.ndim == 1}

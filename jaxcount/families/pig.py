@@ -15,7 +15,7 @@ from numpy.polynomial import Polynomial
 from .contract import COUNT, At, Family, Guess, Sketch
 from .negbin import ALPHA, NegBin
 from .poisson import Poisson, saturated
-from .special import exp, inverse_root, log, log1p, log_ratio, polynomial, reciprocal
+from .special import exp, inverse_root, log, log1p, log_excess, polynomial, reciprocal
 
 _LARGE = 16
 
@@ -57,7 +57,9 @@ class PoissonInverseGaussian(Family):
         w = (q + r) * shrink
         per_w = reciprocal(w)
         gap = 2 * (order - mu) * reciprocal(1 + spread + per_w)
-        poisson = Poisson().kernel(y, {**at, "count": at["count"] + log_ratio(w, alpha * gap)})
+        poisson = Poisson().kernel(
+            y, {**at, "count": at["count"] + jnp.where(w < 0.5, log(w), log_excess(w, alpha * gap))}
+        )
         series = [polynomial((q * cosine) ** 2, coefficients) for coefficients in _DEBYE]
         debye = 1 - t * cosine * polynomial(-t * cosine, series)
         bessel = log(jnp.where(large, debye, _bessel_polynomial(y, t))) - 0.5 * log1p(q * (q + r))

@@ -1,12 +1,12 @@
 """Elementary functions in plain arithmetic, accurate to a few units in the last place.
 
-XLA's float64 ``log`` is a scalar library call on CPU, and its ``exp`` and divisions split a fused
-loop in two. These stay in one vectorised loop. Each has its textbook derivative rule, so autodiff
-never walks through a polynomial.
+XLA's float64 ``log`` and ``exp`` are slow on CPU. Each of these is one short vectorised loop, of which a core can
+overlap several rounds. Each has its textbook derivative rule, so autodiff never walks through a polynomial.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import jax
@@ -19,7 +19,6 @@ from scipy.special import erfcx
 # log 2 in two parts, the first short enough for its multiples to be exact.
 _LOG2_HIGH, _LOG2_LOW = 0.693145751953125, 1.42860682030941723212e-6
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
-_RECIPROCAL_BITS, _ROOT_BITS = 0x7FDE623822FC16E6, 0x5FE6EB50C7B537A9
 _EXPM1_SERIES = [1 / math.factorial(k) for k in range(1, 14)]
 _ATANH_SERIES = [2 / k for k in range(1, 21, 2)]
 _STIRLING_SERIES = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400]
@@ -36,17 +35,18 @@ def polynomial(x: Array, coefficients: Sequence[Any]) -> Array:
         x = x * x
 
 
+def of_one(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """Differentiate a long function by its own argument, once, and not by each predictor that reaches it."""
+    slope = cache(lambda: of_one(lambda x: jax.jvp(function, (x,), (jnp.ones_like(x),))[1]))
+    wrapped = jax.custom_jvp(jax.jit(lambda x: together(function(x))))
+    wrapped.defjvp(lambda primals, tangents: (wrapped(*primals), slope()(*primals) * tangents[0]))
+    return wrapped
+
+
 @jax.custom_jvp
-@jax.jit
 def reciprocal(x: Array) -> Array:
-    """1 / x for 1e-307 < |x| < 1e307. Negating the exponent's bits is within 5%, and iteration does the rest."""
-    guess = lax.bitcast_convert_type(_RECIPROCAL_BITS - lax.bitcast_convert_type(x, jnp.int64), jnp.float64)
-    error = 1 - x * guess
-    guess += guess * (error + error * error)
-    error = 1 - x * guess
-    guess += guess * (error + error * error)
-    error = 1 - x * guess
-    return guess + guess * error
+    """1 / x, with derivatives that need no further division and do not overflow."""
+    return 1 / x
 
 
 @reciprocal.defjvp
@@ -56,14 +56,8 @@ def _reciprocal_rule(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Arr
 
 
 @jax.custom_jvp
-@jax.jit
 def inverse_root(x: Array) -> Array:
-    """x ** -0.5 for positive x, in the same way."""
-    halved = lax.shift_right_logical(lax.bitcast_convert_type(x, jnp.int64), jnp.int64(1))
-    guess = lax.bitcast_convert_type(_ROOT_BITS - halved, jnp.float64)
-    for _ in range(4):
-        guess += 0.5 * guess * (1 - x * guess * guess)
-    return guess
+    return 1 / jnp.sqrt(x)
 
 
 @inverse_root.defjvp
@@ -83,7 +77,7 @@ def exp_and_expm1(x: Array) -> tuple[Array, Array]:
     # Adding 2**52 leaves an integer in the low bits, which is quicker than a conversion.
     bits = lax.bitcast_convert_type(power + (2.0**52 + 1023), jnp.int64) << 52
     scale = lax.bitcast_convert_type(bits, jnp.float64)
-    return scale * (1 + excess), scale * excess + (scale - 1)
+    return together((scale * (1 + excess), scale * excess + (scale - 1)))
 
 
 @exp_and_expm1.defjvp
@@ -104,7 +98,7 @@ def expm1(x: Array) -> Array:
 @jax.custom_jvp
 @jax.jit
 def log_ratio(ratio: Array, excess: Array) -> Array:
-    """log(ratio), given also ``excess = ratio - 1`` computed without cancellation."""
+    """log(ratio), given also ``excess = ratio - 1`` computed without cancellation. Only the ratio is differentiated."""
     bits = lax.bitcast_convert_type(ratio, jnp.int64)
     # AVX2 can neither shift a signed integer right nor convert it, so the exponent keeps its bias.
     biased = lax.shift_right_logical(bits + ((1023 << 52) - _SQRT_HALF_BITS), jnp.int64(52))
@@ -113,36 +107,31 @@ def log_ratio(ratio: Array, excess: Array) -> Array:
     small = jnp.where(power == 0, excess, mantissa - 1)
     s = small * reciprocal(2 + small)
     value = power * math.log(2) + s * polynomial(s * s, _ATANH_SERIES)
-    return jnp.where(ratio > 0, jnp.where(ratio < jnp.inf, value, jnp.inf), jnp.where(ratio == 0, -jnp.inf, jnp.nan))
+    ends = jnp.where(ratio == 0, -jnp.inf, jnp.nan)
+    return together(jnp.where(ratio > 0, jnp.where(ratio < jnp.inf, value, jnp.inf), ends))
 
 
-@log_ratio.defjvp
-def _log_rule(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    change = jnp.where(primals[0] < 0.5, *tangents)
-    return log_ratio(*primals), change * reciprocal(primals[0])
+log_ratio.defjvp(lambda primals, tangents: (log_ratio(*primals), tangents[0] * reciprocal(primals[0])))
 
 
-@jax.custom_jvp
-def _log(ratio: Array, excess: Array) -> Array:
-    """``log_ratio`` where the two arguments have the same tangent."""
-    return log_ratio(ratio, excess)
-
-
-_log.defjvp(lambda primals, tangents: (_log(*primals), tangents[0] * reciprocal(primals[0])))
+def log_excess(ratio: Array, excess: Array) -> Array:
+    """``log_ratio`` where the excess has the more accurate derivative."""
+    still = lax.stop_gradient
+    return log_ratio(still(ratio) + (excess - still(excess)), excess)
 
 
 def log(x: Array) -> Array:
-    return _log(x, x - 1)
+    return log_ratio(x, x - 1)
 
 
 def log1p(x: Array) -> Array:
-    return _log(1 + x, x)
+    return log_ratio(1 + x, x)
 
 
 def log1mexp(x: Array) -> Array:
     """log(1 - exp(x)) for x < 0."""
     value, excess = exp_and_expm1(x)
-    return _log(-excess, -value)
+    return log_ratio(-excess, -value)
 
 
 def log_sigmoids(x: Array) -> tuple[Array, Array]:
@@ -168,7 +157,7 @@ def _mills_series() -> list[float]:
 def _mills_ratio(z: Array) -> Array:
     """The normal tail beyond z >= 0, over the density there."""
     shrink = reciprocal(z + 5)
-    return shrink * polynomial((z - 5) * shrink, _mills_series())
+    return together(shrink * polynomial((z - 5) * shrink, _mills_series()))
 
 
 _mills_ratio.defjvp(lambda z, change: (ratio := _mills_ratio(z[0]), (z[0] * ratio - 1) * change[0]))
@@ -188,6 +177,7 @@ def logaddexp(a: Array, b: Array) -> Array:
     return jnp.where(high, a, b) + log1p(exp(jnp.where(high, b - a, a - b)))
 
 
+@of_one
 def stirling_error(x: Array) -> Array:
     """log Gamma(x) less Stirling's formula. Differences of it stay accurate where those of lgamma cancel."""
     low = x < 8
@@ -214,7 +204,7 @@ def at_least_one(y: ArrayLike) -> Array:
 
 
 def together(values: Any) -> Any:
-    """A tree of arrays of one shape, computed in one loop.
+    """A tree of arrays of one shape, computed in one loop that later work does not join.
 
     XLA on CPU gives each output its own loop and repeats the shared work, except for the outputs of
     one reduction. This one merely picks the last of two copies.
@@ -222,3 +212,12 @@ def together(values: Any) -> Any:
     leaves, tree = jax.tree.flatten(values)
     pairs = [jnp.broadcast_to(leaf[..., None], (*leaf.shape, 2)) for leaf in leaves]
     return jax.tree.unflatten(tree, lax.reduce(pairs, [0.0] * len(pairs), lambda _, last: last, [leaves[0].ndim]))
+
+
+def in_groups(values: Any) -> Any:
+    """``together``, a few arrays at a time. LLVM does not vectorise a loop with many more."""
+    leaves, tree = jax.tree.flatten(values)
+    leaves, size = jnp.broadcast_arrays(*leaves), 6 if len(leaves) <= 6 else 4
+    return jax.tree.unflatten(
+        tree, [one for low in range(0, len(leaves), size) for one in together(leaves[low : low + size])]
+    )

@@ -13,14 +13,21 @@ from .rowwise import on_rows, take
 COUNT_BLOCK = 16
 
 
-def _at_each_count(family: Any, counts: Any, at: Any) -> Any:
-    return jax.vmap(lambda y: jnp.exp(family.log_prob(y, at)), 1, 1)(counts)
+def _at_each_count(static: tuple[Any, str], first: Array, at: Any) -> Array:
+    function = getattr(*static)
+    return jax.vmap(lambda step: function(first + step, at), 0, 1)(jnp.arange(float(COUNT_BLOCK)))
 
 
-def probabilities(family: Any, first: Any, at: Any) -> np.ndarray:
-    """Each row's probabilities of a run of counts: (rows, COUNT_BLOCK)."""
-    counts = np.broadcast_to(np.reshape(first, (-1, 1)) + np.arange(COUNT_BLOCK), (len(at["count"]), COUNT_BLOCK))
-    return on_rows(_at_each_count, family, counts, dict(at))
+def probabilities(family: Any, first: Any, at: Any, sizes: np.ndarray | None = None) -> np.ndarray:
+    """Each row's probabilities of a run of counts: (rows, COUNT_BLOCK). Rows come in ``sizes`` that share a count term."""
+    first = np.zeros(len(at["count"])) + first
+    if sizes is None or not len(first):
+        return np.exp(on_rows(_at_each_count, (family, "log_prob"), first, dict(at)))
+    found, leaders = on_rows(_at_each_count, (family, "kernel"), first, dict(at)), (np.cumsum(sizes) - sizes)[sizes > 0]
+    found += on_rows(_at_each_count, (family, "count_term"), first[leaders], take(at, leaders)).repeat(
+        sizes[sizes > 0], 0
+    )
+    return np.exp(found, out=found)
 
 
 def check_sum(terms: float) -> None:

@@ -12,6 +12,7 @@ from jax import Array
 
 from . import rowwise
 from .contract import At, Family, Guess, Predictor, Sketch
+from .derivatives import inner
 from .links import LOGIT, NO_EVENT, Link
 from .special import exp, expm1, log1mexp, logaddexp, reciprocal, saturate
 
@@ -47,11 +48,11 @@ class Truncated(_Wrapper):
 
     def _log_zero(self, at: At) -> Array:
         zero = jnp.zeros_like(at["count"])
-        return self.base.kernel(zero, {**at, "log_y": zero})
+        return inner(self.base, self.base.kernel, zero, {**at, "log_y": zero} if "log_y" in at else at)
 
     def kernel(self, y: Array, at: At) -> Array:
         at = {**at, "count": saturate(at["count"], -1, y < 2)}
-        return jnp.where(y > 0, self.base.kernel(y, at) - log1mexp(self._log_zero(at)), -jnp.inf)
+        return jnp.where(y > 0, inner(self.base, self.base.kernel, y, at) - log1mexp(self._log_zero(at)), -jnp.inf)
 
     def moments(self, at: At) -> tuple[Array, Array]:
         at = {**at, "count": saturate(at["count"], -1)}
@@ -135,7 +136,7 @@ class Inflated(TwoPart):
         return count, inflation(self.zero_link), *others
 
     def kernel(self, y: Array, at: At) -> Array:
-        counted = self.base.kernel(y, {**at, "count": saturate(at["count"], 1, y == 0)})
+        counted = inner(self.base, self.base.kernel, y, {**at, "count": saturate(at["count"], 1, y == 0)})
         return inflate(self.zero_link, y, at, counted)
 
     def guess(self, sketch: Sketch) -> Guess:

@@ -81,6 +81,8 @@ def weights(values: np.ndarray, what: str, sampling: bool) -> None:
 def text_factor(values: pd.Categorical, name: str) -> None:
     """Refuse a text column that is more likely a slip than a factor."""
     levels = values.categories
+    if not any(map(str.isdigit, "".join(levels.tolist()))):
+        return
     strict = pd.to_numeric(levels, errors="coerce").notna()
     bare = levels.str.normalize("NFKC").str.replace("[,%$€£()'\N{MINUS SIGN} ]|-$", "", regex=True)
     numeric = pd.to_numeric(bare, errors="coerce").notna()

@@ -3,16 +3,17 @@
 import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from formulaic import ModelSpec, SimpleFormula
 from formulaic.errors import FormulaicError
-from formulaic.materializers import PandasMaterializer
+from formulaic.materializers import FactorValues, PandasMaterializer
 from formulaic.transforms import C, basis_spline, stateful_transform
 
+from ..engine.spread import side_by_side, slices
 from ..errors import MAX_COLUMNS, MAX_DESIGN_CELLS, MAX_FACTOR_LEVELS, InputError, unknown
 from . import checks
 from .formula import factor_variables, is_offset, refuse_whole_column_calls, variables
@@ -53,6 +54,25 @@ class _Materializer(PandasMaterializer):
                 refuse_unseen(factor.expr, values, known, self.params["simulated"])
                 self.levels[factor.expr] = values.set_categories(known)
         return found
+
+    def _encode_evaled_factor(self, factor: Any, spec: Any, drop_rows: Any, reduced_rank: bool = False) -> Any:
+        """Let formulaic code each level once, and not each row."""
+        if factor.expr not in self.levels or "levels" in factor.expr:
+            return super()._encode_evaled_factor(factor, spec, drop_rows, reduced_rank)
+        values = self.levels[factor.expr]
+        each = pd.Series(pd.Categorical.from_codes(np.arange(len(values.categories)), dtype=values.dtype))
+        table = super()._encode_evaled_factor(
+            factor.replace(values=FactorValues(each, factor.metadata)), spec, drop_rows, reduced_rank
+        )
+
+        def spread(coded: np.ndarray) -> np.ndarray:
+            dummy = coded.max() == 1 == np.count_nonzero(coded)
+            return values.codes == int(coded.argmax()) if dummy else coded[values.codes]
+
+        return {name: spread(np.asarray(coded, float)) for name, coded in table.items()}
+
+    def _encode_constant(self, value: Any, metadata: Any, encoder_state: Any, spec: Any, drop_rows: Any) -> Any:
+        return np.broadcast_to(float(value), self.nrows)
 
     def _get_columns_for_term(self, factors: Any, spec: Any, scale: float = 1) -> Any:
         self.width += math.prod(map(len, factors))
@@ -154,9 +174,11 @@ def _column_scopes(entry: Any, levels: dict[str, pd.Categorical]) -> list[Any]:
 
 def _evaluate(terms: Any, frame: Frame, names: Sequence[str], like: Coding | None, reference: Mapping[str, Any]) -> Any:
     kinds, known, simulated = (like.kinds, like.levels, like.simulated) if like else (frame.kinds, {}, False)
-    complete = ~np.logical_or.reduce([np.zeros(frame.rows, bool), *map(frame.missing, names)])
+    complete = ~reduce(np.logical_or, map(frame.missing, names), np.zeros(frame.rows, bool))
     rows = slice(None) if complete.all() else complete
-    table = pd.DataFrame({name: frame.values(name)[rows] for name in names}, pd.RangeIndex(complete.sum()), copy=False)
+    table = pd.DataFrame(
+        {name: frame.values(name)[rows] for name in names}, pd.RangeIndex(np.count_nonzero(complete)), copy=False
+    )
     waiting = dict(reference)
     for name in [name for name in reference if isinstance(table[name].dtype, pd.CategoricalDtype)]:
         table[name] = table[name].cat.reorder_categories(_led_by(waiting.pop(name), table[name].cat.categories, name))
@@ -201,9 +223,21 @@ def _collect(columns: Any, complete: np.ndarray) -> tuple[np.ndarray, np.ndarray
     spec = columns.model_spec
     offsets = np.array([is_offset(entry.term) for entry in spec.structure for _ in entry.columns], bool)
     # A column at a time is how formulaic makes them and how the engine reads them.
-    matrix = np.zeros((len(offsets), len(complete)))
-    for row, name, values in zip(matrix, spec.column_names, columns.__wrapped__, strict=True):
-        row[slice(None) if complete.all() else complete] = getattr(values, "__wrapped__", values)
+    given = [np.asarray(getattr(values, "__wrapped__", values)) for values in columns.__wrapped__]
+    matrix, whole = np.zeros((len(offsets), len(complete))), complete.all()
+    places = None if whole else np.flatnonzero(complete)
+
+    def fill(rows: slice) -> list[bool]:
+        for row, values in zip(matrix, given, strict=True):
+            row[rows if places is None else places[rows]] = values[rows]
+        pieces = (values[rows] for values in given)
+        return [own.dtype == bool or (own.dtype == float and np.einsum("i,i", own, own) < 1e200) for own in pieces]
+
+    with np.errstate(all="ignore"):
+        plain = np.all(side_by_side(fill, slices(np.count_nonzero(complete))), axis=0)
+    for row, name in (
+        pair for pair, sound in zip(zip(matrix, spec.column_names, strict=True), plain, strict=True) if not sound
+    ):
         if not (row.min(initial=0) >= -1e100 and row.max(initial=0) <= 1e100):
             checks.finite(row, f"The term {name!r}")
             raise InputError(

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import MAX_ROWS, InputError, unknown
-from . import checks
+from . import checks, factors
 
 _TEXT = ("string", "mixed", "mixed-integer")
 _NUMBERS = {"integer": np.int64, "boolean": bool, "floating": float, "mixed-integer-float": float, "decimal": float}
@@ -70,10 +70,9 @@ class Frame:
             return column.to_numpy(float, na_value=np.nan)
         if kind.startswith(("date", "time", "period", "complex")):
             raise InputError(f"Column {name!r} holds {kind} values. Turn it into numbers, such as days, or into text.")
-        codes, levels = pd.factorize(column if kind == "string" else column.map(str, na_action="ignore"), sort=True)
-        factor = pd.Categorical.from_codes(codes, levels.astype("str"), validate=False)
+        factor = factors.of_text(column if kind == "string" else column.map(str, na_action="ignore"))
         # An empty cell is a missing value, not an invisible level.
-        blank = [level for level in levels.tolist() if not level.strip()]
+        blank = [level for level in factor.categories.tolist() if not level.strip()]
         return factor.remove_categories(blank) if blank else factor
 
     def declared(self, name: str) -> bool:
@@ -93,6 +92,20 @@ class Frame:
                 "Correct it, or leave it empty if it is missing."
             )
         return np.append(parsed, np.nan)[values.codes]
+
+    def counts(self, name: str) -> np.ndarray:
+        """An outcome. Integers stay as they are, which saves a copy and most of the checks."""
+        column = self.raw(name)
+        return column.to_numpy() if column.dtype == np.int64 else self.numbers(name, "outcome")
+
+    def block(self, names: list[str]) -> np.ndarray | None:
+        """Many plain numeric columns at once, as rows. Fetching each alone takes pandas longer than fitting it."""
+        if isinstance(self._source, pd.DataFrame) and all(self.names[name] == 1 for name in names):
+            kinds = set((chosen := self._source[names]).dtypes)
+            if kinds <= {np.dtype(np.int64), np.dtype(float)}:
+                self.read.update(names)
+                return np.ascontiguousarray(chosen.to_numpy().T)
+        return None
 
     def recast(self, name: str, numeric: bool) -> None:
         """Read a column of new rows as the kind that it was when fitted."""
@@ -116,17 +129,8 @@ class Frame:
             assert isinstance(factor, pd.Categorical)
             checks.spelled_alike(factor.codes, factor.categories, name, declared=False)
             return factor.codes.astype(np.int64), factor.categories
-        codes, values = _factorize(column)
+        codes, values = pd.factorize(column, sort=True)
         return codes, pd.Index(np.asarray(values)) if isinstance(values, pd.CategoricalIndex) else values
-
-
-def _factorize(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
-    if column.dtype == np.int64 and column.is_monotonic_increasing:
-        # Rows usually come sorted by their group, and then need no hashing.
-        values = column.to_numpy()
-        first = np.flatnonzero(np.r_[True, values[1:] != values[:-1]])
-        return np.repeat(np.arange(len(first)), np.diff(first, append=len(values))), pd.Index(values[first])
-    return pd.factorize(column, sort=True)
 
 
 def _from_dict(data: Mapping[str, Any]) -> pd.DataFrame:

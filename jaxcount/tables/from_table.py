@@ -1,6 +1,7 @@
 """Jobs from a table: every outcome in every group, on designs that are built once."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -90,12 +91,12 @@ class TableJobs:
             values = np.where(design.complete, design.matrix[:, 0], np.nan)
         elif model.order is not None:
             return _ranks(self.frame, name, model.order), tuple(model.order)
-        elif family.link == "cumulative" and isinstance(factor := self.frame.values(name), pd.Categorical):
-            if factor.ordered:
+        elif family.link == "cumulative" and self.frame.raw(name).dtype.kind == "O":
+            if isinstance(factor := self.frame.values(name), pd.Categorical) and factor.ordered:
                 return np.where(factor.codes < 0, np.nan, factor.codes), tuple(map(str, factor.categories))
             values = self.frame.numbers(name, "outcome, unless order= lists its levels,")
         else:
-            values = self.frame.numbers(name, "outcome")
+            values = self.frame.numbers(name, "outcome") if family.link == "identity" else self.frame.counts(name)
         checks.outcome(values, f"The outcome {name!r}", family)
         for trials in trials_of(model, self.frame).values():
             checks.successes(values, trials, f"The outcome {name!r}")
@@ -106,6 +107,15 @@ class TableJobs:
         if (
             key := (tuple(names), family.link, family.smallest_count, model.trials, str(model.order))
         ) not in self._outcomes:
+            if (
+                len(names) > 1
+                and model.order is model.trials is None
+                and (block := self.frame.block([*names])) is not None
+            ):
+                # A bad value is left to the long way, which names its column.
+                with suppress(InputError):
+                    checks.outcome(block, "", family)
+                    return self._outcomes.setdefault(key, (self.groups.arrange(block.T).T, {}))
             values, labels = zip(*(self.outcome(model, name, terms) for name in names), strict=True)
             arranged = [self.groups.arrange(column) for column in values]
             stacked = arranged[0][None] if len(arranged) == 1 else np.stack(arranged)
@@ -155,7 +165,7 @@ class TableJobs:
         start = np.tile(groups.start, len(names))
         columns = {name: Column(column, start) for name, column in values.items()}
         columns["y"] = Column(y.reshape(-1), start + np.repeat(np.arange(len(names)) * y.shape[1], len(groups.size)))
-        gaps = np.flatnonzero(np.isnan(columns["y"].values))
+        gaps = np.flatnonzero(np.isnan(y)) if y.dtype == float else np.zeros(0, int)
         dropped = np.diff(np.searchsorted(gaps, columns["y"].start), append=len(gaps))
         margins = {part: design.coding.margins for part, design in designs.items()}
         nominal = model.nominal_columns(designs["count"].coding.terms)

@@ -1,12 +1,16 @@
 """Put a table's rows in order of their groups."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from ..engine.batch import span_rows
+from ..engine.spread import side_by_side, slices
 from ..errors import InputError, unknown
+from .factors import run_starts
 from .frame import Frame
 
 
@@ -21,13 +25,39 @@ class Groups(NamedTuple):
         return np.cumsum(self.size) - self.size
 
     def arrange(self, values: np.ndarray) -> np.ndarray:
-        return values if self.order is None else values.T.take(self.order, axis=-1).T
+        if self.order is None:
+            return values
+        order, columns = self.order, np.atleast_2d(values.T)
+        found = np.empty((len(columns), len(order)), values.dtype)
+        side_by_side(
+            lambda rows: [
+                own.take(order[rows], out=to[rows], mode="clip") for own, to in zip(columns, found, strict=True)
+            ],
+            slices(len(order)),
+        )
+        return found.T if values.ndim > 1 else found[0]
 
 
 def group(frame: Frame, by: Sequence[str]) -> Groups:
     """Rows with a missing key are in no group."""
     if not by:
         return Groups(pd.DataFrame(index=range(1)), np.array([frame.rows]), None)
+    starts = [run_starts(frame.raw(name)) for name in by]
+    if all(own is not None for own in starts):
+        # A message about a label needs the row's true number, so a refusal is left to the long way.
+        with suppress(InputError):
+            return _of_runs(frame, by, np.unique(np.concatenate(starts)))  # type: ignore[arg-type]
+    return _of_rows(frame, by)
+
+
+def _of_runs(frame: Frame, by: Sequence[str], start: np.ndarray) -> Groups:
+    runs = _of_rows(Frame({name: frame.raw(name).array.take(start) for name in by}), by)
+    size = np.diff(start, append=frame.rows)
+    order = None if runs.order is None else span_rows(start[runs.order], size[runs.order])
+    return Groups(runs.keys, np.add.reduceat(runs.arrange(size), runs.start), order)
+
+
+def _of_rows(frame: Frame, by: Sequence[str]) -> Groups:
     labels = [frame.labels(name) for name in by]
     codes = labels[0][0]
     for more, values in labels[1:]:

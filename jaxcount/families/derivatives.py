@@ -1,13 +1,18 @@
 """Autodiff of a row's log-probability by its few linear predictors."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from ..families.contract import At
+from .contract import At, Family
+from .special import in_groups
+
+_differentiating = ContextVar("differentiating", default=False)
 
 
 class RowTerms(NamedTuple):
@@ -38,5 +43,29 @@ def derivatives(function: Callable[[At], Array], at: At, names: list[str], order
     """Forward-mode derivatives of a row-wise function with respect to the named entries of ``at``."""
     if order == 1:
         return RowTerms(*_partials(function, at, names), {})
-    (value, first), along = _partials(lambda at: _partials(function, at, names), at, names)
+    before = _differentiating.set(True)
+    try:
+        (value, first), along = _partials(lambda at: _partials(function, at, names), at, names)
+    finally:
+        _differentiating.reset(before)
     return RowTerms(value, first, {(a, b): along[a][1][b] for a, b in pairs(names)})
+
+
+def staged(function: Callable[[At], Array], at: At, names: list[str]) -> Array:
+    """``function(at)``, as one step of a longer calculation that may be differentiated.
+
+    It is then differentiated on its own and replaced by its Taylor polynomial, which has the same value and two
+    derivatives. Otherwise XLA would repeat its work for each derivative of the whole.
+    """
+    if not _differentiating.get() or len(names) < 2:
+        return function(at)
+    still = lax.stop_gradient(dict(at))
+    value, first, second = in_groups(derivatives(function, still, names))
+    move = {name: at[name] - still[name] for name in names}
+    bends = (term * (move[a] * move[b]) / (1 + (a == b)) for (a, b), term in second.items())
+    return sum(bends, sum((term * move[name] for name, term in first.items()), value))
+
+
+def inner(family: Family, function: Callable[[Array, At], Array], y: Array, at: At) -> Array:
+    """``function(y, at)`` of a family that another one wraps."""
+    return staged(partial(function, y), at, [predictor.name for predictor in family.predictors])
