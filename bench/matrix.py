@@ -119,7 +119,7 @@ def bootstrap(kind):
 def checks(method, refits):
     data = simulate("negbin", 500, 1000)
     call = table("negbin", data)
-    return Work(lambda: method(call()), needing((500 * (1 + refits), "negbin", 1000)))
+    return Work(lambda: getattr(call(), method)(), needing((500 * (1 + refits), "negbin", 1000)))
 
 
 MAIN = {family: 10 if family == "poisson" else 25 for family in FAMILIES}
@@ -184,7 +184,7 @@ CASES = {
         for kind in ("case", "parametric")
     },
     **{
-        f"500 negbin fits and their {name}": (3, lambda m=getattr(jc.Fits, name), r=refits: checks(m, r))
+        f"500 negbin fits and their {name}": (3, lambda m=name, r=refits: checks(m, r))
         for name, refits in (
             ("goodness_of_fit", 1),
             ("expected_frequencies", 0),
@@ -217,10 +217,8 @@ def main():
             seconds = min(seconds, peers.best_of(call, int(np.clip(0.6 / seconds, 1, 30)))[0])
             peer, theirs, remark = ("none", np.nan, "") if args.no_peers else against()
             verdict = f"{target}{', MISSED' * int(theirs / seconds < target)} {remark}".strip()
-            print(
-                f"| {name} | {1e3 * seconds:,.1f} | {peer} | {1e3 * theirs:,.0f} | {theirs / seconds:.1f} | {verdict} |",
-                flush=True,
-            )
+            times = f"{1e3 * seconds:,.0f} | {peer} | {1e3 * theirs:,.0f} | {theirs / seconds:.1f}"
+            print(f"| {name} | {times} | {verdict} |", flush=True)
             missed |= verdict != str(target)
     return int(missed)
 

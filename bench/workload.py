@@ -1,4 +1,4 @@
-"""The benchmarks' simulated data. By default: four count coefficients, two zero ones, and a new design for every fit."""
+"""Simulated data. By default: four count coefficients, two zero ones, and a new design for every fit."""
 
 import numpy as np
 import pandas as pd

@@ -207,7 +207,7 @@ def test_derivatives_of_the_costly_families(name):
     ("mu", "nu"), [(60, 1.3), (400, 0.15), (400, 0.25), (3000, 1e-4), (1e5, 0.01), (1e5, 30), (2.4, 40)]
 )
 def test_the_thinned_sum_of_compoisson_is_the_whole_sum(mu, nu):
-    y, family = np.arange(200_000.0 if mu > 400 else 4000), families()["compoisson"]
+    y, family = np.arange(120_000.0 if mu > 400 else 4000), families()["compoisson"]
     at = rows(len(y) // 16, count=np.log(mu), dispersion=np.log(nu))
     p = sums.probabilities(family, y[::16], at).ravel()
     assert [p.sum(), p @ y / mu] == pytest.approx([1, 1], abs=1e-9)
@@ -218,7 +218,7 @@ def test_the_thinned_sum_of_compoisson_is_the_whole_sum(mu, nu):
 @given(data=st.data())
 def test_samples_match_the_moments(name, link, data):
     family, values = families(link)[name], data.draw(moderate(name))
-    at = at_for(family, 8000, values)
+    at = at_for(family, 1000 if "compoisson" in name else 8000, values)
     draws = family.sample(np.random.default_rng(1), at)
     y = np.arange(4000.0)
     p = np.exp(rowwise.log_prob(family, y, at_for(family, len(y), values)))

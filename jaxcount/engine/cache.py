@@ -19,7 +19,7 @@ import jax
 import platformdirs
 from jax import export
 from jax.experimental.compilation_cache import compilation_cache
-from numpy._core._multiarray_umath import __cpu_features__
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 Record = TypeVar("Record", bound=type)
 
@@ -30,8 +30,8 @@ def enable_cache(folder: str | os.PathLike[str] | None = None) -> Path | None:
     The default is the folder that JAX already has, or else jaxcount's in the user's cache folder. A cache
     holds code, so one that cannot be made, or that other users can write to, is not used.
     """
-    if folder is None and jax.config.jax_compilation_cache_dir:
-        path = Path(jax.config.jax_compilation_cache_dir)
+    if folder is None and (chosen := jax.config.values["jax_compilation_cache_dir"]):
+        path = Path(chosen)
     else:
         # A cluster's machines share a home folder, but not always an instruction set.
         processor = hashlib.sha256(repr((platform.machine(), __cpu_features__)).encode()).hexdigest()[:12]
@@ -53,7 +53,8 @@ def enable_cache(folder: str | os.PathLike[str] | None = None) -> Path | None:
 
 def portable(record: Record) -> Record:
     """Let a kernel's result be part of a kept program."""
-    return export.register_namedtuple_serialization(record, serialized_name=f"jaxcount.{record.__name__}")
+    export.register_namedtuple_serialization(record, serialized_name=f"jaxcount.{record.__name__}")
+    return record
 
 
 @cache
@@ -66,8 +67,8 @@ def _source() -> bytes:
 
 def traced(program: Callable[..., Any], arguments: tuple, name: str | None) -> Callable[..., Any]:
     """The program, from the cache if it is there. ``name`` must tell it from every other that this source can make."""
-    folder = jax.config.jax_compilation_cache_dir
-    if name is None or not (folder and jax.config.jax_enable_compilation_cache and os.path.isdir(folder)):
+    folder = jax.config.values["jax_compilation_cache_dir"]
+    if name is None or not (folder and jax.config.values["jax_enable_compilation_cache"] and os.path.isdir(folder)):
         return program
     path = Path(folder, f"jaxcount-{hashlib.sha256(_source() + name.encode()).hexdigest()}")
     with suppress(OSError):

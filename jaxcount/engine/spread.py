@@ -55,7 +55,9 @@ def completed(workers: Workers, tasks: Iterable[tuple[Key, Callable[[], Any]]]) 
     pending: dict[Future, Key] = {}
 
     def finished(patient: bool) -> Iterator[tuple[Key, Any]]:
-        done = wait(pending, None if patient else 0, FIRST_COMPLETED).done
+        # An endless wait can miss a Ctrl-C that comes just as it begins.
+        while not (done := wait(pending, 0.2 * patient, FIRST_COMPLETED).done) and patient:
+            pass
         # Successes first, so that a failure beside them does not waste them.
         for future in sorted(done, key=lambda future: future.exception() is not None):
             yield pending.pop(future), future.result()

@@ -19,7 +19,7 @@ def _at_each_count(static: tuple[Any, str], first: Array, at: Any) -> Array:
 
 
 def probabilities(family: Any, first: Any, at: Any, sizes: np.ndarray | None = None) -> np.ndarray:
-    """Each row's probabilities of a run of counts: (rows, COUNT_BLOCK). Rows come in ``sizes`` that share a count term."""
+    """Each row's probabilities of a run of counts: (rows, COUNT_BLOCK). Groups of ``sizes`` share a count term."""
     first = np.zeros(len(at["count"])) + first
     if sizes is None or not len(first):
         return np.exp(on_rows(_at_each_count, (family, "log_prob"), first, dict(at)))

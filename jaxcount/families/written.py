@@ -88,7 +88,7 @@ def check(family: Family, name: str) -> bool:
         if not abs(p.sum() - 1) < 1e-3:
             raise InputError(
                 f"The probabilities of {name!r} add up to {p.sum():.4g} over the counts from 0, at {values}. Return "
-                "the whole log-probability, with its constants, and make it valid for every real value of each predictor."
+                "the whole log-probability, with its constants, valid for every real value of each predictor."
             )
         if not np.isfinite(slope[p > 1e-12]).all():
             raise InputError(f"The family {name!r} has no finite derivative at {values}. Look for log(0) or sqrt(0).")

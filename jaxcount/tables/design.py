@@ -234,7 +234,7 @@ def _collect(columns: Any, complete: np.ndarray) -> tuple[np.ndarray, np.ndarray
         return [own.dtype == bool or (own.dtype == float and np.einsum("i,i", own, own) < 1e200) for own in pieces]
 
     with np.errstate(all="ignore"):
-        plain = np.all(side_by_side(fill, slices(np.count_nonzero(complete))), axis=0)
+        plain = np.all(side_by_side(fill, slices(int(np.count_nonzero(complete)))), axis=0)
     for row, name in (
         pair for pair, sound in zip(zip(matrix, spec.column_names, strict=True), plain, strict=True) if not sound
     ):

@@ -59,7 +59,7 @@ pin("binomial", function(p) dbinom(k, n, chance(p), log = TRUE), c(-1, 0), their
 pin("betabinomial", function(p) dBB(k, chance(p), p[3], n, log = TRUE), c(-1, 0, 0.1), 3, glmmTMB(herds, cbpp, betabinomial))
 pin("zi_binomial", function(p) inflated(k, plogis(p[3]), dbinom(k, n, chance(p), log = TRUE)), c(-1, 0, -1),
     theirs = glmmTMB(herds, cbpp, binomial, ziformula = ~1))
-pin("hurdle_binomial", function(p) dZABI(k, n, chance(p), plogis(p[3]), log = TRUE), c(-1, 0, -1))
+pin("hurdle_binomial", function(p) dzabinom(k, n, chance(p), plogis(p[3]), log = TRUE), c(-1, 0, -1))
 
 m <- hurdle(incidents ~ I(year - 68) + offset(log(service)) | I(year - 68) + offset(log(service)), ships, zero.dist = "poisson")
 rate <- function(p) ships$service * exp(p[1] + p[2] * (ships$year - 68)); hit <- ships$incidents
