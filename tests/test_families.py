@@ -280,3 +280,11 @@ def test_elementary_functions_at_their_ends():
     exp, log = rowwise.on_rows(ends, None, np.array([-np.inf, -800, 0, 800, np.inf, np.nan]))
     np.testing.assert_array_equal(exp, [0, 0, 1, np.inf, np.inf, np.nan])
     np.testing.assert_allclose(log, [np.nan, np.nan, -np.inf, np.log(800), np.inf, np.nan])
+
+
+@pytest.mark.parametrize("nu", [0.01, 0.5, 2.1, 8, 60])
+def test_compoisson_finds_every_mean(nu):
+    mu = np.linspace(0.001, 3, 1000)
+    at = {"count": np.log(mu), "dispersion": np.full(1000, np.log(nu))}
+    p = np.hstack([sums.probabilities(families()["compoisson"], first, at) for first in range(0, 128, 16)])
+    np.testing.assert_allclose(p @ np.arange(128), mu, rtol=1e-9)

@@ -6,6 +6,7 @@ binomial's times (1 + n sigma) / (1 + sigma).
 
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -59,11 +60,10 @@ def _log_rising(size: Array, steps: Array) -> Array:
     x = steps * reciprocal(size)
     log_fold, small = log1p(x), x < 1e-3
     bend = jnp.where(small, steps * x * polynomial(jnp.where(small, x, 0.0), _LOG1P_SERIES), size * log_fold - steps)
-    # Across a tiny step the difference would have no digits, so take its share of a wider one.
-    tiny = x < 1e-5
-    margin, share = jnp.where(tiny, 0.5 * (1e-5 * size - steps), 0.0), jnp.where(tiny, 1e5 * x, 1.0)
-    gammas = stirling_error(size + steps + margin) - stirling_error(size - margin)
-    return bend + (steps - 0.5) * log_fold + share * gammas
+    # Across a tiny step the difference would have no digits, and the slope at its middle is enough.
+    slope = jax.jvp(stirling_error, (jnp.where(steps > 0, size + steps / 2, 1.0),), (jnp.ones_like(x),))[1]
+    gammas = jnp.where(x < 1e-4, steps * slope, stirling_error(size + steps) - stirling_error(size))
+    return bend + (steps - 0.5) * log_fold + gammas
 
 
 @dataclass(frozen=True)

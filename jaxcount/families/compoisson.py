@@ -109,14 +109,14 @@ def _solve(log_mu: Array, nu: Array) -> _Sum:
         mean = away + found.centre
         step = log_ratio(mu / mean, (mu - found.centre - away) / mean) * mean / jnp.maximum(variance, 1e-300)
         # With a large nu the mean rises in stairs, and Newton's method would leap to and fro.
-        radius = jnp.where(step * moved < 0, jnp.minimum(radius, jnp.abs(moved)) / 2, radius)
+        radius = jnp.where(step * moved < 0, jnp.minimum(radius, jnp.abs(moved)) / 2, 1.2 * radius)
         close = ~(step * step * jnp.maximum(variance, 1) > jnp.where(mu < 1e-3, 1e-26, 1e-14))
         return found, jnp.where(close, 0.0, step.clip(-radius, radius)), radius, rounds + 1
 
     # Exact at nu = 0 and nu = 1, and nearly so for small and for large means.
     lift = jnp.where(nu < 1, (nu - 1) * log1p(1 / mu), nu * log1p((nu - 1) / (2 * nu * mu)))
     first = jnp.where(mu > 1, lift, log_mu + (nu - 1) / jnp.maximum(nu, 1) * log(1 + mu))
-    start = blank, first, 2 + nu / (1 + mu), jnp.zeros((), int)
+    start = blank._replace(tilt=first), zero, 2 + nu / (1 + mu), jnp.zeros((), int)
     found, moved, *_ = lax.while_loop(lambda s: (s[3] == 0) | ((s[1] != 0).any() & (s[3] < 60)), improve, start)
     return found._replace(tilt=jnp.where(jnp.abs(moved) < 1e-5, found.tilt, jnp.nan))
 

@@ -11,11 +11,11 @@ from jax import Array
 
 from .contract import COUNT, At, Family, Guess, Predictor, Sketch
 from .genpoisson import GenPoisson
-from .special import exp, expm1, log1p
+from .special import exp, expm1, log1p, saturate
 
 
 def _stretch(at: At) -> Array:
-    return expm1(at["dispersion"]) * exp(at["count"])
+    return expm1(at["dispersion"]) * exp(saturate(at["count"], 1, end=100.0))
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class GenPoisson2(Family):
     bound = "alpha is at its lower bound, max(-1 / 4, -1 / (2 max(mu)))"
 
     def kernel(self, y: Array, at: At) -> Array:
+        # As the mean grows without end, the probabilities settle.
+        at = {**at, "count": saturate(at["count"], 1, end=100.0)}
         return GenPoisson().kernel(y, {**at, "dispersion": 2 * log1p(_stretch(at))})
 
     def count_term(self, y: Array, at: At) -> Array:
