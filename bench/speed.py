@@ -2,7 +2,7 @@
 
     python bench/speed.py [--fits 2000] [--rows 1000] [--families poisson,zinb]
 
-Exits with 1 if a floor is missed or an answer differs.
+bench/matrix.py has other interfaces and data. Exits with 1 if a floor is missed or an answer differs.
 """
 
 import argparse
@@ -58,6 +58,7 @@ def compare(family, args):
     met = min(ratios.values()) >= floor
     print(f"  {packaged:.1f}x the fastest package (goal {goal}): {'met' if packaged >= goal else 'missed'}")
     print(f"  {min(ratios.values()):.1f}x the fastest of all (floor {floor}): {'met' if met else 'MISSED'}")
+    print(f"  With nothing compiled, it breaks even at {compiling / each / (packaged - 1):,.0f} fits")
     if not sound:
         print("  ANSWERS DIFFER")
     return sound and met

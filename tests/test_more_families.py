@@ -126,7 +126,7 @@ def test_text_levels_take_their_order():
     text = jc.fit("bitter ~ temp + contact", wine, family="ordinal", link="probit", order=names).tidy()
     assert text.term.tolist()[2:4] == ["none|mild", "mild|bad"]
     assert text.estimate.tolist() == pytest.approx(PINNED["probit"]["estimate"], abs=1e-5)
-    for order, says in ((None, "unless order= lists"), (names[:4], "has 'worst' in row")):
+    for order, says in ((None, "lowest to highest as order="), (names[:4], "has 'worst' in row")):
         with pytest.raises(jc.InputError, match=says):
             jc.fit("bitter ~ temp", wine, family="ordinal", order=order)
 
@@ -181,6 +181,11 @@ def test_a_truncated_beta_binomial_can_tend_to_its_log_series():
     best = optimize.minimize_scalar(limit, bounds=(0.1, 50), options={"xatol": 1e-9})
     assert (fit.status, fit.loglik) == ("separated", pytest.approx(-best.fun, abs=1e-7))
     assert fit.tidy().estimate.tolist() == pytest.approx([-np.inf, 1 / best.x], rel=1e-5)
+
+
+def test_one_trial_a_row_leaves_no_dispersion_to_estimate():
+    with pytest.raises(jc.InputError, match="Use family='binomial'"):
+        jc.fit("y ~ 1", {"y": [0, 1, 1]}, family="betabinomial", trials=1)
 
 
 def test_one_number_of_trials_is_a_column_of_it():
@@ -272,3 +277,58 @@ def test_trials_and_ordinal_options_on_the_command_line(tmp_path, capsys):
     assert pd.read_csv(io.StringIO(capsys.readouterr().out)).estimate.tolist() == pytest.approx(
         PINNED["nominal"]["estimate"], abs=1e-5
     )
+
+
+def test_a_new_row_beyond_the_bound_has_no_probabilities():
+    table = public("nitrofen").assign(dose=lambda d: d.conc / 100, odd=lambda d: d.index % 2)
+    fit, new = jc.fit("brood1 ~ dose + odd", table, family="genpoisson2"), {"dose": [0, 0], "odd": [0, -20]}
+    assert np.isfinite(fit.predict(new)).all()
+    found = fit.predict(new, "prob_zero"), fit.simulate(new=new), fit.predictions(new, "outcome").high
+    assert np.isnan(found).tolist() == [[False, True]] * 3
+
+
+def test_levels_that_are_not_counts_are_tabulated_as_they_are():
+    whole, halves = (
+        jc.fit(f"{y} ~ temp + contact", public("wine"), family="ordinal", link="probit")
+        for y in ("rating", "I(rating / 2 - 1)")
+    )
+    columns, found = ["observed", "expected"], halves.expected_frequencies()
+    assert found["count"].tolist() == [-0.5, 0, 0.5, 1, 1.5]
+    np.testing.assert_allclose(found[columns], whole.expected_frequencies()[columns][1:])
+    assert halves.distribution().query("count > 0").groupby("row").probability.sum().tolist() == pytest.approx(
+        halves.predict(kind="prob_positive")
+    )
+    assert [label.get_text() for label in halves.plot().axes[0].get_xticklabels()] == found.level.tolist()
+
+
+def test_a_bootstrap_that_loses_the_top_level_keeps_every_threshold():
+    wine = public("wine").sort_values("rating")[:-6]
+    found = (
+        jc.fit(WINE, wine, family="ordinal", link="probit").tidy(interval="bootstrap", replicates=200).set_index("term")
+    )
+    assert (found.replicates["2|3"], found.conf_high["4|5"]) == (200, np.inf)
+
+
+def test_nominal_slopes_are_contrasted_and_reported(tmp_path):
+    model, wine = case("nominal")
+    fit, names = jc.fit(model, wine), ["contact[T.yes]:1|2", "contact[T.yes]:2|3"]
+    found, covariance = (
+        fit.contrast(dict(zip(names, (1, -1), strict=True))),
+        fit.vcov().loc["nominal", "nominal"].iloc[:2, :2],
+    )
+    assert found.estimate[0] == pytest.approx(
+        PINNED["nominal"]["estimate"][2] - PINNED["nominal"]["estimate"][4], abs=1e-5
+    )
+    assert found.std_error[0] ** 2 == pytest.approx([1, -1] @ covariance.to_numpy() @ [1, -1])
+    with pytest.raises(jc.InputError, match="differs by threshold"):
+        fit.contrast("contact")
+    jc.fit_many(model, pd.concat([wine.assign(lab=1), wine.assign(lab=2)]), by="lab").report(
+        tmp_path / "page.html", term=names[0]
+    )
+    assert names[1] in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize(("counts", "status"), [([3] * 6, "degenerate"), ([2, 3, 3, 2, 2, 3], "separated")])
+def test_compoisson_with_the_least_possible_spread(counts, status):
+    fit = jc.fit("y ~ x", {"y": counts * 5, "x": [0, 1] * 15}, family="truncated_compoisson")
+    assert fit.status == status

@@ -81,3 +81,19 @@ def test_what_is_no_distribution_is_refused(function, says):
 def test_a_built_in_name_is_not_replaced():
     with pytest.raises(jc.InputError, match="taken"):
         jc.add_family(textbook, name="negbin")
+
+
+def test_stored_results_refuse_another_definition(tmp_path):
+    def generate(rng):
+        return {"y": rng.poisson(2, 50)}
+
+    jc.add_family(lambda y, count: y * count / 2 - jnp.exp(count / 2) - gammaln(y + 1), name="changing")
+    (fit := jc.fit("y ~ 1", generate(np.random.default_rng(1)), family="changing")).save(tmp_path / "m.json")
+    assert fit.tidy(exponentiate=True).measure.tolist() == ["coefficient"]
+    assert jc.load(tmp_path / "m.json").loglik == fit.loglik
+    jc.sweep(generate, "y ~ 1", family="changing", replicates=2, checkpoint=tmp_path / "study")
+    jc.add_family(lambda y, count: y * count - jnp.exp(count) - gammaln(y + 1), name="changing")
+    with pytest.raises(jc.InputError, match="not the one that this model was fitted with"):
+        jc.load(tmp_path / "m.json")
+    with pytest.raises(jc.InputError, match="fingerprint"):
+        jc.sweep(generate, "y ~ 1", family="changing", replicates=4, checkpoint=tmp_path / "study")

@@ -14,6 +14,7 @@ from ..families.derivatives import derivatives
 from ..families.wrappers import TwoPart
 from ..tables import tidy
 from ..tables.job import Run
+from ..tables.terms import level_name
 from ..tables.tidy import Columns
 from .refit import intercept_only, refit
 from .rows import Rows, long_table, on_own_rows
@@ -119,18 +120,46 @@ def block_probabilities(rows: Rows, first: int) -> np.ndarray:
     return found
 
 
+def graded(run: Run) -> bool:
+    """Whether an ordinal outcome's values are not counts, so that it is tabulated by its own levels."""
+    levels = np.nan_to_num(run.estimates.levels)
+    return bool(run.job.labels or (levels < 0).any() or (levels % 1).any())
+
+
+def level_probabilities(rows: Rows) -> np.ndarray:
+    return np.diff(rows.cdf(rows.at["levels"]), axis=1, prepend=0)
+
+
+def level_columns(run: Run, fit: np.ndarray, level: np.ndarray) -> Columns:
+    names = [[level_name(run, f, value) for value in np.nan_to_num(own)] for f, own in enumerate(run.estimates.levels)]
+    return {"count": run.estimates.levels[fit, level], "level": np.array(names, object)[fit, level]}
+
+
 def last_count(run: Run, max_count: int | None) -> np.ndarray:
     """Each fit's last count to tabulate: by default its largest."""
     if max_count is not None and (max_count < 0 or max_count % 1):
         raise InputError(f"max_count must be a count, not {max_count}.")
     top = np.full(len(run), max_count or 0.0)
-    if max_count is None:
+    if max_count is None and run.layout.ordinal:
+        top = np.nan_to_num(run.estimates.levels).max(axis=1).clip(0, _DEFAULT_MOST_COUNT)
+    elif max_count is None and run.job.supports is not None:
+        raise InputError("A saved model does not know its largest count. Give max_count.")
+    elif max_count is None:
         np.fmax.at(top, run.job.batch.owners, np.minimum(run.job.batch.stacked("y"), _DEFAULT_MOST_COUNT))
     return top.astype(int)
 
 
 def frequencies(run: Run, max_count: int | None, pmf: str | None) -> Columns:
     def columns(rows: Rows) -> Columns:
+        if graded(run):
+            cells = np.nonzero(~np.isnan(rows.run.estimates.levels))
+            observed, expected = rows.total(rows.y[:, None] == rows.at["levels"]), rows.total(level_probabilities(rows))
+            return {
+                "fit": cells[0],
+                **level_columns(rows.run, *cells),
+                "observed": observed[cells],
+                "expected": expected[cells],
+            }
         top = last_count(rows.run, max_count)
         sums.check_sum(min(run.job.batch.size.sum(), max(len(rows.owners), 1 << 18)) * (top.max() + 1.0))
         blocks = (block_probabilities(rows, first) for first in range(0, top.max() + 1, sums.COUNT_BLOCK))
@@ -147,12 +176,14 @@ def frequencies(run: Run, max_count: int | None, pmf: str | None) -> Columns:
 def binned(rows: Rows, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One fit's observed and expected frequencies from each edge up to the next. The last bin is open."""
     observed = np.bincount(np.searchsorted(edges[1:], rows.y, side="right"), rows.weights, len(edges))
-    upto = rows.cdf(np.broadcast_to(edges[1:] - 1.0, (len(rows.y), len(edges) - 1)))
+    upto = rows.cdf(np.broadcast_to(edges[:-1] if graded(rows.run) else edges[1:] - 1.0, (len(rows.y), len(edges) - 1)))
     return observed, np.diff([0, *rows.total(upto)[0], rows.weights.sum()]).clip(0)
 
 
 def bin_edges(rows: Rows, most: int = 36) -> np.ndarray:
     """A bin per count if that shows nearly all rows. Otherwise equal bins, or doubling ones for a long tail."""
+    if graded(rows.run):
+        return np.unique(rows.y[rows.weights > 0])
     y, weights = np.maximum(rows.y[rows.weights > 0], 0), rows.weights[rows.weights > 0]
     if (high := np.quantile(y, 0.99, weights=weights, method="inverted_cdf")) < most:
         return np.arange(np.ceil(high) + 2)
@@ -179,7 +210,9 @@ def pearson_dispersion(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     return np.where(rows.usable, statistic, np.nan), statistic / np.where(df > 0, df, np.nan)
 
 
-def goodness(run: Run) -> Columns:
+def goodness(run: Run, deviance: bool = True) -> Columns:
+    """The deviance is the slow column, because it maximises on each row."""
+
     def columns(rows: Rows) -> Columns:
         statistic, dispersion = pearson_dispersion(rows)
         zeros = rows.predicted("prob_zero") if rows.family.link != "identity" else rows.cdf(0 * rows.y[:, None])[:, 0]
@@ -187,7 +220,9 @@ def goodness(run: Run) -> Columns:
         return {
             "pearson_chi2": statistic,
             "dispersion": dispersion,
-            "deviance": np.where(rows.usable, rows.total(residuals(rows, "deviance") ** 2), np.nan),
+            "deviance": np.where(rows.usable, rows.total(residuals(rows, "deviance") ** 2), np.nan)
+            if deviance
+            else np.nan,
             "observed_zeros": rows.total(rows.y == 0),
             "expected_zeros": np.where(no_distribution, np.nan, rows.total(zeros)),
         }

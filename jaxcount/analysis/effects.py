@@ -15,6 +15,7 @@ from ..tables import tidy
 from ..tables.job import Run
 from ..tables.messages import STATUS_NAMES
 from ..tables.predict import check_kind
+from ..tables.terms import terms
 from ..tables.tidy import Columns
 from .predictions import gradients
 from .rows import Rows, in_pieces, long_table
@@ -116,18 +117,24 @@ def marginal_effects(run: Run, discrete: bool, kind: str, level: float) -> Colum
 def _combination(run: Run, weights: np.ndarray, level: float) -> Columns:
     moved, estimates = np.abs(np.nan_to_num(weights)) > 0, run.estimates
     with np.errstate(invalid="ignore"):
-        estimate = np.where(moved, weights * estimates.params, 0).sum(axis=1) + 0 * estimates.loglik
+        estimate = np.where(moved, weights * estimates.params, 0).sum(axis=1) + 0 * (
+            estimates.loglik + weights.sum(axis=1)
+        )
     return _inference(run, estimate, weights, moved, level)
 
 
 def of_coefficients(run: Run, weights: Mapping[str, float], part: str, level: float) -> Columns:
-    names, vector = run.job.names[part], np.zeros((len(run), run.layout.size))
+    (parts, names, codes), vector = terms(run), np.zeros((len(run), run.layout.size))
+    # Slopes that differ by threshold belong with the others.
+    own = np.isin(parts, (part, "nominal") if part == "count" else part) & (
+        np.arange(len(parts)) >= run.layout.block * run.layout.ordinal
+    )
     if not weights or not all(isinstance(weight, Real) and np.isfinite(float(weight)) for weight in weights.values()):
         raise InputError(f"A contrast needs one or more coefficients, each with a finite weight, not {dict(weights)}.")
     for name, weight in weights.items():
-        if name not in names:
-            raise unknown(f"{part} term", name, names)
-        vector[:, run.layout.spans[part].stop - len(names) + names.index(name)] = weight
+        if not (found := (np.array(names)[codes] == name) & own).any():
+            raise unknown(f"{part} term", name, dict.fromkeys(names[code] for code in codes[0, own]))
+        vector += np.where(found.any(axis=1, keepdims=True), weight * found, np.nan)
     label = " + ".join(name if weight == 1 else f"{weight:g} {name}" for name, weight in weights.items())
     return long_table([{"part": part, "term": label, **_combination(run, vector, level)}], len(run))
 
@@ -159,6 +166,8 @@ def of_variable(run: Run, name: str, at: Mapping[str, Any], part: str, level: fl
             def columns(fits: np.ndarray, high: Batch = high, low: Batch = low) -> Columns:
                 rows = Rows(run.take(fits))
                 weights = rows.mean(_design_gap(run, rows, high.take(fits), low.take(fits), [part]))
+                if (np.nan_to_num(weights[:, 1 : run.layout.block]) != 0).any():
+                    raise InputError(f"The effect of {name!r} differs by threshold. Give a dict of its coefficients.")
                 return _combination(rows.run, weights, level)
 
             found.append({**setting, "part": part, "term": term, **in_pieces(run, columns)})
@@ -166,6 +175,7 @@ def of_variable(run: Run, name: str, at: Mapping[str, Any], part: str, level: fl
 
 
 def contrast(run: Run, of: Any, at: Mapping[str, Any], part: str, level: float, exponentiate: bool) -> Columns:
+    part = "count" if part == "nominal" and run.layout.nominal else part
     if part not in run.layout.designs:
         raise InputError(f"This {run.job.model.family} model has no covariates in a {part} part.")
     if clash := [name for name in at if name in tidy.RESULT_COLUMNS or name == "fit"]:

@@ -59,9 +59,12 @@ def likelihood_ratio(null: Run, alternative: Run, method: str | None, replicates
     if (vanishing := nesting(null, alternative)) is None:
         if nesting(alternative, null) is not None:
             raise InputError("The second model is nested in the first. Give the smaller one first.")
+        doubt = ", as far as can be told of your own family" * any(
+            r.layout.family.fingerprint for r in (null, alternative)
+        )
         raise InputError(
-            f"This {names[0]} model is not nested in this {names[1]} model, so a likelihood ratio test does not "
-            "apply. Compare them by AIC or with vuong_test."
+            f"This {names[0]} model is not nested in this {names[1]} model{doubt}, so a likelihood ratio test does "
+            "not apply. Compare them by AIC or with vuong_test."
         )
     statistic, df = _ratio(null, alternative), alternative.estimates.k - null.estimates.k
     p_value, reference = chi2_tail(statistic, df), "chi-square"

@@ -15,9 +15,9 @@ from ..families import rowwise, sums
 from ..families.contract import At, Family
 from ..families.mixture import Mixture
 from ..tables.job import Run
-from ..tables.predict import Matched, check_kind, new_rows, value_of
+from ..tables.predict import Matched, check_kind, needs_distribution, new_rows, value_of, within_bound
 from ..tables.tidy import Columns, critical_value
-from .checks import block_probabilities, last_count
+from .checks import block_probabilities, graded, last_count, level_columns, level_probabilities
 from .rows import Rows, in_pieces
 from .validation import outcome_columns, without_outcome
 
@@ -46,12 +46,16 @@ def gradients(rows: Rows, kind: str) -> np.ndarray:
     return found
 
 
-def _on_rows(run: Run, new: Any, columns: Callable[[Rows, np.ndarray], Columns], pmf: str | None = None) -> Columns:
+def _on_rows(
+    run: Run, new: Any, columns: Callable[[Rows, np.ndarray], Columns], pmf: str | None = None, kind: str = "outcome"
+) -> Columns:
     """Per-row columns for new rows, or for the rows that each fit used."""
     batch = None if new is None else new_rows(run, new)
 
     def piece(fits: np.ndarray) -> Columns:
         rows = Rows(run.take(fits), None if batch is None else batch.take(fits), pmf)
+        if new is not None and needs_distribution(rows.family, kind):
+            rows.at = within_bound(rows.family, rows.at)
         table = columns(rows, fits)
         place = table.pop("place", np.arange(len(rows.owners)))
         table = {"fit": rows.owners[place], "row": rows.numbers()[place], **table}
@@ -114,11 +118,15 @@ def with_intervals(run: Run, new: Any, kind: str, level: float) -> Columns:
             "conf_high": ends[1] * lost,
         }
 
-    return _on_rows(run, new, columns)
+    return _on_rows(run, new, columns, kind="outcome" if outcome else kind)
 
 
 def distribution(run: Run, new: Any, max_count: int | None, pmf: str | None) -> Columns:
     def columns(rows: Rows, _: np.ndarray) -> Columns:
+        if graded(run):
+            place, level = np.nonzero(~np.isnan(rows.at["levels"]))
+            names = level_columns(rows.run, rows.owners[place], level)
+            return {"place": place, **names, "probability": level_probabilities(rows)[place, level]}
         top = last_count(rows.run, max_count)
         sums.check_sum(20.0 * len(rows.owners) * (top.max() + 1))
         table = np.hstack([block_probabilities(rows, first) for first in range(0, top.max() + 1, sums.COUNT_BLOCK)])

@@ -11,7 +11,9 @@ from ..engine.batch import Column
 from ..engine.estimates import Status
 from ..errors import MAX_ROWS, InputError, unknown
 from ..families import rowwise
+from ..families.ordinal import ContinuationRatio
 from ..tables.job import Job, Run
+from ..tables.predict import within_bound
 from .refit import refit, with_columns
 from .rows import Rows, pieces
 
@@ -27,7 +29,9 @@ Streams = Sequence[tuple[np.random.Generator, int]]
 def draw(rows: Rows, streams: Streams) -> np.ndarray:
     """A simulated outcome for each row that has a fitted distribution, and NaN for the others."""
     rows.need_distribution()
-    known = np.flatnonzero(~np.isnan(rows.at["count"]) & (rows.present if "y" in rows.batch.columns else True))
+    known = np.flatnonzero(
+        ~np.isnan(within_bound(rows.family, rows.at)["count"]) & (rows.present if "y" in rows.batch.columns else True)
+    )
     y, ends = (
         np.full(len(rows.owners), np.nan),
         np.cumsum(rows.batch.size)[np.cumsum([fits for _, fits in streams]) - 1],
@@ -115,6 +119,19 @@ def _kind(run: Run, kind: str | None) -> str:
     return kind
 
 
+def _same_thresholds(run: Run, levels: np.ndarray, params: np.ndarray) -> np.ndarray:
+    """A replicate that lost a level has fewer thresholds. Each of the fit's is one of those, or infinite."""
+    layout, lower = run.layout, run.estimates.levels[:, :-1]
+    blocks = params[:, layout.spans["threshold"]].reshape(len(run), layout.cuts, layout.block)
+    below = (levels[:, None] <= lower[..., None]).sum(axis=2)
+    found = np.take_along_axis(blocks, (below - 1).clip(0, layout.cuts - 1)[..., None], axis=1)
+    lost = ~(levels[:, None] == lower[..., None]).any(axis=2) & isinstance(layout.family, ContinuationRatio)
+    nothing, fitted = [np.nan] * layout.nominal, np.isfinite(levels[:, 1:2])
+    found[(below == np.isfinite(levels).sum(axis=1, keepdims=True)) & fitted] = np.inf, *nothing
+    found[((below == 0) | lost) & fitted] = -np.inf, *nothing
+    return found.reshape(len(run), -1)
+
+
 def bootstrap_interval(
     run: Run, level: float, kind: str | None, replicates: int, seed: int | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -132,9 +149,7 @@ def bootstrap_interval(
         params[:, : again.estimates.params.shape[1]] = again.estimates.params
         params[again.estimates.status >= Status.NOT_CONVERGED] = np.nan
         if run.layout.ordinal:
-            # A replicate that lost a level has other thresholds.
-            fewer = np.isfinite(again.estimates.levels).sum(axis=1) < np.isfinite(block.estimates.levels).sum(axis=1)
-            params[fewer, run.layout.spans["threshold"]] = np.nan
+            params[:, run.layout.spans["threshold"]] = _same_thresholds(block, again.estimates.levels, params)
         found.append(params)
 
     low, high, used = np.full((3, len(run), width), np.nan)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .. import __version__
-from ..errors import InputError
+from ..errors import InputError, unknown
 from ..tables.adjust import METHODS
 from . import pages
 
@@ -39,26 +39,35 @@ def _attention(fits: "Fits", glance: pd.DataFrame) -> tuple[str, str, bool]:
     return headline, pages.paragraphs(fits.summary().split("\n")[0]) + _limited(table), False
 
 
+def _slopes(tidy: pd.DataFrame) -> pd.DataFrame:
+    slopes = tidy[tidy.part.str.fullmatch(r"count\d?|nominal") & (tidy.term != "Intercept")]
+    number = slopes.part.str.removeprefix("count").replace("", "1")
+    mixed = (slopes.part != "nominal") & slopes.part.eq("count2").any()
+    return slopes.assign(_label=slopes.term.mask(mixed, slopes.term + ", component " + number))
+
+
 def _pooled(fits: "Fits") -> str:
     try:
-        table = fits.pool(exponentiate=True).query("part == 'count' and term != 'Intercept'")
+        table = _slopes(fits.pool(exponentiate=True))
     except InputError as error:
         return pages.paragraphs(str(error))
-    shown = [*table.columns[: table.columns.get_loc("part")], "term", "measure", *_SHOWN, "method", "status", "i2"]
+    shown = [*table.columns[: table.columns.get_loc("part")], "_label", "measure", *_SHOWN, "method", "status", "i2"]
     guide = (
         "A joint estimate is from one Poisson fit with an intercept for each group and robust errors. A random one "
         "weights the groups' own estimates. I2 is the share of their spread that chance does not explain."
     )
-    return pages.paragraphs(guide) + _limited(table[shown].rename(columns=_SHOWN | {"i2": "I2"}))
+    return pages.paragraphs(guide) + _limited(table[shown].rename(columns=_SHOWN | {"i2": "I2", "_label": "term"}))
 
 
-def _pictures(fits: "Fits", terms: list[str]) -> str:
+def _pictures(fits: "Fits", terms: pd.DataFrame) -> str:
     several = "model" in fits.keys and fits.keys.drop(columns="model").duplicated().any()
     views = [(f", {name}", fits.select(model=name)) for name in fits.keys.model.unique()] if several else [("", fits)]
     page = ""
-    for term, (name, view) in [(term, view) for term in terms for view in views][:_MOST_PICTURES]:
+    for term, (name, view) in [(term, view) for term in terms.to_dict("records") for view in views][:_MOST_PICTURES]:
         try:
-            page += pages.figure(view.plot("overview", term=term), f"The estimates of {term}{name}.")
+            page += pages.figure(
+                view.plot("overview", term=term["term"], part=term["part"]), f"The estimates of {term['_label']}{name}."
+            )
         except InputError as error:
             page += pages.paragraphs(str(error))
     return page
@@ -67,13 +76,16 @@ def _pictures(fits: "Fits", terms: list[str]) -> str:
 def page(fits: "Fits", adjust: str, term: str | None) -> str:
     glance, tidy = fits.glance(), fits.tidy(exponentiate=True, adjust=adjust)
     headline, attention, sound = _attention(fits, glance)
-    slopes = tidy[(tidy.part == "count") & (tidy.term != "Intercept")]
+    slopes = _slopes(tidy)
     sections = {}
     if len(slopes):
-        sections["Estimates at a glance"] = _pictures(fits, [term] if term else list(slopes.term.unique()))
+        if term not in (None, *slopes.term):
+            raise unknown("term", term, slopes.term.unique())
+        drawn = slopes if term is None else slopes[slopes.term == term]
+        sections["Estimates at a glance"] = _pictures(fits, drawn.drop_duplicates("_label"))
         if set(fits.keys) - {"outcome", "model"}:
             sections["Pooled over groups"] = _pooled(fits)
-        tests = slopes.groupby("term", sort=False).agg(
+        tests = slopes.groupby("_label", sort=False).agg(
             Tests=("n_tests", "first"),
             Untested=("n_untested", "first"),
             Significant=("p_adjusted", lambda p: int(np.sum(p < 0.05))),
@@ -83,9 +95,9 @@ def page(fits: "Fits", adjust: str, term: str | None) -> str:
             "gave the term no p-value is untested, and does not count as a test."
         )
         strongest = slopes.dropna(subset="p_value").sort_values("p_value")
-        shown = strongest[[*fits.keys, "term", "measure", *_SHOWN, "p_adjusted", "status"]]
+        shown = strongest[[*fits.keys, "_label", "measure", *_SHOWN, "p_adjusted", "status"]]
         sections["Tests"] = pages.paragraphs(guide) + pages.table(tests.reset_index(names="Term"))
-        sections["Estimates, strongest evidence first"] = _limited(shown.rename(columns=_SHOWN))
+        sections["Estimates, strongest evidence first"] = _limited(shown.rename(columns=_SHOWN | {"_label": "term"}))
     models = [f"{run.job.model!r}: {len(run):,} fits" for run, _ in fits._runs]
     sections["Methods"] = pages.items(models) + pages.paragraphs(
         f"Each was fitted by maximum likelihood, with Wald intervals. The fits have from {glance.n_obs.min():,} to "

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from ..analysis import checks
 from ..analysis.nesting import nesting
 from ..engine.batch import Column
 from ..errors import InputError
@@ -40,7 +41,7 @@ class Comparison:
 
     @cached_property
     def _table(self) -> pd.DataFrame:
-        goodness = self.fits.goodness_of_fit().drop(columns=["model", "pearson_chi2", "deviance"])
+        goodness = self.fits._table(checks.goodness, False).drop(columns=["model", "pearson_chi2", "deviance"])
         return pd.concat([self._ranks, goodness], axis=1).sort_values("rank", kind="stable").reset_index(drop=True)
 
     def table(self) -> pd.DataFrame:

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from ..analysis import checks, resample, score_tests
-from ..analysis.rows import Rows
+from ..analysis.rows import Rows, pieces
+from ..errors import InputError
 from ..tables import predict, summary, tidy
 from ..tables.job import Run
 from ..tables.messages import STATUS_NAMES, messages
@@ -84,10 +85,15 @@ class Fit(Results):
 
     def simulate(self, replicates: int | None = None, *, new: Any = None, seed: Any = None) -> np.ndarray:
         """Outcomes drawn from the fit, for the rows used or for new ones: (rows,) or (replicates, rows)."""
-        rows = Rows(self._run, None if new is None else predict.new_rows(self._run, new))
-        rng, shown = np.random.default_rng(seed), rows.present if new is None else slice(None)
-        draws = [resample.draw(rows, [(rng, 1)])[shown] for _ in range(1 if replicates is None else replicates)]
-        return draws[0] if replicates is None else np.array(draws)
+        if replicates is not None and replicates < 1:
+            raise InputError(f"replicates must be at least 1, not {replicates}.")
+        batch = self._run.job.batch if new is None else predict.new_rows(self._run, new)
+        rng, draws = np.random.default_rng(seed), []
+        for copies in pieces(np.full(1 if replicates is None else replicates, batch.size[0])):
+            rows = Rows(self._run.take(0 * copies), batch.take(0 * copies))
+            drawn = resample.draw(rows, [(rng, len(copies))])
+            draws.append((drawn[rows.present] if new is None else drawn).reshape(len(copies), -1))
+        return draws[0][0] if replicates is None else np.concatenate(draws)
 
     def summary(self, *, level: float = 0.95) -> str:
         notes = score_tests.overdispersion_note(self._run)

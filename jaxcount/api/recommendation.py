@@ -105,7 +105,8 @@ def _change_reasons(fits: Fits, best: Fit) -> list[str]:
     found = []
     for (part, term), signs in verdicts(fits.tidy()).items():
         if part == "count" and best.family in signs:
-            others = ", ".join(signs.index[signs != signs[best.family]])
+            differing = signs.index[signs != signs[best.family]]
+            others = ", ".join(differing[:6]) + f" and {len(differing) - 6} more" * (len(differing) > 6)
             here = "significant" if signs[best.family] else "not significant"
             found.append(f"The family matters for {term}. It is {here} here, but the verdict differs under {others}.")
     return found[:5]

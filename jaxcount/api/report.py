@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .. import __version__
+from ..families.ordinal import ContinuationRatio
 from ..tables.summary import p_clause
 from ..tables.tidy import part_measure
 from . import pages
@@ -82,15 +83,22 @@ def _effects(fit: Fit) -> str:
     headings, quantities = {"count": "", "zero": ""}, dict.fromkeys(family.mean_parts, rate)
     if family.components > 1:
         headings = {part: f"Within component {number}" for number, part in enumerate(family.mean_parts, 1)}
+    if not family.on_scale:
+        quantities = {}
     if family.link == "cumulative":
-        quantities = {"count": f"the odds of a higher {outcome} are"} if part_measure(fit._run, "count") else {}
+        higher = (
+            f"going beyond any level of {outcome} once reached"
+            if isinstance(family, ContinuationRatio)
+            else f"a higher {outcome}"
+        )
+        quantities = {"count": f"the odds of {higher} are"} if part_measure(fit._run, "count") else {}
     if family.zero_link:
         inflated = family.inflated
         headings["count"] = (
             "Among those who could have a count above zero" if inflated else "The size of counts above zero"
         )
         headings["zero"] = "Belonging to the group that is always zero" if inflated else "Having a count of zero"
-        if not inflated and family.link == "log":
+        if not inflated and family.link == "log" and quantities:
             quantities["count"] = "the underlying rate is"
         if family.zero_link.name == "logit" and "zero" in fit._run.layout.designs:
             quantities["zero"] = "the odds are"

@@ -46,7 +46,8 @@ def _notes(fits: Fits, tidy: pd.DataFrame, args: argparse.Namespace) -> list[str
             "p-value is not counted as a test: see the columns n_tests and n_untested."
         )
     for _, row in glance[glance.message != "Converged."].head(_MOST_SHOWN).iterrows():
-        found.append(f"  {', '.join(str(row[key]) for key in fits.keys)}: {row.status}. {row.message}")
+        message = row.message.removeprefix("Converged. ")
+        found.append(f"  {', '.join(str(row[key]) for key in fits.keys)}: {row.status}. {message}")
     return found
 
 

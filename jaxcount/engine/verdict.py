@@ -107,6 +107,10 @@ def judge(problem: Problem, fits: np.ndarray, best: Best, frame: Frame) -> tuple
         failed[odd] |= found.saddle
         rank[odd] -= found.flat.any(axis=1).sum(axis=1)
 
+    if "dispersion" in layout.spans:
+        # A dispersion that shrinks to nothing fits every row exactly, and the errors shrink with it.
+        alone = ~infinite[:, layout.spans["count"]].any(axis=1) & infinite[:, layout.spans["dispersion"]].any(axis=1)
+        out.void[alone & (climb.loglik > -1e-4 * geometry.weight)] = Void.NO_RESIDUALS
     factor = _scale(problem, fits, climb.theta, out, rank)
     out.covariance[:] = basis @ covariance @ basis.mT * factor[:, None, None]
     if problem.options.cov != "model":

@@ -134,12 +134,18 @@ def _nearby(log_mu: Array, nu: Array) -> tuple[_Sum, Array, Array]:
     return found, more_tilt, more_nu
 
 
+def _nu(at: At) -> Array:
+    """Stopped where only the two counts around the mean are left. Beyond that there is only rounding."""
+    nu, most = exp(at["dispersion"]), 36 * (2 + exp(saturate(at["count"], 1)))
+    return jnp.where(nu < most, nu, most)
+
+
 @dataclass(frozen=True)
 class ComPoisson(Family):
     predictors = (COUNT, NU)
 
     def kernel(self, y: Array, at: At) -> Array:
-        nu, log_mu = exp(at["dispersion"]), saturate(at["count"], 1, y == 0, _LARGEST_LOG_MEAN - 1)
+        nu, log_mu = _nu(at), saturate(at["count"], 1, y == 0, _LARGEST_LOG_MEAN - 1)
         found, more_tilt, more_nu = _nearby(saturate(log_mu, -1), nu)
         change = found.series(0, more_tilt, more_nu)
         log_total = log_ratio(found.moments[0, 0] + change, found.excess + change)
@@ -147,7 +153,7 @@ class ComPoisson(Family):
         return (found.tilt + more_tilt) * (y - found.centre) + nu * found.shape(y) - log_total + beyond
 
     def moments(self, at: At) -> tuple[Array, Array]:
-        found, *more = _nearby(saturate(at["count"], -1), exp(at["dispersion"]))
+        found, *more = _nearby(saturate(at["count"], -1), _nu(at))
         total, first, second = (found.moments[power, 0] + found.series(power, *more) for power in range(3))
         return exp(at["count"]), second / total - (first / total) ** 2
 

@@ -77,6 +77,10 @@ class Family(ABC):
     link: Literal["log", "logit", "identity", "cumulative"] = "log"
     # The mean is exp(count), so that its coefficients are ratios of means.
     marginal: bool = True
+    # Before any wrapper, exp(count) is the mean or the odds, so that its exponentials are ratios of those.
+    on_scale: bool = True
+    # Of a user's definition, to tell when stored results came from another.
+    fingerprint: str = ""
     smallest_count: int = 0
     # If ``slack`` restricts the parameters: what a fit's message says of that bound.
     bound: str = ""

@@ -88,7 +88,7 @@ def add_family(
     if name in {*_BUILT_IN, "all"} or not name.isidentifier() or name.partition("_")[0] in WRAPPERS:
         raise InputError(f"{name!r} is taken, or cannot name a family. Give another as name=.")
     family = definition() if isinstance(definition, type) else written.from_function(definition, predictors)
-    object.__setattr__(family, "marginal", written.check(family, name))
+    vars(family).update(written.check(family, name))
     BASES[name] = family
     families.cache_clear()
     return definition

@@ -46,9 +46,11 @@ class Ordinal(Family):
         """The distribution function at each cut."""
         return self.curve.probability(at["cuts"] - at["count"][:, None])
 
+    def probabilities(self, at: At) -> Array:
+        return jnp.where(jnp.isnan(at["levels"]), 0.0, exp(self._by_level(at)))
+
     def moments(self, at: At) -> tuple[Array, Array]:
-        levels = jnp.nan_to_num(at["levels"])
-        probability = jnp.where(jnp.isnan(at["levels"]), 0.0, exp(self._by_level(at)))
+        levels, probability = jnp.nan_to_num(at["levels"]), self.probabilities(at)
         mean = (probability * levels).sum(axis=1)
         return mean, (probability * (levels - mean[:, None]) ** 2).sum(axis=1)
 

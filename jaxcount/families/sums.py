@@ -38,16 +38,23 @@ def check_sum(terms: float) -> None:
         )
 
 
+def _next_stretch(family: Any, first: int, at: Any, rows: np.ndarray) -> np.ndarray:
+    """Some rows' probabilities from a count on. The stretch grows with the count, so a long tail takes few calls."""
+    blocks = max(1, min(first // COUNT_BLOCK, 2**15 // len(rows)))
+    starts = np.tile(first + COUNT_BLOCK * np.arange(blocks), len(rows))
+    return probabilities(family, starts, take(at, np.repeat(rows, blocks))).reshape(len(rows), -1)
+
+
 def cumulative(family: Any, y: np.ndarray, at: Any) -> np.ndarray:
     top = np.nan_to_num(y).max(axis=1, initial=0)
     check_sum(top.sum())
-    found, below = np.zeros(y.shape), np.zeros(len(y))
-    for first in range(0, int(top.max(initial=0)) + 1, COUNT_BLOCK):
-        rows = np.flatnonzero(top >= first)
-        running = below[rows, None] + probabilities(family, first, take(at, rows)).cumsum(axis=1)
+    found, below, first = np.zeros(y.shape), np.zeros(len(y)), 0
+    while len(rows := np.flatnonzero(top >= first)):
+        running = below[rows, None] + _next_stretch(family, first, at, rows).cumsum(axis=1)
         place = np.nan_to_num(y[rows]).astype(int) - first
-        reached = np.take_along_axis(running, place.clip(0, COUNT_BLOCK - 1), axis=1)
+        reached = np.take_along_axis(running, place.clip(0, running.shape[1] - 1), axis=1)
         found[rows], below[rows] = np.where(place >= 0, reached, found[rows]), running[:, -1]
+        first += running.shape[1]
     return np.minimum(found, 1)
 
 
@@ -72,15 +79,12 @@ def draw(family: Any, rng: np.random.Generator, at: Any) -> np.ndarray:
     waiting = np.arange(len(at["count"]))
     draws, left, first, spent = np.zeros(len(waiting), np.int64), rng.random(len(waiting)), 0, 0
     while len(waiting):
-        blocks = max(1, min(first // COUNT_BLOCK, 2**15 // len(waiting)))
-        check_sum(spent := spent + len(waiting) * blocks * COUNT_BLOCK)
-        starts = np.tile(first + COUNT_BLOCK * np.arange(blocks), len(waiting))
-        mass = probabilities(family, starts, take(at, np.repeat(waiting, blocks))).reshape(len(waiting), -1)
-        passed = mass.cumsum(axis=1)
+        passed = _next_stretch(family, first, at, waiting).cumsum(axis=1)
+        check_sum(spent := spent + passed.size)
         # Rounding, or a negative delta, leaves a sliver of probability beyond the last possible count.
         ended = np.isnan(passed[:, -1]) | ((passed[:, -1] == 0) & (draws[waiting] > 0))
         last = first + (passed < np.minimum(left, passed[:, -1])[:, None]).sum(axis=1)
         draws[waiting] = np.where(passed[:, -1] > 0, last, draws[waiting])
         going = (passed[:, -1] < left) & ~ended
-        waiting, left, first = waiting[going], (left - passed[:, -1])[going], first + blocks * COUNT_BLOCK
+        waiting, left, first = waiting[going], (left - passed[:, -1])[going], first + passed.shape[1]
     return draws

@@ -23,7 +23,7 @@ class _Wrapper(Family):
     marginal = False
 
     def __post_init__(self) -> None:
-        for name in ("row_data", "count_term_reads", "link", "bound", "uncharted"):
+        for name in ("row_data", "count_term_reads", "link", "bound", "uncharted", "on_scale", "fingerprint"):
             object.__setattr__(self, name, getattr(self.base, name))
         object.__setattr__(self, "predictors", self._predictors())
 

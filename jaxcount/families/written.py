@@ -70,9 +70,9 @@ def _value_and_slope(family: Family, y: Array, at: At) -> Any:
     return jax.jvp(lambda own: family.log_prob(y, {**at, **own}), (moving,), (jax.tree.map(jnp.ones_like, moving),))
 
 
-def check(family: Family, name: str) -> bool:
-    """Refuse what is no distribution, since its AIC would be wrong. Return whether its mean is exp(count)."""
-    y, marginal = np.arange(float(_CHECKED_COUNTS)), True
+def check(family: Family, name: str) -> dict[str, Any]:
+    """Refuse what is no distribution, since its AIC would be wrong. Return the attributes that it shows."""
+    y, on_scale, mark = np.arange(float(_CHECKED_COUNTS)), True, 0.0
     for count, other in ((0.2, -0.4), (1.1, -1.0)):
         values = {p.name: other for p in family.predictors} | dict.fromkeys(family.row_data, _CHECKED_TRIALS)
         values["count"] = count
@@ -92,5 +92,6 @@ def check(family: Family, name: str) -> bool:
             )
         if not np.isfinite(slope[p > 1e-12]).all():
             raise InputError(f"The family {name!r} has no finite derivative at {values}. Look for log(0) or sqrt(0).")
-        marginal &= family.link == "log" and abs(p @ y / np.exp(count) - 1) < 1e-4
-    return marginal
+        mean = np.exp(count) if family.link == "log" else _CHECKED_TRIALS / (1 + np.exp(-count))
+        on_scale, mark = on_scale and bool(abs(p @ y / mean - 1) < 1e-4), mark + p @ np.cos(y)
+    return {"on_scale": on_scale, "marginal": on_scale and family.link == "log", "fingerprint": f"{mark:.7f}"}

@@ -94,7 +94,7 @@ def _run_out(run: Run, places: np.ndarray) -> dict[str, Any]:
     job, estimates, supports = run.job, run.estimates, [support(run.take([fit])) for fit in range(len(run))]
     stored = {
         "places": places.tolist(),
-        "model": job.model.arguments(),
+        "model": job.model.record(),
         "outcomes": job.outcomes.tolist(),
         "n_dropped": job.dropped.tolist(),
         "columns": job.names,
@@ -113,7 +113,10 @@ def _run_out(run: Run, places: np.ndarray) -> dict[str, Any]:
 
 def _run_in(stored: dict[str, Any]) -> tuple[Run, np.ndarray]:
     _check_code(stored)
+    mark = stored["model"].pop("fingerprint", "")
     model, names = Model(**stored["model"]), {part: tuple(own) for part, own in stored["columns"].items()}
+    if model.distribution.fingerprint != mark:
+        raise InputError(f"The family {model.family!r} is not the one that this model was fitted with. Add that one.")
     arrays = {name: np.array(stored["estimates"][name], float) for name in _ESTIMATES}
     for name, kind in _NAMED.items():
         arrays[name] = np.vectorize({member.name.lower(): member.value for member in kind}.__getitem__)(stored[name])

@@ -10,6 +10,7 @@ from ..analysis import checks
 from ..analysis.nesting import need_same_rows
 from ..analysis.rows import Rows
 from ..errors import InputError
+from ..tables.terms import level_name
 from .style import COLOURS, Named, look, panels, plain
 
 
@@ -18,6 +19,8 @@ class _Histogram(NamedTuple):
     observed: np.ndarray
     expected: dict[str, np.ndarray]
     outcome: str
+    # Of an ordinal outcome whose values are not counts.
+    levels: list[str]
 
     @property
     def places(self) -> np.ndarray:
@@ -26,7 +29,7 @@ class _Histogram(NamedTuple):
     def label(self, axes: Axes, most: int) -> None:
         """Name each bin by its lowest count, thinning the names to fit."""
         names = [f"{edge:,.0f}" if edge < 1e5 else f"{edge:.3g}" for edge in self.edges]
-        names[-1] += "+"
+        names = self.levels or [*names[:-1], f"{names[-1]}+"]
         step = -(-len(names) * (max(map(len, names)) + 1) // (3 * most))
         shown = [*self.places[:-step:step], self.places[-1]] if step > 1 else self.places
         axes.set_xticks(shown, [names[place] for place in shown])
@@ -39,12 +42,16 @@ def histogram(fits: Named, max_count: int | None, pmf: str | None) -> _Histogram
         raise InputError(f"max_count must be from 1 to 200, not {max_count}. Leave it out to get wider bins.")
     rows = {name: Rows(run, pmf=pmf) for name, run in fits}
     first = next(iter(rows.values()))
-    edges = checks.bin_edges(first) if max_count is None else np.arange(max_count + 1)
+    graded = checks.graded(first.run)
+    edges = checks.bin_edges(first) if max_count is None or graded else np.arange(max_count + 1)
     found = {name: checks.binned(own, edges) for name, own in rows.items()}
     assumed = {name: f" (as {pmf})" if own.run.job.model.family == "quasipoisson" else "" for name, own in rows.items()}
-    outcome = first.run.job.outcomes[0] + (" (in bins that start at these counts)" if np.diff(edges).max() > 1 else "")
+    outcome = first.run.job.outcomes[0] + " (in bins that start at these counts)" * int(
+        np.diff(edges).max() > 1 and not graded
+    )
+    levels = [plain(level_name(first.run, 0, float(edge))) for edge in edges if graded]
     return _Histogram(
-        edges, found[fits[0][0]][0], {name + assumed[name]: own[1] for name, own in found.items()}, outcome
+        edges, found[fits[0][0]][0], {name + assumed[name]: own[1] for name, own in found.items()}, outcome, levels
     )
 
 

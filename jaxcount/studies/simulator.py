@@ -12,11 +12,11 @@ from ..analysis.rows import Rows
 from ..api.fit import Fit
 from ..engine.estimates import Status, take
 from ..errors import MAX_ROWS, InputError
-from ..families import rowwise
 from ..tables.design import Codings
 from ..tables.from_table import TableJobs
 from ..tables.job import Job, Run
 from ..tables.model import Model, one_model
+from ..tables.predict import within_bound
 from . import stated
 from .covariates import sampler
 from .replicates import Stack, columns_of, stack
@@ -116,10 +116,10 @@ class Simulator:
         (true, codings), draw = self.stated(scenario), sampler(self.covariates, scenario, self.n)
         covariates = stack([columns_of(draw(rng)) for rng in rngs])
         rows = Rows(Run(self._job(covariates, codings), take(true.estimates, np.zeros(len(rngs), int))))
-        if rows.family.bound:
-            gaps = np.min(rowwise.on_rows(type(rows.family).slack, rows.family, rows.at), axis=0)
-            if (gaps[rows.present] < -1e-5).any():
-                raise InputError("The dispersion is below its bound for some rows, so the model is no distribution.")
+        if (np.isnan(within_bound(rows.family, rows.at)["count"]) & rows.present & rows.usable[rows.owners]).any():
+            raise InputError(
+                "On some rows the dispersion is below its bound, or curves cross: the model is no distribution."
+            )
         y: Any = resample.draw(rows, [(rng, 1) for rng in rngs])
         if labels := true.job.labels.get(true.job.outcomes[0]):
             y = pd.Categorical.from_codes(np.nan_to_num(y, nan=-1).astype(int), labels, ordered=True)

@@ -89,7 +89,7 @@ def sweep(
     recipe = Recipe(generate, named, seed, dict(tests), bool(holdout))
     study = Manifest(
         seed,
-        {name: model.arguments() for name, model in named.items()},
+        {name: model.record() for name, model in named.items()},
         tuple(tests),
         recipe.holdout,
         resume.code_digest(generate),

@@ -47,9 +47,13 @@ def resolve(given: Any, recipe: Recipe, scenario: Scenario) -> Truth:
     flat = _values({key: value for key, value in given.items() if not isinstance(value, Mapping)}, scenario)
     if odd := [cell for cell in flat if cell[0] != "count"]:
         raise InputError(f"The truth of {odd[0]} depends on the family, so give it by model: {{model: {{...}}}}.")
-    for name, model in recipe.models.items():
-        if flat and model.distribution.link == "log" and model.distribution.components == 1:
-            truth[name] = truth.get(name, {}) | flat
+    families = {name: model.distribution for name, model in recipe.models.items()}
+    takers = [name for name, family in families.items() if family.link == "log" and family.components == 1]
+    if flat and not takers:
+        raise InputError(
+            "A flat truth is for log-link models, and this study has none. Give it by model: {model: {...}}."
+        )
+    truth |= {name: truth.get(name, {}) | flat for name in takers if flat}
     for name, values in given.items():
         if isinstance(values, Mapping):
             if name not in recipe.models:

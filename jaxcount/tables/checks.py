@@ -47,7 +47,8 @@ def outcome(values: np.ndarray, what: str, family: Family) -> None:
     if values.size and np.fmax.reduce(values, axis=None) > MAX_COUNT:
         _refuse(values, lambda v: v > MAX_COUNT, what, f"may be at most {MAX_COUNT:g}", "Is it an ID, or a code?")
     if values.dtype.kind == "f":
-        advice = "For a rate, model the count and give its denominator as the exposure."
+        option = "trials" if family.row_data else "exposure"
+        advice = f"For a rate, model the count and give its denominator as the {option}."
         _refuse(values, _fractional, what, "must be a whole number", advice)
     return None
 
@@ -66,6 +67,11 @@ def successes(values: np.ndarray, trials: np.ndarray, what: str) -> None:
     if (over := values > trials).any():
         advice = "Give the number of all trials, not of failures."
         _refuse(np.where(over, values, -1), lambda v: v >= 0, what, "cannot be more than its trials", advice)
+
+
+def enough_trials(trials: np.ndarray, family: Family) -> None:
+    if family.row_data and (len(family.predictors) > 1 or family.smallest_count) and not (trials > 1).any():
+        raise InputError("With one trial a row, only the chance of success can be estimated. Use family='binomial'.")
 
 
 def weights(values: np.ndarray, what: str, sampling: bool) -> None:

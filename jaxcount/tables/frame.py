@@ -79,7 +79,9 @@ class Frame:
         """Whether the column is a factor by its type, and not merely because it holds text."""
         return isinstance(self.raw(name).dtype, pd.CategoricalDtype)
 
-    def numbers(self, name: str, role: str) -> np.ndarray:
+    def numbers(
+        self, name: str, role: str, advice: str = "Correct it, or leave it empty if it is missing."
+    ) -> np.ndarray:
         values = self.values(name)
         if isinstance(values, np.ndarray):
             return values
@@ -87,10 +89,7 @@ class Frame:
         text = np.isnan(parsed)[values.codes] & (values.codes >= 0)
         if text.any():
             row = int(text.argmax())
-            raise InputError(
-                f"The {role} {name!r} must be numeric, but row {row + 1} has {values[row]!r}. "
-                "Correct it, or leave it empty if it is missing."
-            )
+            raise InputError(f"The {role} {name!r} must be numeric, but row {row + 1} has {values[row]!r}. {advice}")
         return np.append(parsed, np.nan)[values.codes]
 
     def counts(self, name: str) -> np.ndarray:

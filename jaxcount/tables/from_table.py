@@ -94,7 +94,9 @@ class TableJobs:
         elif family.link == "cumulative" and self.frame.raw(name).dtype.kind == "O":
             if isinstance(factor := self.frame.values(name), pd.Categorical) and factor.ordered:
                 return np.where(factor.codes < 0, np.nan, factor.codes), tuple(map(str, factor.categories))
-            values = self.frame.numbers(name, "outcome, unless order= lists its levels,")
+            values = self.frame.numbers(
+                name, "outcome", "If its values are levels, list them from lowest to highest as order=."
+            )
         else:
             values = self.frame.numbers(name, "outcome") if family.link == "identity" else self.frame.counts(name)
         checks.outcome(values, f"The outcome {name!r}", family)

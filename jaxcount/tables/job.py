@@ -9,6 +9,7 @@ import numpy as np
 from ..engine.batch import NO_ROWS, Batch, Column, Layout, span_rows
 from ..engine.estimates import Estimates, take
 from ..errors import InputError
+from .checks import enough_trials
 from .design import Design, check_size
 from .frame import Frame
 from .model import Model
@@ -84,5 +85,7 @@ def make_batch(
     )
     if empty := [part for part in layout.designs if layout.spans[part].start == layout.spans[part].stop]:
         raise InputError(f"The {empty[0]} part has no columns. Give it an intercept or a covariate.")
+    if "trials" in columns:
+        enough_trials(columns["trials"].values, family)
     check_size(int(size.max()), layout.size, "The model")
     return Batch(layout, size, columns, margins)

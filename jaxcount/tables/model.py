@@ -144,6 +144,10 @@ class Model:
         """Those that differ from their defaults."""
         return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
 
+    def record(self) -> dict[str, Any]:
+        """What is stored with its results."""
+        return self.arguments() | ({"fingerprint": mark} if (mark := self.distribution.fingerprint) else {})
+
     @property
     def row_columns(self) -> list[str]:
         """The columns that options name."""

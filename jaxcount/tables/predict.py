@@ -13,7 +13,7 @@ from ..engine.estimates import Status
 from ..errors import InputError, unknown
 from ..families import rowwise
 from ..families.contract import At, Family
-from ..families.ordinal import FAR
+from ..families.ordinal import FAR, Ordinal
 from . import checks
 from .design import rebuild, refuse_unseen
 from .frame import Frame
@@ -41,7 +41,20 @@ def at_rows(run: Run, batch: Batch | None = None, theta: np.ndarray | None = Non
         if run.layout.nominal and thresholds.stages(run.layout) == 1:
             # Where the curves cross there is no distribution to predict from.
             at["count"][thresholds.crossing(run.layout, cuts, at["count"])] = np.nan
+            at["cuts"] = np.maximum.accumulate(at["cuts"], axis=1)
     return at
+
+
+def within_bound(family: Family, at: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """With NaN on the rows that lie beyond the family's bound, where it has a mean but is no distribution."""
+    if not family.bound:
+        return at
+    slack = np.min(rowwise.on_rows(type(family).slack, family, at), axis=0)
+    return at | {"count": np.where(slack < -1e-5, np.nan, at["count"])}
+
+
+def needs_distribution(family: Family, kind: str) -> bool:
+    return kind not in ("linear", "count_mean", "zero_part") and not (kind == "mean" and family.marginal)
 
 
 def value_of(static: tuple[Family, str], at: At) -> Array:
@@ -49,6 +62,8 @@ def value_of(static: tuple[Family, str], at: At) -> Array:
     family, kind = static
     if kind in ("mean", "variance"):
         return family.moments(at)[kind == "variance"]
+    if isinstance(family, Ordinal) and kind == "prob_positive":
+        return (family.probabilities(at) * (at["levels"] > 0)).sum(axis=1)
     if kind in ("prob_zero", "prob_positive"):
         log_zero = family.log_prob(jnp.zeros_like(at["count"]), at)
         return jnp.exp(log_zero) if kind == "prob_zero" else -jnp.expm1(log_zero)
@@ -154,5 +169,6 @@ def new_rows(run: Run, new: Any) -> Batch:
 
 def predict(run: Run, new: Any, kind: str) -> np.ndarray:
     if new is not None:
-        return quantity(run, at_rows(run, new_rows(run, new)), kind)
+        at, family = at_rows(run, new_rows(run, new)), run.layout.family
+        return quantity(run, within_bound(family, at) if needs_distribution(family, kind) else at, kind)
     return quantity(run, at_rows(run), kind)[~np.isnan(run.job.batch.stacked("y"))]

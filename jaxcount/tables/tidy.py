@@ -75,6 +75,8 @@ def part_measure(run: Run, part: str) -> str:
     """What the exponential of a part's predictor is. It is "" where the exponential means nothing."""
     family = run.layout.family
     if part in (*family.mean_parts, "nominal"):
+        if not family.on_scale:
+            return ""
         return (
             family.curve.measure
             if isinstance(family, Ordinal)
