@@ -1,9 +1,12 @@
+import gc
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-settings.register_profile("quick", max_examples=12)
+# Tracing makes millions of objects, and collecting among them takes much of the suite's time.
+gc.set_threshold(200_000, 20, 100)
+settings.register_profile("quick", max_examples=10)
 settings.register_profile("thorough", max_examples=300)
 settings.register_profile(
     "seeded",

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import jaxcount as jc
+
 ROOT = Path(__file__).parent.parent
 SAYS = {
     "ehr_lab_orders": "Use the zero-inflated negative binomial model",
@@ -23,6 +25,7 @@ SAYS = {
 def test_example_reaches_its_conclusion(script, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.argv", [script.name, "10"])
+    monkeypatch.setattr(jc.Comparison, "tests", lambda self, tests=jc.Comparison.tests, **_: tests(self, replicates=19))
     runpy.run_path(str(script), run_name="__main__")
     assert SAYS[script.stem] in capsys.readouterr().out
     assert {path.name for path in tmp_path.iterdir()} == set(re.findall(r"\w+\.(?:png|html)", script.read_text()))

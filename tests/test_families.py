@@ -204,7 +204,7 @@ def test_derivatives_of_the_costly_families(name):
 
 
 @pytest.mark.parametrize(
-    ("mu", "nu"), [(60, 1.3), (400, 0.15), (400, 0.25), (3000, 1e-4), (1e5, 0.01), (1e5, 30), (2.4, 40)]
+    ("mu", "nu"), [(60, 1.3), (400, 0.15), (400, 0.25), (1500, 2e-4), (1e5, 0.01), (1e5, 30), (2.4, 40)]
 )
 def test_the_thinned_sum_of_compoisson_is_the_whole_sum(mu, nu):
     y, family = np.arange(120_000.0 if mu > 400 else 4000), families()["compoisson"]

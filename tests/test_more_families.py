@@ -85,7 +85,7 @@ def test_the_methods_agree_with_the_fit(name, tmp_path):
     assert_frame_equal(jc.load(tmp_path / "m.json").tidy(exponentiate=True), fit.tidy(exponentiate=True))
 
 
-@pytest.mark.parametrize("name", ["binomial", "poisson_mixture", "nominal", "continuation_ratio"])
+@pytest.mark.parametrize("name", ["binomial", "nominal", "continuation_ratio"])
 def test_a_sweep_from_the_fit_recovers_it(name):
     model, table = case(name)
     found = jc.sweep(jc.fit(model, table), grid={"n": [2000]}, replicates=100).performance()

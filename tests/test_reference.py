@@ -91,7 +91,7 @@ def test_fir_seedlings_under_three_families():
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param("bio_poisson", marks=pytest.mark.quick), "bio_zinb", "nitrofen_genpoisson"]
+    "name", [pytest.param("bio_poisson", marks=pytest.mark.quick), "bio_zip", "nitrofen_genpoisson"]
 )
 def test_lbfgs_reaches_the_same_fit_and_leaves_newton_little_to_do(name):
     case = CASES[name]
