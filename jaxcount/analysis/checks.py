@@ -176,8 +176,14 @@ def frequencies(run: Run, max_count: int | None, pmf: str | None) -> Columns:
 def binned(rows: Rows, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One fit's observed and expected frequencies from each edge up to the next. The last bin is open."""
     observed = np.bincount(np.searchsorted(edges[1:], rows.y, side="right"), rows.weights, len(edges))
-    upto = rows.cdf(np.broadcast_to(edges[:-1] if graded(rows.run) else edges[1:] - 1.0, (len(rows.y), len(edges) - 1)))
-    return observed, np.diff([0, *rows.total(upto)[0], rows.weights.sum()]).clip(0)
+    if rows.family.counts and edges[-1] == len(edges) - 1:
+        # A distribution function can cost a hundred times what a probability does.
+        blocks = (block_probabilities(rows, first) for first in range(0, len(edges), sums.COUNT_BLOCK))
+        upto = np.hstack(list(map(rows.total, blocks)))[0].cumsum()[: len(edges) - 1]
+    else:
+        ends = edges[:-1] if graded(rows.run) else edges[1:] - 1.0
+        upto = rows.total(rows.cdf(np.broadcast_to(ends, (len(rows.y), len(ends)))))[0]
+    return observed, np.diff([0, *upto, rows.weights.sum()]).clip(0)
 
 
 def bin_edges(rows: Rows, most: int = 36) -> np.ndarray:
@@ -210,7 +216,7 @@ def pearson_dispersion(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     return np.where(rows.usable, statistic, np.nan), statistic / np.where(df > 0, df, np.nan)
 
 
-def goodness(run: Run, deviance: bool = True) -> Columns:
+def misfit(run: Run, deviance: bool = True) -> Columns:
     """The deviance is the slow column, because it maximises on each row."""
 
     def columns(rows: Rows) -> Columns:
@@ -227,11 +233,20 @@ def goodness(run: Run, deviance: bool = True) -> Columns:
             "expected_zeros": np.where(no_distribution, np.nan, rows.total(zeros)),
         }
 
+    return on_own_rows(run, columns)
+
+
+def against_baseline(run: Run) -> Columns:
     own, baseline = tidy.criteria(run), tidy.criteria(refit(intercept_only(run.job))[0])
     # McFadden's ratio means nothing for a density, whose log can have either sign.
     ratio = np.nan if run.layout.family.link == "identity" else own["loglik"] / baseline["loglik"]
-    return on_own_rows(run, columns) | {
+    return {
+        "fit": np.arange(len(run)),
         "baseline_loglik": baseline["loglik"],
         "baseline_aic": baseline["aic"],
         "pseudo_r2": np.where(np.isnan(own["aic"]), np.nan, 1 - ratio),
     }
+
+
+def goodness(run: Run) -> Columns:
+    return misfit(run) | against_baseline(run)

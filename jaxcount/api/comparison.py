@@ -37,16 +37,16 @@ class Comparison:
 
     def __init__(self, fits: Fits, criterion: str) -> None:
         self.fits, self.criterion, self._ranks = fits, criterion, fits.rank(criterion)
-        self.best: Fit = fits.best(criterion)[0]
+        self.best: Fit = fits[int(self._ranks["rank"].fillna(np.inf).idxmin())]
 
     @cached_property
     def _table(self) -> pd.DataFrame:
-        goodness = self.fits._table(checks.goodness, False).drop(columns=["model", "pearson_chi2", "deviance"])
+        goodness = self.fits._table(checks.misfit, False).drop(columns=["model", "pearson_chi2", "deviance"])
         return pd.concat([self._ranks, goodness], axis=1).sort_values("rank", kind="stable").reset_index(drop=True)
 
     def table(self) -> pd.DataFrame:
         """A row per family, best first. "ols" and "quasipoisson" come last, and have no rank."""
-        return self._table.copy()
+        return self._table.merge(self.fits._table(checks.against_baseline), on="model")
 
     def coefficients(self, *, exponentiate: bool = False) -> pd.DataFrame:
         """Estimates, errors and p-values side by side. "changes" marks terms whose verdict at 5% differs by family."""

@@ -129,7 +129,7 @@ def _side_by_side(comparison: "Comparison") -> pd.DataFrame:
         )
 
     wide = comparison.coefficients()
-    cells = {model: wide[model].apply(cell, axis=1) for model in comparison.table().model[:_MOST_SIDE_BY_SIDE]}
+    cells = {model: wide[model].apply(cell, axis=1) for model in comparison._table.model[:_MOST_SIDE_BY_SIDE]}
     table = pd.DataFrame(cells | {"Verdict differs": wide["changes"].map({True: "yes", False: ""})})
     return table.rename_axis(["Part", "Term"]).reset_index()
 
@@ -172,7 +172,7 @@ def _candidates(table: pd.DataFrame) -> str:
 
 
 def page(comparison: "Comparison", advice: Advice) -> str:
-    best, table, sections = comparison.best, comparison.table(), {}
+    best, table, sections = comparison.best, comparison._table, {}
     if table["rank"].notna().any():
         guide = pages.paragraphs("On the scale of the linear predictor, with standard errors. A star marks p < 0.05.")
         sections = {

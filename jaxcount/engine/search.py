@@ -10,6 +10,8 @@ from .doubt import doubtful
 from .estimates import put, take
 from .problem import Problem
 
+_FAR_BELOW = 5.0
+
 
 def _widen(problem: Problem, fits: np.ndarray, first: Best) -> Best:
     """Fit each nested model, smallest first, and start each larger one from those below it.
@@ -26,7 +28,12 @@ def _widen(problem: Problem, fits: np.ndarray, first: Best) -> Best:
             if part not in without
         }
         smaller = {part: found.climb for part, found in nested.items()}
-        owner, theta = starts.extra(problem, fits, base.climb, smaller, without)
+        # A nested model this far below a sound fit serves only as a start.
+        rival = np.flatnonzero(~(first.climb.regular & (base.climb.loglik < first.climb.loglik - _FAR_BELOW)))
+        owner, theta = each[:0], base.climb.theta[:0]
+        if len(rival):
+            owner, theta = starts.extra(problem, fits[rival], take(base.climb, rival), take(smaller, rival), without)  # type: ignore[type-var]
+            owner = rival[owner]
         owners, candidates = [each], [base]
         if len(owner):
             owners.append(owner)
