@@ -278,3 +278,9 @@ def test_a_level_without_events_is_not_stranded_by_inflation():
     small, large = (fit(data, family, "y ~ x + v + g | x + v").loglik for family in ("zip", "zinb"))
     assert large == pytest.approx(small, abs=1e-7)
     assert small > -14.66765
+
+
+def test_a_level_of_zeros_among_large_counts_is_separated_downwards():
+    data = simulated(n=30, mean=300).query("y > 0").assign(y=lambda d: d.y * (d.g != "b"))
+    poisson, inflated = fit(data, "poisson", "y ~ x + g"), fit(data, "zip", "y ~ x + g | x")
+    assert (inflated.tidy().estimate[2], inflated.loglik) == (-np.inf, pytest.approx(poisson.loglik, abs=1e-7))

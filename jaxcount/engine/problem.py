@@ -120,6 +120,8 @@ class Problem:
             if self.family.inflated and not logit and found is self.whole:
                 # Among large counts every zero is structural, and would only drag the slopes.
                 large, (slopes, own) = self.positives.means["y"] > 20, guesses.log_link(self.positives, self.shift)
+                # Unless the zeros have a level to themselves, which can explain them.
+                large &= (self.positives.pivots >= 0.3 * found.pivots).all(axis=1)
                 spread = np.where(large, own, spread)
                 level = np.log(found.means["y"] / self.positives.means["y"])[:, None] * self.ones("count")
                 theta[large, spans["count"]] = (slopes + level)[large]
