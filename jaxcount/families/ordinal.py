@@ -47,7 +47,8 @@ class Ordinal(Family):
         return self.curve.probability(at["cuts"] - at["count"][:, None])
 
     def probabilities(self, at: At) -> Array:
-        return jnp.where(jnp.isnan(at["levels"]), 0.0, exp(self._by_level(at)))
+        """Of each level, to absolute accuracy, which costs a third of what their logs do."""
+        return jnp.diff(exp(self.curve.log_probs(at["cuts"] - at["count"][:, None])[0]), axis=1)
 
     def moments(self, at: At) -> tuple[Array, Array]:
         levels, probability = jnp.nan_to_num(at["levels"]), self.probabilities(at)
@@ -70,6 +71,9 @@ class ContinuationRatio(Ordinal):
         stop, go_on = self.curve.log_probs(at["cuts"] - at["count"][:, None])
         return stop[:, 1:] + go_on[:, :-1].cumsum(axis=1)
 
+    def probabilities(self, at: At) -> Array:
+        return exp(self._by_level(at))
+
     def _below(self, at: At) -> np.ndarray:
         return 1 - (1 - super()._below(at)).cumprod(axis=1)
 
@@ -86,6 +90,10 @@ class InflatedOrdinal(Ordinal):
 
     def _of_rank(self, rank: Array, at: At) -> Array:
         return inflate(self.zero_link, rank, at, super()._of_rank(rank, at))
+
+    def probabilities(self, at: At) -> Array:
+        zero, rest = map(exp, self.zero_link.log_probs(at["zero"]))
+        return (rest[:, None] * super().probabilities(at)).at[:, 0].add(zero)
 
     def _below(self, at: At) -> np.ndarray:
         zero, below = self.zero_link.probability(at["zero"])[:, None], super()._below(at)
