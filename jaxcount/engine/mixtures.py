@@ -69,7 +69,8 @@ def _grown(problem: Problem, fits: np.ndarray, fewer: Best, new: int, without: s
         starts += [_with_dispersions(problem, fits, plain.climb.theta, new + 1, value) for value in (-4.0, -1.0)]
     best = attempt(each, starts)
     reached = found[0].climb.loglik.reshape(len(starts), -1) > best.climb.loglik - DISTINCT
-    if len(some := np.flatnonzero((reached.mean(axis=0) < 0.7) | ~best.climb.regular & ~best.vanished.any(axis=1))):
+    ran_off = ~best.climb.regular & ~best.vanished[:, _weights(problem).start + new - 1]
+    if len(some := np.flatnonzero((reached.mean(axis=0) < 0.7) | ran_off)):
         best = attempt(some, list(_splits(problem, fits[some], theta[some], new, range(_TILTS, _TILTS + _MORE_TILTS))))
     return best
 
