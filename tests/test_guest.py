@@ -56,7 +56,10 @@ def test_calls_from_several_threads_do_not_mix():
         assert_same_fit(result, fit(seed), tolerance=1e-12)
 
 
-def test_ctrl_c_abandons_the_remaining_work(monkeypatch):
+def test_ctrl_c_abandons_the_remaining_work(monkeypatch, request):
+    # A shell's background job starts with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     data, calls, interrupted, call = simulated(n=1000), [], threading.Event(), device.call
 
     def interrupting(*arguments):
