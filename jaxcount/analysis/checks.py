@@ -149,9 +149,16 @@ def last_count(run: Run, max_count: int | None) -> np.ndarray:
     return top.astype(int)
 
 
+def _expected(rows: Rows, counts: int) -> np.ndarray:
+    """Each fit's expected frequency of 0, 1, ..., for at least this many counts."""
+    return np.hstack([rows.total(block_probabilities(rows, first)) for first in range(0, counts, sums.COUNT_BLOCK)])
+
+
 def frequencies(run: Run, max_count: int | None, pmf: str | None) -> Columns:
+    by_level = graded(run)
+
     def columns(rows: Rows) -> Columns:
-        if graded(run):
+        if by_level:
             cells = np.nonzero(~np.isnan(rows.run.estimates.levels))
             observed, expected = rows.total(rows.y[:, None] == rows.at["levels"]), rows.total(level_probabilities(rows))
             return {
@@ -162,8 +169,7 @@ def frequencies(run: Run, max_count: int | None, pmf: str | None) -> Columns:
             }
         top = last_count(rows.run, max_count)
         sums.check_sum(min(run.job.batch.size.sum(), max(len(rows.owners), 1 << 18)) * (top.max() + 1.0))
-        blocks = (block_probabilities(rows, first) for first in range(0, top.max() + 1, sums.COUNT_BLOCK))
-        expected = np.hstack(list(map(rows.total, blocks)))
+        expected = _expected(rows, top.max() + 1)
         observed, whole = np.zeros(expected.shape), (rows.y % 1 == 0) & (rows.y >= 0) & (rows.y <= top.max())
         np.add.at(observed, (rows.owners[whole], rows.y[whole].astype(int)), rows.weights[whole])
         expected[~rows.usable] = np.nan
@@ -178,8 +184,7 @@ def binned(rows: Rows, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     observed = np.bincount(np.searchsorted(edges[1:], rows.y, side="right"), rows.weights, len(edges))
     if rows.family.counts and edges[-1] == len(edges) - 1:
         # A distribution function can cost a hundred times what a probability does.
-        blocks = (block_probabilities(rows, first) for first in range(0, len(edges), sums.COUNT_BLOCK))
-        upto = np.hstack(list(map(rows.total, blocks)))[0].cumsum()[: len(edges) - 1]
+        upto = _expected(rows, len(edges))[0].cumsum()[: len(edges) - 1]
     else:
         ends = edges[:-1] if graded(rows.run) else edges[1:] - 1.0
         upto = rows.total(rows.cdf(np.broadcast_to(ends, (len(rows.y), len(ends)))))[0]

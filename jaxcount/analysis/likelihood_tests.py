@@ -110,14 +110,14 @@ def _term_columns(run: Run, part: str) -> dict[str, np.ndarray]:
         varies = np.ptp(run.job.batch.columns[part].values, axis=0) > 0
         owners = np.where(varies, run.job.names[part], "1")
     else:
-        owners = np.array(run.job.source.designs[part].coding.terms[int(run.layout.ordinal and part == "count") :])
+        owners = np.array(run.job.source.designs[part].coding.terms[run.layout.family.implied_ones(part) :])
     return {str(term): owners == term for term in dict.fromkeys(owners) if term != "1"}
 
 
 def _places(run: Run, part: str, chosen: np.ndarray) -> np.ndarray:
     """The coefficients of some columns, in every component of a mixture and at every threshold."""
     layout, columns = run.layout, np.flatnonzero(chosen)
-    ends = [layout.spans[p.name].stop for p in layout.family.predictors if part in (p.name, p.like)]
+    ends = [layout.spans[name].stop for name in layout.family.sharing(part)]
     places = [end - len(chosen) + columns for end in ends]
     if part == "count" and layout.nominal:
         firsts = range(layout.spans["threshold"].start + 1, layout.size, layout.block)

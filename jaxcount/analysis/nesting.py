@@ -59,7 +59,7 @@ def _spanned(small: Batch, large: Batch, part: str, within: str, first: bool = F
     def columns(batch: Batch, name: str) -> np.ndarray:
         ones = np.ones((batch.size.sum(), 1))
         design = batch.stacked(name) if name in batch.columns else ones
-        design = np.hstack([ones, design]) if batch.layout.ordinal and name == "count" else design
+        design = np.hstack([ones, design]) if batch.layout.family.implied_ones(name) else design
         return design[:, : batch.layout.block] if first else design
 
     def offset(batch: Batch, name: str) -> np.ndarray:

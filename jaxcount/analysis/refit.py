@@ -37,7 +37,7 @@ def _with_designs(job: Job, designs: dict[str, Column]) -> Job:
 def without_columns(job: Job, part: str, dropped: np.ndarray) -> Job:
     """A column of zeros is aliased, and so drops out."""
     values, start = job.batch.columns[part]
-    copies = [p.name for p in job.batch.layout.family.predictors if part in (p.name, p.like)]
+    copies = job.batch.layout.family.sharing(part)
     return _with_designs(job, dict.fromkeys(copies, Column(values * ~dropped, start)))
 
 
@@ -52,7 +52,7 @@ def intercept_only(job: Job) -> Job:
     designs = {}
     for part in job.batch.layout.designs:
         first = np.arange(job.batch.columns[part].values.shape[1]) == (
-            -1 if job.batch.layout.ordinal and part == "count" else 0
+            -1 if job.batch.layout.family.implied_ones(part) else 0
         )
         designs[part] = Column(np.broadcast_to(1.0 * first, (job.batch.size.max(), len(first))), 0 * job.batch.size)
     return _with_designs(job, designs)

@@ -88,7 +88,7 @@ class WhatIf:
         for part, coding in self.codings.items():
             if changes.keys() & {*coding.variables, model.exposure, model.offset}:
                 design = rebuild(coding, changed)
-                values = {part: design.matrix[:, int(self.run.layout.ordinal and part == "count") :]}
+                values = {part: design.matrix[:, self.run.layout.family.implied_ones(part) :]}
                 if part == "count" and (offset := offset_of(model, changed, design)) is not None:
                     values["offset"] = offset
                 columns |= {n: Column(self.arranged(v), columns[n].start) for n, v in values.items()}

@@ -44,9 +44,13 @@ class Comparison:
         goodness = self.fits._table(checks.misfit, False).drop(columns=["model", "pearson_chi2", "deviance"])
         return pd.concat([self._ranks, goodness], axis=1).sort_values("rank", kind="stable").reset_index(drop=True)
 
+    @cached_property
+    def _baselines(self) -> pd.DataFrame:
+        return self.fits._table(checks.against_baseline)
+
     def table(self) -> pd.DataFrame:
         """A row per family, best first. "ols" and "quasipoisson" come last, and have no rank."""
-        return self._table.merge(self.fits._table(checks.against_baseline), on="model")
+        return self._table.merge(self._baselines, on="model")
 
     def coefficients(self, *, exponentiate: bool = False) -> pd.DataFrame:
         """Estimates, errors and p-values side by side. "changes" marks terms whose verdict at 5% differs by family."""

@@ -34,8 +34,8 @@ def model_options(args: argparse.Namespace) -> dict[str, Any]:
     return options | ({"reference": dict(given.split("=", 1) for given in args.reference)} if args.reference else {})
 
 
-def _notes(fits: Fits, tidy: pd.DataFrame, args: argparse.Namespace) -> list[str]:
-    glance, found = fits.glance(), []
+def _notes(fits: Fits, tidy: pd.DataFrame, glance: pd.DataFrame, args: argparse.Namespace) -> list[str]:
+    found = []
     if dropped := glance.n_dropped.max():
         found.append(f"Rows with missing values were left out: {'up to ' * (len(fits) > 1)}{dropped:,} in a fit.")
     if args.adjust:
@@ -56,12 +56,14 @@ def _save_picture(figure: Any, path: str) -> None:
         figure.savefig(partial, format=path.rpartition(".")[2].lower(), dpi=150)
 
 
-def _outputs(fits: Fits, tidy: pd.DataFrame, args: argparse.Namespace) -> list[Callable[[], None]]:
+def _outputs(
+    fits: Fits, tidy: pd.DataFrame, glance: pd.DataFrame, args: argparse.Namespace
+) -> list[Callable[[], None]]:
     """All worked out before any is written, so that a refusal leaves no half of a set behind."""
     found: list[Callable[[], None]] = [partial(fits.save, args.save)] if args.save else []
     found += [partial(fits.report, args.report, adjust=args.adjust or "holm", term=args.term)] if args.report else []
     found += [partial(write, tidy, args.out)] if args.out else []
-    found += [partial(write, fits.glance(), args.glance)] if args.glance else []
+    found += [partial(write, glance, args.glance)] if args.glance else []
     if args.pool:
         pooled = fits.pool(
             args.pool_method, cluster_sites=args.cluster_sites, level=args.level, exponentiate=args.exponentiate
@@ -87,7 +89,8 @@ def run(args: argparse.Namespace) -> int:
         fits = fit_many(models, table, outcomes=args.outcomes, by=args.by)
     fits = fits.best(args.best) if args.best else fits
     tidy = fits.tidy(level=args.level, exponentiate=args.exponentiate, adjust=args.adjust)
-    for output in _outputs(fits, tidy, args):
+    glance = fits.glance()
+    for output in _outputs(fits, tidy, glance, args):
         output()
     if "-" not in (args.out, args.glance, args.pool):
         if args.out:
@@ -97,6 +100,6 @@ def run(args: argparse.Namespace) -> int:
         else:
             print(tidy.to_string(index=False, float_format="{:.5g}".format))
     notes = [str(warning.message).replace("glance() has", "--glance PATH writes") for warning in caught]
-    for note in notes + _notes(fits, tidy, args):
+    for note in notes + _notes(fits, tidy, glance, args):
         print(note if note.startswith(" ") else f"jaxcount: {note}", file=sys.stderr)
     return STRICT_STATUS * bool(args.strict and _FAILED & set(fits.status_counts()))

@@ -44,9 +44,8 @@ class Layout:
     @classmethod
     def of(cls, family: Family, designs: Mapping[str, int], nominal: int = 0) -> "Layout":
         """From the width of each design. An ordinal model gains a column of ones, and has no thresholds yet."""
-        ordinal = THRESHOLD in family.predictors
         widths = (
-            0 if p is THRESHOLD else designs.get(p.name, 1) + (ordinal and p.name == "count") for p in family.predictors
+            0 if p is THRESHOLD else designs.get(p.name, 1) + family.implied_ones(p.name) for p in family.predictors
         )
         return cls(family, tuple(widths), tuple(p.name for p in family.predictors if p.name in designs), nominal)
 

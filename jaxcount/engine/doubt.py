@@ -35,7 +35,7 @@ def curvature_scores(layout: Layout, data: Mapping[str, Array], task: Mapping[st
         bend = tiles.apart(index, lambda: (tile["zero"] - task["centre"][:, None]) ** 2 - task["spread"][:, None])
         return tiles.cross(pull, bend), tiles.cross(variance, bend**2)
 
-    pull, variance = tiles.add_up(partial_sums, tiles.count(task["size"], tiles.length(data)))
+    pull, variance = tiles.add_up(partial_sums, tiles.in_fit(data, task))
     return (pull / variance**0.5)[:, 0]
 
 

@@ -113,9 +113,7 @@ def total(
         tile, at = load(layout, data, task, theta, index)
         return _partial_sums(layout, tile, row_terms(tile, at))
 
-    return _assemble(
-        layout, tiles.add_up(partial_sums, thresholds.stages(layout) * tiles.count(task["size"], tiles.length(data)))
-    )
+    return _assemble(layout, tiles.add_up(partial_sums, thresholds.stages(layout) * tiles.in_fit(data, task)))
 
 
 def _by_distinct_count(
@@ -133,7 +131,7 @@ def _by_distinct_count(
             bins = jnp.where(tile[name] == value, bins, _TALLY_BINS - 1)
         return tiles.tally(tally, bins, tile["weights"])
 
-    tally = lax.fori_loop(0, tiles.count(task["size"], tiles.length(data)), add_tile, jnp.zeros(_TALLY_BINS))
+    tally = lax.fori_loop(0, tiles.in_fit(data, task), add_tile, jnp.zeros(_TALLY_BINS))
     tallied = tally[-1] == 0
     table = {"y": jnp.arange(_TALLY_BINS, dtype=float), "weights": tally}
     table |= {name: jnp.full(_TALLY_BINS, value) for name, value in usual.items()}

@@ -40,7 +40,7 @@ def score_products(static: tuple[Layout, bool], data: Mapping[str, Array], task:
         weights = tiles.apart(index, lambda: tiles.load(data, task, index)["weights"] ** (1 + sampling))
         return tiles.cross(weights, scores, scores)
 
-    return tiles.add_up(partial_sums, tiles.count(task["size"], tiles.length(data)))
+    return tiles.add_up(partial_sums, tiles.in_fit(data, task))
 
 
 def tile_scores(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any]) -> Array:

@@ -64,7 +64,7 @@ def survey(link: str | None, data: Mapping[str, Array], task: Mapping[str, Any])
             {name: tiles.cross(values) for name, values in (targets | others).items()},
         )
 
-    rows, gram, pulls, totals = tiles.add_up(partial_sums, tiles.count(task["size"], tiles.length(data)))
+    rows, gram, pulls, totals = tiles.add_up(partial_sums, tiles.in_fit(data, task))
     weight = totals["ones"][0, 0]
     gram, pulls, totals = jax.tree.map(lambda total: total / jnp.where(weight > 0, weight, 1.0), (gram, pulls, totals))
     least = 1e-12 * jnp.diagonal(gram)

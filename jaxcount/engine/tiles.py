@@ -101,3 +101,8 @@ def add_up(partial_sums: Callable[[Array], Any], tiles: Array) -> Any:
 
 def count(size: Array, rows: int) -> Array:
     return lax.div(size + (rows - 1), jnp.asarray(rows, size.dtype))
+
+
+def in_fit(data: Mapping[str, Array], task: Mapping[str, Any]) -> Array:
+    """How many tiles ``load`` takes to cover a fit's rows."""
+    return count(task["size"], length(data))

@@ -104,7 +104,15 @@ class Family(ABC):
 
     @property
     def mean_parts(self) -> list[str]:
-        return [p.name for p in self.predictors if "count" in (p.name, p.like)]
+        return self.sharing("count")
+
+    def sharing(self, part: str) -> list[str]:
+        """The predictors that have this part's design, itself included."""
+        return [p.name for p in self.predictors if part in (p.name, p.like)]
+
+    def implied_ones(self, part: str) -> int:
+        """1 if the part has a first column of ones that a batch leaves out, as an ordinal design does."""
+        return int(part == "count" and THRESHOLD in self.predictors)
 
     @abstractmethod
     def kernel(self, y: Array, at: At) -> Array:

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ..errors import InputError, need, unknown
+from ..tables.names import as_typed
 from . import cells, header
 
 
@@ -50,9 +51,7 @@ def read(path: Path, needs: header.Needs, sheet: str | None, decimal: str | None
         raise InputError("It has a header but no rows.")
 
     def column(number: int, name: str) -> Any:
-        text = (
-            _text if name not in needs.labels else lambda cell: f"{cell:.15g}" if isinstance(cell, float) else str(cell)
-        )
+        text = _text if name not in needs.labels else as_typed
         return pa.chunked_array([[text(row[number]) for row in rows]])
 
     columns = {number: (name, column(number, name)) for number, name in chosen.items()}

@@ -18,6 +18,7 @@ from .frame import Frame
 from .groups import Groups, group
 from .job import Job, Source, make_batch
 from .model import Model
+from .names import as_typed
 
 
 def offset_of(model: Model, frame: Frame, design: Design) -> np.ndarray | None:
@@ -42,7 +43,7 @@ def trials_of(model: Model, frame: Frame) -> dict[str, np.ndarray]:
 
 def _ranks(frame: Frame, name: str, order: Sequence[str]) -> np.ndarray:
     codes, labels = frame.labels(name)
-    spelt = pd.Index([f"{label:.15g}" if isinstance(label, float) else str(label) for label in labels])
+    spelt = pd.Index([as_typed(label) for label in labels])
     ranks = np.append(pd.Index(order).get_indexer(spelt), np.nan)[codes]
     if (ranks < 0).any():
         row = int(np.argmax(ranks < 0))
@@ -148,7 +149,7 @@ class TableJobs:
         parts = model.parts(
             tuple(name for name in frame.names if name not in taken and isinstance(name, str) and name.strip())
         )
-        ordinal = model.distribution.link == "cumulative"
+        family = model.distribution
         y, labels = self._all_outcomes(model, names, left)
         for name in model.reference or ():
             frame.raw(name)
@@ -156,7 +157,7 @@ class TableJobs:
         designs = {part: design for part, (design, _) in built.items()}
 
         complete = np.logical_and.reduce([design.complete for design in designs.values()])
-        values = {part: matrix[:, int(ordinal and part == "count") :] for part, (_, matrix) in built.items()}
+        values = {part: matrix[:, family.implied_ones(part) :] for part, (_, matrix) in built.items()}
         for name, column in self._row_columns(model, designs["count"]).items():
             gaps = column < 0 if name == "cluster" else np.isnan(column)
             complete = complete & ~gaps
@@ -174,7 +175,7 @@ class TableJobs:
         return Job(
             model,
             make_batch(model, np.tile(groups.size, len(names)), columns, margins, nominal),
-            {part: design.coding.names[int(ordinal and part == "count") :] for part, design in designs.items()},
+            {part: design.coding.names[family.implied_ones(part) :] for part, design in designs.items()},
             dropped,
             np.repeat(np.array(names, object), len(groups.size)),
             Source(frame, designs, groups.order),

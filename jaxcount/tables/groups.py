@@ -12,6 +12,7 @@ from ..engine.spread import side_by_side, slices
 from ..errors import InputError, unknown
 from .factors import run_starts
 from .frame import Frame
+from .names import as_typed
 
 
 class Groups(NamedTuple):
@@ -83,9 +84,7 @@ def spans_of(frame: Frame, keys: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, 
 
     def spelt(table: pd.DataFrame) -> pd.Index:
         """A file may make 7 a number where the fitted table had 7.0 or text."""
-        return pd.Index(
-            [", ".join(f"{v:.15g}" if isinstance(v, float) else str(v) for v in row) for row in table.to_numpy(object)]
-        )
+        return pd.Index([", ".join(map(as_typed, row)) for row in table.to_numpy(object)])
 
     theirs, ours = spelt(groups.keys), spelt(keys)
     if len(odd := theirs.difference(ours)):

@@ -12,6 +12,11 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+def as_typed(label: object) -> str:
+    """7.0 is "7"."""
+    return f"{label:.15g}" if isinstance(label, float) else str(label)
+
+
 def listed(given: str | Sequence[str] | None, what: str) -> list[str]:
     names = [] if given is None else [given] if isinstance(given, str) else list(given)
     if len(set(names)) < len(names):

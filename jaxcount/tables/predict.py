@@ -109,7 +109,7 @@ def _table_columns(
         for name in design.levels.keys() & seen.keys():
             refuse_unseen(name, design.levels[name], seen[name])
         columns[part], complete = (
-            design.matrix[:, int(run.layout.ordinal and part == "count") :],
+            design.matrix[:, run.layout.family.implied_ones(part) :],
             complete & design.complete,
         )
         if part == "count" and (offset := offset_of(run.job.model, frame, design)) is not None:

@@ -25,7 +25,7 @@ def aliased(run: Run, part: str) -> np.ndarray:
 
 
 def _with_ones(run: Run, part: str, rows: np.ndarray) -> np.ndarray:
-    return np.column_stack([np.ones(len(rows)), rows]) if run.layout.ordinal and part == "count" else rows
+    return np.column_stack([np.ones(len(rows)), rows]) if run.layout.family.implied_ones(part) else rows
 
 
 def blind(run: Run, part: str) -> tuple[np.ndarray, ...]:
