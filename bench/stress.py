@@ -19,8 +19,8 @@ from workload import ORDINAL
 import jaxcount as jc
 from jaxcount.engine import bound
 from jaxcount.engine.chunk import Chunk
-from jaxcount.engine.device import default_plan
 from jaxcount.engine.levels import recode
+from jaxcount.engine.plan import default_plan
 from jaxcount.engine.problem import Problem
 
 FAMILIES = [

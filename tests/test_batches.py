@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import jaxcount as jc
 from jaxcount.engine import run
-from jaxcount.engine.device import default_plan
+from jaxcount.engine.plan import default_plan
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
 seeds, sizes, means = st.integers(0, 10**6), st.integers(80, 700), st.sampled_from([1.5, 4, 300])
@@ -79,7 +79,7 @@ def sites(family):
 @each_family
 def test_the_wide_path_for_gpus_gives_the_same_fits(family, monkeypatch):
     narrow = jc.fit_many(formula(family), sites(family), family=family, by="group")
-    with_plan(monkeypatch, width=8)
+    with_plan(monkeypatch, tile=256, slots=8)
     for one, other in zip(narrow, jc.fit_many(formula(family), sites(family), family=family, by="group"), strict=True):
         assert_same_fit(one, other)
 

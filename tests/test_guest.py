@@ -13,6 +13,7 @@ from datasets import assert_same_fit, simulated
 
 import jaxcount as jc
 from jaxcount.engine import device
+from jaxcount.engine.plan import default_plan
 
 QUIET = """
 import sys, jax
@@ -78,7 +79,7 @@ def test_ctrl_c_abandons_the_remaining_work(monkeypatch, request):
     for thread in threading.enumerate():
         if thread.name.startswith("jaxcount"):
             thread.join()
-    assert len(calls) < 5 + 2 * device.default_plan().threads
+    assert len(calls) < 5 + 2 * default_plan().threads
 
 
 def test_progress_goes_to_standard_error_when_asked_for(capsys):

@@ -65,7 +65,7 @@ def _source() -> bytes:
     return hashlib.sha256(b"".join([versions, *map(Path.read_bytes, files)])).digest()
 
 
-def traced(program: Callable[..., Any], arguments: tuple, name: str | None) -> Callable[..., Any]:
+def traced(program: Callable[..., Any], arguments: tuple, name: str | None, on_cpu: bool) -> Callable[..., Any]:
     """The program, from the cache if it is there. ``name`` must tell it from every other that this source can make."""
     folder = jax.config.values["jax_compilation_cache_dir"]
     if name is None or not (folder and jax.config.values["jax_enable_compilation_cache"] and os.path.isdir(folder)):
@@ -75,7 +75,7 @@ def traced(program: Callable[..., Any], arguments: tuple, name: str | None) -> C
         stored = path.read_bytes()
         if stored[:32] == hashlib.sha256(stored[32:]).digest():
             return export.deserialize(bytearray(stored[32:])).call
-    content = bytes(export.export(jax.jit(program))(*arguments).serialize())
+    content = bytes(export.export(jax.jit(program), platforms=["cpu"] if on_cpu else None)(*arguments).serialize())
     with suppress(OSError):
         path.write_bytes(hashlib.sha256(content).digest() + content)
     return export.deserialize(bytearray(content)).call

@@ -1,9 +1,8 @@
-"""Run a function of one fit over many, on the default device."""
+"""Run a function of one fit over many: one after another on a CPU, and all together on a GPU."""
 
 import math
 import threading
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -14,9 +13,10 @@ from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from ..families.names import BUILT_IN_BASES
-from ..families.rowwise import own_settings, refuse_forked
+from ..families.rowwise import own_settings
+from ..families.special import gpu_tile
 from .cache import traced
-from .spread import cores
+from .plan import Plan
 
 Kernel = Callable[[Any, Mapping[str, Array], Mapping[str, Any]], Any]
 
@@ -28,37 +28,9 @@ _ONE_FUNCTION = {"xla_cpu_small_call": "true", "inlineable": "false"}
 # The marks are internal to XLA, so they are used only on the versions that they were tested with.
 _ONE_FUNCTION_TESTED = jax.__version_info__ < (0, 13)
 _NO_LIBRARY_CALLS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+_GPU_OPTIONS: dict[str, Any] = {}
 _programs: dict[Hashable, Any] = {}
 _compiling: dict[Hashable, threading.Lock] = {}
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How work is cut up for a device. Results do not depend on it."""
-
-    # Fits that advance together. A CPU is fastest with one, which stays in cache and stops when done.
-    width: int
-    # Fits in one call of a compiled program, and values of one column in one chunk.
-    slots: int
-    rows: int
-    threads: int
-    device: Any = field(default_factory=lambda: jax.default_device.value)
-    # Devices that take the chunks for which the first is too busy.
-    others: tuple[Any, ...] = ()
-
-
-def default_plan() -> Plan:
-    refuse_forked()
-    chosen = jax.default_device.value
-    platform = jax.default_backend() if chosen is None else getattr(chosen, "platform", chosen)
-    if platform != "cpu":
-        # A program that chose one device gets that one only.
-        first, *others = jax.local_devices() if chosen is None else [chosen]
-        # Two threads each, so that one packs a chunk while the other's is on the device.
-        return Plan(4096, 4096, rows=1 << 22, threads=2 * (1 + len(others)), device=first, others=tuple(others))
-    threads = max(cores(), 2)
-    # Larger chunks have less overhead, but each thread holds one.
-    return Plan(width=1, slots=1024, rows=1 << (19 if threads <= 8 else 18), threads=threads)
 
 
 class _Packing:
@@ -87,32 +59,40 @@ def _name(kernel: Kernel, static: Any, *rest: Any) -> str | None:
     return None if foreign else repr((kernel.__module__, kernel.__name__, static, *rest))
 
 
+def _joined(results: Any) -> Array:
+    return jnp.concatenate(_flat(results), 1, dtype=float)
+
+
+def _in_turn(group: Any, columns: int, data: Mapping[str, Array], packed: Array, count: Array) -> Array:
+    def store(index: Array, results: Array) -> Array:
+        new = _joined(group(data, lax.dynamic_slice_in_dim(packed, index, 1)))
+        return lax.dynamic_update_slice_in_dim(results, new, index, 0)
+
+    # XLA aborts on a single function with an argument that nothing reads, so seem to read them all.
+    unread = jnp.where(count < 0, sum(values.ravel()[0] for values in (packed, *data.values())), 0.0)
+    return lax.fori_loop(jnp.zeros_like(count), count, store, jnp.full((len(packed), columns), unread))
+
+
 def _compile(
-    kernel: Kernel, static: Hashable, width: int, whole: bool, inputs: _Packing, arguments: tuple, name: str | None
+    kernel: Kernel, static: Hashable, whole: bool, inputs: _Packing, arguments: tuple, name: str | None
 ) -> tuple[Any, _Packing]:
     """A program that runs the kernel on as many packed tasks as it is told to, and its results' packing."""
+    at_once = bool(gpu_tile.value)
 
     @partial(jax.jit, inline=True)
     def group(data: Mapping[str, Array], packed: Array) -> Any:
         one, tasks = partial(kernel, static, data), inputs.unpack(packed)
-        if width > 1:
+        if at_once:
             return jax.vmap(one)(tasks)
         return jax.tree.map(lambda result: result[None], one(jax.tree.map(lambda task: task[0], tasks)))
 
-    def loop(columns: int, data: Mapping[str, Array], packed: Array, count: Array) -> Array:
-        def store(index: Array, results: Array) -> Array:
-            new = _flat(group(data, lax.dynamic_slice_in_dim(packed, index * width, width)))
-            return lax.dynamic_update_slice_in_dim(results, jnp.concatenate(new, 1, dtype=float), index * width, 0)
-
-        # XLA aborts on a single function with an argument that nothing reads, so seem to read them all.
-        unread = jnp.where(count < 0, sum(values.ravel()[0] for values in (packed, *data.values())), 0.0)
-        empty = jnp.full((len(packed), columns), unread)
-        return lax.fori_loop(jnp.zeros_like(count), (count + width - 1) // width, store, empty)
-
-    def program(whole: bool, *arguments: Any) -> tuple[Array, Any]:
+    def program(whole: bool, data: Mapping[str, Array], packed: Array, count: Array) -> tuple[Array, Any]:
         """The packed results, and empty arrays that show their form."""
-        form = group.eval_shape(arguments[0], arguments[1][:width])
-        results = jax.jit(partial(loop, _Packing(form).ends[-1]))(*arguments)
+        if at_once:
+            results = _joined(form := group(data, packed))
+        else:
+            form = group.eval_shape(data, packed[:1])
+            results = jax.jit(partial(_in_turn, group, _Packing(form).ends[-1]))(data, packed, count)
         empty = jax.tree.map(lambda leaf: jnp.zeros((0, *leaf.shape[1:]), leaf.dtype), form)
         return set_xla_metadata(results, **_ONE_FUNCTION) if whole else results, empty
 
@@ -128,9 +108,8 @@ def _compile(
         )
 
     try:
-        return compiled(
-            traced(partial(program, whole), arguments, name), _CPU_OPTIONS | (_NO_LIBRARY_CALLS if whole else {})
-        )
+        options = _GPU_OPTIONS if at_once else _CPU_OPTIONS | (_NO_LIBRARY_CALLS if whole else {})
+        return compiled(traced(partial(program, whole), arguments, name, jax.default_device.value.platform == "cpu"), options)
     except jax.errors.JaxRuntimeError:
         # The tuning is not part of XLA's stable interface, and changes nothing but speed.
         return compiled(partial(program, False), {})
@@ -143,26 +122,18 @@ def call(
 
     ``small`` says that the kernel has only small operations, and no need of a linear algebra library.
     """
-    count, width, inputs = len(tasks["size"]), min(plan.width, slots), _Packing(tasks)
+    count, inputs = len(tasks["size"]), _Packing(tasks)
     packed = np.zeros((slots, inputs.ends[-1]))
     np.concatenate(_flat(tasks), axis=1, out=packed[:count])
     arguments = dict(data), packed, np.int64(count)
     shapes = tuple((name, values.shape) for name, values in data.items())
-    key = kernel, static, width, slots, small, plan.device, inputs.tree, inputs.kinds, shapes
+    key = kernel, static, plan.tile, slots, small, plan.device, inputs.tree, inputs.kinds, shapes
     with own_settings(), jax.default_device(plan.device):
         if key not in _programs:
             with _compiling.setdefault(key, threading.Lock()):
                 if key not in _programs:
-                    whole = small and width == 1 and _ONE_FUNCTION_TESTED
-                    name = _name(*key, whole, jax.default_backend())
-                    _programs[key] = _compile(kernel, static, width, whole, inputs, arguments, name)
+                    whole = small and not plan.tile and _ONE_FUNCTION_TESTED
+                    with gpu_tile(plan.tile):
+                        _programs[key] = _compile(kernel, static, whole, inputs, arguments, _name(*key, whole))
         program, outputs = _programs[key]
         return outputs.unpack(np.asarray(program(*arguments))[:count])
-
-
-def put(plan: Plan, values: np.ndarray) -> Any:
-    """A CPU reads an aligned NumPy array where it lies."""
-    if plan.width == 1:
-        return values
-    with own_settings(), jax.default_device(plan.device):
-        return jax.device_put(values)

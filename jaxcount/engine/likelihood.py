@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from ..families.contract import At, Family
 from ..families.derivatives import RowTerms, derivatives
+from ..families.special import gpu_tile
 from . import thresholds, tiles
 from .batch import Layout
 
@@ -164,7 +165,8 @@ def log_likelihood(
     """The fit's objective. Rows beyond the family's bound pay a quadratic penalty of the task's "stiffness"."""
     family = layout.family
     has_count_term = type(family).count_term is not Family.count_term
-    apart = has_count_term and not set(family.count_term_reads) & set(layout.designs)
+    # A GPU would take longer over the tally than it saves.
+    apart = has_count_term and not gpu_tile.value and not set(family.count_term_reads) & set(layout.designs)
 
     def row_terms(tile: tiles.Tile, at: At) -> RowTerms:
         def objective(at: At) -> Array:

@@ -12,13 +12,13 @@ from ..families.ordinal import Ordinal
 from . import guesses, newton
 from .batch import Batch, Layout, Options, UncheckedError
 from .chunk import Chunk
-from .estimates import Void, take
+from .estimates import Void, put, take
 from .lbfgs import lbfgs
 from .levels import Levels
 from .likelihood import Point, log_likelihood
 from .survey import Survey, survey
 
-MOST_EVALUATIONS = 300
+MOST_EVALUATIONS, _PATIENCE = 300, 12
 
 
 def climb(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any]) -> newton.Climb:
@@ -200,4 +200,13 @@ class Problem:
         if self.options.solver == "lbfgs" and limit > 1 and tether is None:
             task["theta"] = self.chunk.run(lbfgs, self.layout, fits, task, small=False)
         task["tether"], task["anchor"] = tether or (np.zeros(theta.shape), np.zeros(len(fits)))
-        return self.chunk.run(climb, self.layout, fits, task | {"limit": np.full(len(fits), limit)})
+        return self._climb(fits, task, limit, _PATIENCE)
+
+    def _climb(self, fits: np.ndarray, task: dict[str, Any], limit: int, patience: int) -> newton.Climb:
+        """Fits that advance together all wait for the slowest, so the slow ones start again among themselves."""
+        chunk, places = self.chunk.holding(fits)
+        cut = min(limit, patience) if chunk.plan.tile else limit
+        found = chunk.run(climb, self.layout, places, task | {"limit": np.full(len(fits), cut)})
+        if cut < limit and len(slow := np.flatnonzero(~found.finished & (found.evaluations == cut))):
+            put(found, slow, self._climb(fits[slow], take(task, slow), limit, 5 * patience))
+        return found

@@ -13,14 +13,16 @@ import numpy as np
 
 from .batch import Batch, Options
 from .chunk import chunk_fits, chunk_rows
-from .device import Plan, default_plan
 from .estimates import Estimates, put
+from .plan import FEW_ROWS, Plan, default_plan
 from .solve import solve
 from .spread import Workers, completed, workers_of
 from .tiles import TILE
 
 # Below this many rows, a chunk's fixed cost outweighs a second thread.
 _LEAST_ROWS = 1 << 12
+# And below this many, the cores finish a whole call sooner than a GPU.
+_GPU_ROWS = 8 * FEW_ROWS
 # Chunks in progress on each device, over all the calls of this process.
 _load: Counter[Any] = Counter()
 _load_lock = threading.Lock()
@@ -29,11 +31,11 @@ _load_lock = threading.Lock()
 def chunks_of(batch: Batch, plan: Plan) -> list[np.ndarray]:
     """Runs of fits that fill a chunk, or an equal share of the threads. An outsize fit runs alone."""
     # Fits that advance together all wait for the largest, so they should be alike.
-    order = np.argsort(batch.size, kind="stable") if plan.width > 1 else np.arange(len(batch))
+    order = np.argsort(batch.size, kind="stable") if plan.tile else np.arange(len(batch))
     ends = np.cumsum(np.maximum(batch.size[order], TILE))
     most, total = chunk_rows(batch, plan), int(ends[-1])
     rounds = -(-total // (most * plan.threads))
-    rows = min(most, max(total // (rounds * plan.threads) + TILE, _LEAST_ROWS))
+    rows = min(most, max(total // (rounds * plan.threads) + TILE, _GPU_ROWS if plan.tile else _LEAST_ROWS))
     chunks, first = [], 0
     while first < len(order):
         last = np.searchsorted(ends, rows + (ends[first - 1] if first else 0), side="right")
@@ -73,7 +75,8 @@ def fit_batches(
     executor: Any = None,
 ) -> list[Estimates]:
     """Fit every batch. ``done`` is told the number of fits in each chunk that finishes."""
-    local, cancelled = plan or default_plan(), threading.Event()
+    rows, cancelled = max(batch.size.sum() for batch, _ in jobs), threading.Event()
+    local = (plan or default_plan()).suited(rows, _GPU_ROWS)
     # Even a single chunk goes to a thread: the caller's then stays free to see Ctrl-C.
     pool = ThreadPoolExecutor(local.threads, "jaxcount")
     workers = Workers(pool, lambda: local.threads) if executor is None else workers_of(executor)

@@ -9,10 +9,10 @@ from .basis import Frame, information_basis, orthonormal_frame, plain_frame, reb
 from .batch import Batch, Options
 from .bound import maximise
 from .chunk import Chunk
-from .device import Plan
 from .estimates import Estimates, Status, Void, put, take
 from .levels import recode
 from .outliers import pulled_in
+from .plan import Plan
 from .problem import Problem
 from .profile import profile
 from .search import search

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ..families.poisson import log_count
 from ..families.special import exp, reciprocal
 from . import tiles
 from .batch import Values
@@ -40,7 +41,7 @@ def survey(link: str | None, data: Mapping[str, Array], task: Mapping[str, Any])
         weights = jnp.where(y > task["above"], tile["weights"], 0.0)
         targets, others = {"ones": jnp.ones_like(y)}, dict[str, Array]()
         if link == "log":
-            targets |= {"y": y, "linked": jnp.where(y > 0, tile["log_y"], -0.7) - offset}
+            targets |= {"y": y, "linked": jnp.where(y > 0, log_count(y, tile), -0.7) - offset}
             others |= {"y^2": y * y, "zero": 1.0 * (y == 0)}
             if "offset" in tile:
                 targets["exposure"] = exp(tile["offset"] - task["shift"])

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..families.special import in_groups
+from ..families.special import gpu_tile, in_groups
 
 # The largest tile, which suits a matrix product.
 TILE = 256
@@ -25,6 +25,8 @@ Tile = dict[str, Array]
 
 def length(data: Mapping[str, Array]) -> int:
     """The rows in a tile. A short one wastes less on the many climbs that a small fit with zero covariates needs."""
+    if gpu_tile.value:
+        return gpu_tile.value
     if any(len(values) > NARROW for values in data.values() if values.ndim > 1):
         return TILE
     return 64 if "zero" in data else 128
@@ -54,6 +56,8 @@ def apart(index: Array, compute: Callable[[], Any]) -> Any:
     vectorise them. It fuses across an optimization barrier but not across a branch, even one that
     is always taken.
     """
+    if gpu_tile.value:
+        return compute()
     traced = jax.jit(compute, inline=True)
     return lax.cond(index >= 0, traced, lambda: jax.tree.map(jnp.zeros_like, traced.eval_shape()))
 
@@ -80,15 +84,15 @@ def cross(value: Array, left: Array | None = None, right: Array | None = None) -
     """Partial sums of ``value * left[i] * right[j]`` over rows: (i, j, lanes). None is a row of ones."""
     if left is not None and right is not None and len(left) * len(right) > NARROW**2:
         return ((value * left) @ right.T)[..., None]
-    total = None
-    for start in range(0, len(value), LANES):
-        part = lax.slice_in_dim(value, start, start + LANES)[None, None]
+    total, lanes = None, len(value) if gpu_tile.value else LANES
+    for start in range(0, len(value), lanes):
+        part = lax.slice_in_dim(value, start, start + lanes)[None, None]
         if left is not None:
-            part = part * lax.slice_in_dim(left, start, start + LANES, axis=1)[:, None]
+            part = part * lax.slice_in_dim(left, start, start + lanes, axis=1)[:, None]
         if right is not None:
-            part = part * lax.slice_in_dim(right, start, start + LANES, axis=1)[None]
+            part = part * lax.slice_in_dim(right, start, start + lanes, axis=1)[None]
         total = part if total is None else total + part
-    return jnp.asarray(total)
+    return jnp.sum(jnp.asarray(total), -1, keepdims=True) if gpu_tile.value else jnp.asarray(total)
 
 
 def add_up(partial_sums: Callable[[Array], Any], tiles: Array) -> Any:

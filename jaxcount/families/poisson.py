@@ -21,10 +21,14 @@ def saturated(y: Array) -> Array:
     return jnp.where(y > 0, -HALF_LOG_2PI - 0.5 * log(safe) - stirling_error(safe), 0.0)
 
 
+def log_count(y: Array, at: At) -> Array:
+    return at["log_y"] if "log_y" in at else log(at_least_one(y))
+
+
 @dataclass(frozen=True)
 class Poisson(Family):
     def kernel(self, y: Array, at: At) -> Array:
-        log_fold = at["count"] - (at["log_y"] if "log_y" in at else log(at_least_one(y)))
+        log_fold = at["count"] - log_count(y, at)
         fold, excess = exp_and_expm1(log_fold)
         return jnp.where(y > 0, y * (log_fold - excess), -fold)
 

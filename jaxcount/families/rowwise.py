@@ -50,6 +50,15 @@ def own_settings() -> Iterator[None]:
 
 
 @cache
+def host() -> Any:
+    """The CPU, or None if the program has told JAX to do without it."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return None
+
+
+@cache
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return jax.jit(function, static_argnums=0)
 
@@ -66,7 +75,8 @@ def on_rows(function: Callable[..., Any], static: Hashable, *columns: Any) -> An
         piece[: rows - start] = column[start : start + block]
         return piece
 
-    with own_settings():
+    # One pass over some rows is too little work to pay for their trip to a GPU.
+    with own_settings(), jax.default_device(host()):
         pieces = [
             _compiled(function)(static, *jax.tree.map(lambda column, start=start: cut(column, start), columns))
             for start in range(0, max(rows, 1), block)

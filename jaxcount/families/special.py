@@ -23,6 +23,8 @@ _EXPM1_SERIES = [1 / math.factorial(k) for k in range(1, 14)]
 _ATANH_SERIES = [2 / k for k in range(1, 21, 2)]
 _STIRLING_SERIES = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400]
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+# While a kernel is traced for a GPU, the rows in its tiles. What steers a CPU's compiler is then left out.
+gpu_tile = jax.make_user_context(0)
 
 
 def polynomial(x: Array, coefficients: Sequence[Any]) -> Array:
@@ -209,6 +211,8 @@ def together(values: Any) -> Any:
     XLA on CPU gives each output its own loop and repeats the shared work, except for the outputs of
     one reduction. This one merely picks the last of two copies.
     """
+    if gpu_tile.value:
+        return values
     leaves, tree = jax.tree.flatten(values)
     pairs = [jnp.broadcast_to(leaf[..., None], (*leaf.shape, 2)) for leaf in leaves]
     return jax.tree.unflatten(tree, lax.reduce(pairs, [0.0] * len(pairs), lambda _, last: last, [leaves[0].ndim]))

@@ -12,7 +12,7 @@ from ..analysis.nesting import same_rows
 from ..analysis.rows import Rows
 from ..api.fits import Fits
 from ..api.ranking import CRITERIA, rankable
-from ..engine.device import Plan, default_plan
+from ..engine.plan import Plan, default_plan
 from ..engine.run import fit_batches
 from ..errors import InputError
 from ..tables import tidy

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from ..engine.device import default_plan
+from ..engine.plan import default_plan
 from ..engine.spread import Workers, completed, workers_of
 from ..errors import InputError
 from ..tables.progress import progress_bar
