@@ -1,49 +1,79 @@
-"""Check a GPU's answers against the CPU's, and time it.
+"""Time a GPU beside the same machine's cores, warm and as far as tidy(), and check that their answers agree.
 
-    python bench/gpu.py [--fits 50000]
+    python bench/gpu.py [--only TEXT]
 
-Exits with 1 if there is no GPU, an answer differs, or the target is missed.
+It prints a Markdown table, and exits with 1 if there is no GPU, an answer differs, or the target is missed.
 """
 
 import argparse
+import time
 import warnings
+from functools import partial
 
 import jax
 import numpy as np
+from matrix import arrays, table
 from peers import best_of
-from process import report
 from workload import FAMILIES, simulate
 
-import jaxcount as jc
+# Fits a second, on an H100.
+TARGETS = {"200,000 x 1,000 rows, zinb": 200_000}
+# So many rows are simulated, and then repeated to make up the batch. The cores fit them once.
+DISTINCT = 10_000_000
+# Each case's family, fits, rows, interface and kind of data.
+CASES = {
+    f"{fits:,} x {rows:,} rows{remark}, {family}": (family, fits, rows, interface, kind)
+    for families, fits, rows, remark, interface, kind in (
+        (["zinb"], 200_000, 1000, "", arrays, {}),
+        (FAMILIES, 50_000, 1000, "", arrays, {}),
+        (["zinb"], 5000, 1000, "", arrays, {}),
+        (["zinb"], 20_000, 200, "", arrays, {}),
+        (["zinb"], 500, 100_000, "", arrays, {}),
+        (["zinb"], 1, 5_000_000, "", arrays, {}),
+        (["zinb"], 10_000, 1000, " in a table", table, {}),
+        (["negbin"], 4000, 1000, " of 60 columns", arrays, {"columns": 60}),
+        (["zip"], 4000, 1000, " of Poisson data", arrays, {"truth": "poisson"}),
+        (["negbin"], 20_000, 300, ", separated", arrays, {"columns": 12, "factor": True, "mean": 0.05}),
+    )
+    for family in families
+}
 
-# Fits of zinb a second, on an H100.
-TARGET = 200_000
+
+def differing(fast, slow):
+    """How many fits differ in status, or beyond rounding in their likelihood or an estimate."""
+    own = slice(len(slow))
+    apart = (np.abs(fast.params[own] - slow.params) / slow.std_errors > 1e-4).any(axis=1)
+    return ((fast.status[own] != slow.status) | (np.abs(fast.loglik[own] - slow.loglik) > 1e-6) | apart).sum()
 
 
-def agree(family, data):
-    fast = jc.fit_arrays(family=family, **data)
-    with jax.default_device(jax.devices("cpu")[0]):
-        slow = jc.fit_arrays(family=family, **data)
-    apart = np.abs(fast.params - slow.params) / slow.std_errors
-    return ((fast.status == slow.status) & ~(np.abs(fast.loglik - slow.loglik) > 1e-6) & ~(apart > 1e-4).any(1)).mean()
+def timed(call):
+    """The fits, the seconds of a first call, and fits a second after it."""
+    began, fits = time.perf_counter(), call()
+    return fits, time.perf_counter() - began, len(fits) / best_of(lambda: call().tidy(), 2)[0]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--fits", type=int, default=50_000)
-    fits, results = parser.parse_args().fits, []
+    parser.add_argument("--only", default=[""], nargs="+", help="the cases whose names contain one of these")
+    only, missed = parser.parse_args().only, False
     if jax.default_backend() == "cpu":
         raise SystemExit("JAX sees no GPU. Install the cuda12 or cuda13 extra.")
-    print(jax.local_devices())
     warnings.simplefilter("ignore")
-    for family in FAMILIES:
-        for kind, options in {"ordinary": {}, "sparse": {"mean": 0.1, "truth": "poisson"}}.items():
-            share = agree(family, simulate(family, 500, 300, **options))
-            results.append((f"{family}, {kind} data: {share:.1%} of fits agree with the CPU's", share == 1))
-        data = simulate(family, fits, 1000)
-        rate = fits / best_of(lambda family=family, data=data: jc.fit_arrays(family=family, **data).tidy())[0]
-        results.append((f"{family}: {rate:,.0f} fits of 1,000 rows a second", family != "zinb" or rate >= TARGET))
-    return report(results)
+    print(jax.local_devices()[0].device_kind, "with JAX", jax.__version__)
+    print("| work | first call, s | fits a second | on the cores | ratio | fits that differ |\n" + "|---" * 6 + "|")
+    for name, (family, fits, rows, interface, kind) in CASES.items():
+        if any(text in name for text in only):
+            data, call = simulate(family, min(fits, DISTINCT // rows), rows, **kind), partial(interface, family)
+            with jax.default_device("cpu"):
+                slow, _, cores = timed(call(data))
+            fast, first, rate = timed(
+                call({key: np.concatenate([own] * (fits // len(own))) for key, own in data.items()})
+            )
+            wrong, short = differing(fast, slow), rate < TARGETS.get(name, 0)
+            speeds = f"{rate:,.0f}{', MISSED' * short} | {cores:,.0f} | {rate / cores:.1f}"
+            print(f"| {name} | {first:.1f} | {speeds} | {wrong} of {len(slow):,} |", flush=True)
+            missed |= short or wrong > 0
+    return int(missed)
 
 
 if __name__ == "__main__":

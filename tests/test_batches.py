@@ -1,7 +1,9 @@
 """A fit is the same whatever surrounds it and however the work is cut up."""
 
+from collections import Counter
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxcount as jc
-from jaxcount.engine import run
+from jaxcount.engine import device, plan, run
 from jaxcount.engine.plan import default_plan
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
@@ -76,12 +78,46 @@ def sites(family):
     return pd.concat(group.assign(group=i) for i, group in enumerate(groups))
 
 
-@each_family
-def test_the_wide_path_for_gpus_gives_the_same_fits(family, monkeypatch):
+def as_gpu(monkeypatch, host=False, **changes):
+    """The CPU, given a GPU's shapes of work."""
+    cpu = jax.devices("cpu")[0]
+    monkeypatch.setattr(run, "default_plan", lambda: replace(plan.for_gpus([cpu], cpu if host else None), **changes))
+
+
+@pytest.mark.parametrize("family", ["genpoisson", "zinb", "ordinal"])
+def test_a_gpus_path_gives_the_same_fits(family, monkeypatch):
     narrow = jc.fit_many(formula(family), sites(family), family=family, by="group")
-    with_plan(monkeypatch, tile=256, slots=8)
+    monkeypatch.setattr(plan, "_SHAPES", {768: (8, 256), np.inf: (8, 256)})
+    as_gpu(monkeypatch, slots=32, rows=1 << 14)
     for one, other in zip(narrow, jc.fit_many(formula(family), sites(family), family=family, by="group"), strict=True):
         assert_same_fit(one, other)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_gpu_leaves_its_slowest_fits_to_the_cpu(order, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = np.ones((700 * 90, 4), order=order)
+    X[:, 1:] = rng.integers(2, size=(len(X), 3))
+    X, y, cluster = X.reshape(700, 90, 4), rng.poisson(2, (700, 90)), np.arange(90) % 9
+    y[::233] *= X[::233, :, 1] == 0
+    want = jc.fit_arrays(y, X, family="poisson", cluster=cluster)
+    climbs, call = Counter(), device.call
+
+    def counting(plan, kernel, static, data, tasks, *rest):
+        climbs["gpu" if plan.tile else "cpu"] += len(tasks["size"]) * (kernel.__name__ == "climb")
+        return call(plan, kernel, static, data, tasks, *rest)
+
+    monkeypatch.setattr(device, "call", counting)
+    monkeypatch.setattr(plan, "_FEW_ROWS", 100)
+    as_gpu(monkeypatch, host=True, slots=256, rows=1 << 19)
+    jc.fit_arrays(y[:1], X[:1], family="poisson")
+    assert climbs == {"cpu": 1}
+    got = jc.fit_arrays(y, X, family="poisson", cluster=cluster)
+    assert climbs["gpu"] >= 700
+    assert 1 < climbs["cpu"] < 9
+    assert got.status_counts() == {"converged": 696, "separated": 4}
+    assert_same_table(want.tidy(), got.tidy())
 
 
 @pytest.mark.parametrize("family", [pytest.param("negbin", marks=pytest.mark.quick), "ordinal"])

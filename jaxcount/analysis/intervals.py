@@ -16,14 +16,17 @@ def coefficients(
         raise unknown("interval", interval, KINDS)
     if bootstrap is not None and interval != "bootstrap":
         raise InputError("bootstrap= goes with interval='bootstrap'.")
-    table, cells = tidy.coefficients(run, level), tidy.listed(run)
+    table = tidy.coefficients(run, level)
+    if interval == "wald":
+        return table
+    cells = tidy.listed(run)
     if interval == "bootstrap":
         low, high, used = bootstrap_interval(run, level, bootstrap, replicates, seed)
         return table | {"conf_low": low[cells], "conf_high": high[cells], "replicates": used[cells]}
-    if interval == "profile" and run.job.model.options.cov != "model":
+    if run.job.model.options.cov != "model":
         raise InputError("Profile intervals trust the likelihood, which sandwich and cluster errors do not. Bootstrap.")
     # For least squares, the t interval is already exact.
-    if interval == "profile" and run.layout.family.link != "identity":
+    if run.layout.family.link != "identity":
         found = refit(run.job, profile=level)[0].estimates
         return table | {"conf_low": found.low[cells], "conf_high": found.high[cells]}
     return table

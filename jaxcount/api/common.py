@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..analysis import checks, effects, intervals, likelihood_tests, predictions, validation
+from ..engine.spread import side_by_side, slices
 from ..errors import InputError
 from ..files import models
 from ..tables import tidy
@@ -40,6 +41,11 @@ class Results:
 
     def _table(self, columns: Callable[..., tidy.Columns], *arguments: Any) -> pd.DataFrame:
         return keyed_table(self.keys, ((columns(run, *arguments), places) for run, places in self._runs))
+
+    def _table_in_slices(self, columns: Callable[[Run], tidy.Columns]) -> pd.DataFrame:
+        """For columns that take plain arithmetic on the estimates."""
+        cuts = [(run, places, own) for run, places in self._runs for own in slices(len(run), run.layout.size)]
+        return keyed_table(self.keys, side_by_side(lambda cut: (columns(cut[0].take(cut[2])), cut[1][cut[2]]), cuts))
 
     def _at(self, new: Any, columns: Callable[..., tidy.Columns], *arguments: Any) -> pd.DataFrame:
         return self._table(columns, new, *arguments)
@@ -87,7 +93,7 @@ class Results:
             table = intervals.coefficients(run, level, interval, bootstrap, replicates, seed)
             return tidy.as_ratios(table, tidy.measure_column(run)) if exponentiate else table
 
-        table = self._table(columns)
+        table = self._table_in_slices(columns) if interval == "wald" else self._table(columns)
         return table if adjust is None else adjusted(table, adjust, listed(within, "within"), count_untested)
 
     def glance(self) -> pd.DataFrame:

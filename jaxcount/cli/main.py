@@ -18,6 +18,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         # Labels must reach a pipe intact, and must not stop a terminal that cannot show them.
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+        # JAX would take three quarters of a GPU's memory, whatever the job needs.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         if not args.no_cache:
             import_module("..engine.cache", __package__).enable_cache()
         else:

@@ -11,16 +11,22 @@ import numpy as np
 
 from . import buffers, device
 from .batch import Batch
+from .estimates import take
 from .plan import Plan
+from .spread import side_by_side
 from .tiles import NARROW, length
 
 # A call is cut short at about this many multiplications per evaluation, so that it can be interrupted.
 _WORK_PER_CALL = 1e8
+# Rows of the tasks that a GPU leaves over, for each core that takes a share of them.
+_SHARE = 1 << 16
 
 
 def chunk_rows(batch: Batch, plan: Plan) -> int:
     """The rows in a chunk: fewer for wide designs, so that memory stays level."""
-    return plan.rows >> max(0, batch.layout.size.bit_length() - 4)
+    # These rows are copied several times before or after they go to a GPU.
+    copied = plan.tile and (batch.layout.ordinal or "cluster" in batch.columns)
+    return plan.rows >> max(0, batch.layout.size.bit_length() - 4) + 2 * copied
 
 
 def chunk_fits(batch: Batch, plan: Plan) -> int:
@@ -29,10 +35,14 @@ def chunk_fits(batch: Batch, plan: Plan) -> int:
     return max(1, plan.slots >> max(0, 2 * (size.bit_length() - 4)))
 
 
+def _joined(results: list[Any]) -> Any:
+    return results[0] if len(results) == 1 else jax.tree.map(lambda *parts: np.concatenate(parts), *results)
+
+
 class Chunk:
     def __init__(self, batch: Batch, plan: Plan, cancelled: threading.Event) -> None:
         self.batch, self.layout, self.cancelled = batch, batch.layout, cancelled
-        self.plan = plan = plan.suited(batch.size.sum()).shaped(batch.size.max())
+        self.plan = plan = plan.suited(batch.size.sum(), 1).shaped(batch.size.max())
         capacity = chunk_rows(batch, plan)
         while capacity < batch.size.sum():
             capacity *= 4
@@ -41,8 +51,8 @@ class Chunk:
         self._start = {name: column.start for name, column in columns.items()}
         self._data: dict[str, Any]
         if plan.tile:
-            capacity = max(capacity, plan.tile)
-            self._data = {name: buffers.sent(column.values, capacity, plan.device) for name, column in columns.items()}
+            values = {name: column.values for name, column in columns.items()}
+            self._data = buffers.sent(values, capacity, plan.tile, plan.device)
         else:
             self._data = {name: buffers.packed(column.values, capacity) for name, column in columns.items()}
             if batch.layout.family.link == "log":
@@ -50,13 +60,6 @@ class Chunk:
                 self._start["log_y"] = self._start["y"]
             weakref.finalize(self, buffers.release, list(self._data.values()))
         self.tile = plan.tile or length(self._data)
-
-    def holding(self, fits: np.ndarray) -> tuple["Chunk", np.ndarray]:
-        """The chunk that should work on these fits, and their places in it. A GPU leaves a few to the CPU."""
-        if (plan := self.plan.suited(self.batch.size[fits].sum())) is self.plan:
-            return self, fits
-        own, places = np.unique(fits, return_inverse=True)
-        return Chunk(self.batch.take(own), plan, self.cancelled), places
 
     def run(
         self,
@@ -66,14 +69,22 @@ class Chunk:
         tasks: Mapping[str, Any],
         columns: Mapping[str, str] | None = None,
         small: bool = True,
+        here: bool = False,
     ) -> Any:
         """One result for each task, which works on the rows of its entry in ``fits``.
 
         ``columns`` maps the names that the kernel sees to the batch's. The default is all of them.
+        A GPU leaves a few tasks to the CPU, unless they must run ``here``.
         """
-        chunk, fits = self.holding(fits)
-        if chunk is not self:
-            return chunk.run(kernel, static, fits, tasks, columns, small)
+        if not here and (plan := self.plan.suited(rows := self.batch.size[fits].sum())) is not self.plan:
+
+            def on_host(share: np.ndarray) -> Any:
+                own, places = np.unique(fits[share], return_inverse=True)
+                chunk = Chunk(self.batch.take(own), plan, self.cancelled)
+                return chunk.run(kernel, static, places, take(tasks, share), columns, small)
+
+            shares = min(1 + rows // _SHARE, plan.threads, len(fits))
+            return _joined(side_by_side(on_host, np.array_split(np.arange(len(fits)), shares)))
         columns = columns or {name: name for name in self._data}
         small = small and max(self.layout.widths) <= NARROW
         data = {seen: self._data[name] for seen, name in columns.items() if name in self._data}
@@ -87,6 +98,6 @@ class Chunk:
         for low in range(0, len(fits), step):
             if self.cancelled.is_set():
                 raise CancelledError
-            piece = jax.tree.map(lambda values, low=low: values[low : low + step], tasks)
+            piece = take(tasks, slice(low, low + step))
             results.append(device.call(self.plan, kernel, static, data, piece, slots, small))
-        return results[0] if len(results) == 1 else jax.tree.map(lambda *parts: np.concatenate(parts), *results)
+        return _joined(results)

@@ -15,10 +15,13 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from ..families.names import BUILT_IN_BASES
 from ..families.rowwise import own_settings
 from ..families.special import gpu_tile
+from .buffers import arrived
 from .cache import traced
 from .plan import Plan
 
 Kernel = Callable[[Any, Mapping[str, Array], Mapping[str, Any]], Any]
+# The axis along which a GPU's tasks lie.
+TASKS = "tasks"
 
 # Use the widest vectors there are. Threads of our own already fill the cores.
 _CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_multi_thread_eigen": False}
@@ -28,7 +31,6 @@ _ONE_FUNCTION = {"xla_cpu_small_call": "true", "inlineable": "false"}
 # The marks are internal to XLA, so they are used only on the versions that they were tested with.
 _ONE_FUNCTION_TESTED = jax.__version_info__ < (0, 13)
 _NO_LIBRARY_CALLS = {"xla_cpu_experimental_ynn_fusion_type": ""}
-_GPU_OPTIONS: dict[str, Any] = {}
 _programs: dict[Hashable, Any] = {}
 _compiling: dict[Hashable, threading.Lock] = {}
 
@@ -59,40 +61,32 @@ def _name(kernel: Kernel, static: Any, *rest: Any) -> str | None:
     return None if foreign else repr((kernel.__module__, kernel.__name__, static, *rest))
 
 
-def _joined(results: Any) -> Array:
-    return jnp.concatenate(_flat(results), 1, dtype=float)
-
-
-def _in_turn(group: Any, columns: int, data: Mapping[str, Array], packed: Array, count: Array) -> Array:
-    def store(index: Array, results: Array) -> Array:
-        new = _joined(group(data, lax.dynamic_slice_in_dim(packed, index, 1)))
-        return lax.dynamic_update_slice_in_dim(results, new, index, 0)
-
-    # XLA aborts on a single function with an argument that nothing reads, so seem to read them all.
-    unread = jnp.where(count < 0, sum(values.ravel()[0] for values in (packed, *data.values())), 0.0)
-    return lax.fori_loop(jnp.zeros_like(count), count, store, jnp.full((len(packed), columns), unread))
-
-
 def _compile(
-    kernel: Kernel, static: Hashable, whole: bool, inputs: _Packing, arguments: tuple, name: str | None
+    kernel: Kernel, static: Hashable, width: int, whole: bool, inputs: _Packing, arguments: tuple, name: str | None
 ) -> tuple[Any, _Packing]:
     """A program that runs the kernel on as many packed tasks as it is told to, and its results' packing."""
-    at_once = bool(gpu_tile.value)
 
     @partial(jax.jit, inline=True)
     def group(data: Mapping[str, Array], packed: Array) -> Any:
         one, tasks = partial(kernel, static, data), inputs.unpack(packed)
-        if at_once:
-            return jax.vmap(one)(tasks)
+        if gpu_tile.value:
+            return jax.vmap(one, axis_name=TASKS)(tasks)
         return jax.tree.map(lambda result: result[None], one(jax.tree.map(lambda task: task[0], tasks)))
 
-    def program(whole: bool, data: Mapping[str, Array], packed: Array, count: Array) -> tuple[Array, Any]:
+    def loop(columns: int, data: Mapping[str, Array], packed: Array, count: Array) -> Array:
+        def store(index: Array, results: Array) -> Array:
+            new = _flat(group(data, lax.dynamic_slice_in_dim(packed, index * width, width)))
+            return lax.dynamic_update_slice_in_dim(results, jnp.concatenate(new, 1, dtype=float), index * width, 0)
+
+        # XLA aborts on a single function with an argument that nothing reads, so seem to read them all.
+        unread = jnp.where(count < 0, sum(values.ravel()[0] for values in (packed, *data.values())), 0.0)
+        empty = jnp.full((len(packed), columns), unread)
+        return lax.fori_loop(jnp.zeros_like(count), (count + width - 1) // width, store, empty)
+
+    def program(whole: bool, *arguments: Any) -> tuple[Array, Any]:
         """The packed results, and empty arrays that show their form."""
-        if at_once:
-            results = _joined(form := group(data, packed))
-        else:
-            form = group.eval_shape(data, packed[:1])
-            results = jax.jit(partial(_in_turn, group, _Packing(form).ends[-1]))(data, packed, count)
+        form = group.eval_shape(arguments[0], jax.ShapeDtypeStruct((width, inputs.ends[-1]), float))
+        results = jax.jit(partial(loop, _Packing(form).ends[-1]))(*arguments)
         empty = jax.tree.map(lambda leaf: jnp.zeros((0, *leaf.shape[1:]), leaf.dtype), form)
         return set_xla_metadata(results, **_ONE_FUNCTION) if whole else results, empty
 
@@ -108,8 +102,10 @@ def _compile(
         )
 
     try:
-        options = _GPU_OPTIONS if at_once else _CPU_OPTIONS | (_NO_LIBRARY_CALLS if whole else {})
-        return compiled(traced(partial(program, whole), arguments, name, jax.default_device.value.platform == "cpu"), options)
+        options = {} if gpu_tile.value else _CPU_OPTIONS | (_NO_LIBRARY_CALLS if whole else {})
+        return compiled(
+            traced(partial(program, whole), arguments, name, jax.default_device.value.platform == "cpu"), options
+        )
     except jax.errors.JaxRuntimeError:
         # The tuning is not part of XLA's stable interface, and changes nothing but speed.
         return compiled(partial(program, False), {})
@@ -122,18 +118,20 @@ def call(
 
     ``small`` says that the kernel has only small operations, and no need of a linear algebra library.
     """
-    count, inputs = len(tasks["size"]), _Packing(tasks)
+    count, width, inputs = len(tasks["size"]), min(plan.width, slots), _Packing(tasks)
     packed = np.zeros((slots, inputs.ends[-1]))
     np.concatenate(_flat(tasks), axis=1, out=packed[:count])
-    arguments = dict(data), packed, np.int64(count)
+    arguments: tuple = dict(data), packed, np.int64(count)
     shapes = tuple((name, values.shape) for name, values in data.items())
-    key = kernel, static, plan.tile, slots, small, plan.device, inputs.tree, inputs.kinds, shapes
+    key = kernel, static, plan.tile, width, slots, small, plan.device, inputs.tree, inputs.kinds, shapes
     with own_settings(), jax.default_device(plan.device):
         if key not in _programs:
             with _compiling.setdefault(key, threading.Lock()):
                 if key not in _programs:
                     whole = small and not plan.tile and _ONE_FUNCTION_TESTED
                     with gpu_tile(plan.tile):
-                        _programs[key] = _compile(kernel, static, whole, inputs, arguments, _name(*key, whole))
+                        _programs[key] = _compile(kernel, static, width, whole, inputs, arguments, _name(*key, whole))
         program, outputs = _programs[key]
+        if plan.tile:
+            arguments = arguments[0], *arrived(arguments[1:], plan.device)
         return outputs.unpack(np.asarray(program(*arguments))[:count])

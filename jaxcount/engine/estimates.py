@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-Record = TypeVar("Record", bound=tuple)
+Record = TypeVar("Record")
 
 
 class Status(IntEnum):

@@ -9,7 +9,7 @@ from .survey import Survey
 
 def _variance(found: Survey, coefficients: np.ndarray) -> np.ndarray:
     """The variance over rows of a linear predictor."""
-    square = np.einsum("fi,fij,fj->f", coefficients, found.gram, coefficients)
+    square = np.einsum("fi,fi->f", coefficients, np.einsum("fij,fj->fi", found.gram, coefficients))
     return np.maximum(square - np.einsum("fi,fi->f", coefficients, found.centre) ** 2, 0)
 
 

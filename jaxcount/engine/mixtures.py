@@ -8,9 +8,9 @@ import numpy as np
 from ..families.mixture import Mixture
 from .bound import maximise
 from .candidates import DISTINCT, Best, choose, climb
-from .estimates import put
+from .directions import mixes, standardised
+from .estimates import put, take
 from .problem import Problem
-from .starts import mixes, standardised
 
 # The new component's log odds against the one that it leaves, and its distance in log mean.
 _SPLITS = ((0.0, 1.0), (-2.0, 1.2), (-2.0, -2.0), (-4.0, 2.0))
@@ -29,7 +29,7 @@ def _weights(problem: Problem) -> slice:
 def _splits(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int, tilts: range) -> Iterator[np.ndarray]:
     """Starts in which a component gives some of its weight to a new one, with another level or other slopes."""
     ones, first = problem.ones("count")[fits], _weights(problem).start
-    slopes = standardised(problem, fits, "count", mixes(tilts.stop, ones.shape[1])[tilts.start :])
+    slopes = standardised(take(problem.surveys["count"], fits), mixes(tilts.stop, ones.shape[1])[tilts.start :])
     moves = [(odds, shift * ones) for odds, shift in _SPLITS if not tilts.start]
     for number, slope in enumerate(slopes):
         odds, shift = _SPLITS[number // 2 % len(_SPLITS)]

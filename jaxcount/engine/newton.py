@@ -12,8 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..families.special import gpu_tile
 from .batch import Values
 from .cache import portable
+from .device import TASKS
 from .likelihood import Point
 from .sweep import sweep
 
@@ -44,6 +46,8 @@ class Climb(NamedTuple):
     # Every pivot was positive and far above the noise.
     regular: Values
     evaluations: Values
+    # It was one of a GPU's last few, and must start again among them.
+    left_behind: Values
 
 
 class _Step(NamedTuple):
@@ -140,14 +144,19 @@ def climb(evaluate: Callable[[Array], Point], theta: Array, geometry: Geometry, 
         stretch = jnp.where(marching & (stretch > 2), stretch, 1.0)
         return _State(theta, point, step, stretch, radius, longest, state.evaluations + 1, finished)
 
-    def going(state: _State) -> Array:
+    def unfinished(state: _State) -> Array:
         stuck = (state.evaluations > 0) & ~(jnp.isfinite(state.point.value) & (state.radius > 1e-12))
         return ~state.finished & ~stuck & (state.evaluations < limit)
+
+    def going(state: _State) -> Array:
+        own = unfinished(state)
+        # Fits that advance together do not wait for the slowest hundredth.
+        return own & (lax.psum(100 * own - (limit > 0), TASKS) > 0) if gpu_tile.value else own
 
     zero, zeros, square = jnp.zeros(()), jnp.zeros_like(theta), jnp.zeros_like(geometry.metric)
     nowhere, no_step = Point(zero - jnp.inf, zeros, square), _Step(zeros, zero, zero, square, zero > 0)
     start = _State(theta, nowhere, no_step, zero + 1, zero + _FIRST_RADIUS, zero + 40, jnp.zeros((), int), zero > 0)
-    theta, point, step, *_, evaluations, finished = lax.while_loop(going, iterate, start)
+    theta, point, step, *_, evaluations, finished = end = lax.while_loop(going, iterate, start)
     last = jnp.where(finished, step.direction, 0.0)
     return Climb(
         theta + last,
@@ -158,4 +167,5 @@ def climb(evaluate: Callable[[Array], Point], theta: Array, geometry: Geometry, 
         finished,
         step.regular,
         evaluations,
+        unfinished(end),
     )

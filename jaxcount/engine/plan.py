@@ -1,5 +1,6 @@
 """Which device gets which work, and in what shapes. Results depend on it only in their rounding."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,10 +9,12 @@ import jax
 from ..families.rowwise import host, refuse_forked
 from .spread import cores
 
-# A GPU advances this many rows at a time: many fits in short tiles, or fewer in longer ones.
-_AT_ONCE, _TILES = 1 << 20, (1 << 8, 1 << 12, 1 << 16)
+# For fits of up to so many rows: how many a GPU advances together, and in what tiles. Each shape compiles.
+_SHAPES = {768: (4096, 1 << 8), 1 << 13: (2048, 1 << 10), 1 << 17: (128, 1 << 14), math.inf: (8, 1 << 18)}
+# On a GPU: up to 20 columns, once as sent and once transposed, and the same again for the work on them.
+_BYTES_A_ROW = 640
 # One core is done with fewer rows than this before a GPU's fixed cost is paid.
-FEW_ROWS = 1 << 17
+_FEW_ROWS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -21,36 +24,46 @@ class Plan:
     slots: int
     rows: int
     threads: int
-    # Where all the slots advance together, the rows of each that they take at a time. It is 0 on a CPU,
-    # which is fastest with one fit at a time: that stays in cache, and stops when done.
+    # Fits that advance together. A CPU is fastest with one, which stays in cache and stops when done.
+    width: int = 1
+    # The rows of each that a GPU takes at a time, and 0 for a CPU.
     tile: int = 0
     # Devices that take the chunks for which the first is too busy.
     others: tuple[Any, ...] = ()
     # The CPU beside a GPU, for work that would not fill it.
     host: "Plan | None" = None
 
-    def suited(self, rows: int, least: int = FEW_ROWS) -> "Plan":
-        return replace(self.host, threads=self.threads) if self.host and rows < least else self
+    def least_rows(self, cores: int = 0) -> int:
+        """The rows that are worth a GPU's while, against this many cores or all of them."""
+        return _FEW_ROWS * (cores or self.host.threads) if self.host else 0
+
+    def suited(self, rows: int, cores: int = 0) -> "Plan":
+        return self.host if self.host and rows < self.least_rows(cores) else self
+
+    def with_threads(self, threads: int) -> "Plan":
+        return replace(self, threads=threads, host=self.host and self.host.with_threads(threads))
 
     def shaped(self, longest: int) -> "Plan":
         """With tiles for fits of this many rows."""
         if not self.tile:
             return self
-        tile = next((tile for tile in _TILES if longest <= 16 * tile), _TILES[-1])
-        return replace(self, tile=tile, slots=max(1, self.slots * self.tile // tile))
+        width, tile = _SHAPES[min(most for most in _SHAPES if longest <= most)]
+        return replace(self, width=width, tile=tile, slots=min(self.slots, 4 * width))
 
 
 def _for_cpu(device: Any) -> Plan:
     threads = max(cores(), 2)
     # Larger chunks have less overhead, but each thread holds one.
-    return Plan(device, slots=1024, rows=1 << (19 if threads <= 8 else 18), threads=threads)
+    return Plan(device, slots=1024, rows=1 << (19 if threads <= 16 else 18), threads=threads)
 
 
 def for_gpus(devices: list[Any], cpu: Any = None) -> Plan:
-    # While one thread's chunk is on the device, the others copy theirs or judge their results.
-    threads = max(cores(), 2 * len(devices))
+    """While one thread's chunk is on a device, the others send theirs or judge their results. More only queue."""
+    each = max(2, min(6, cores() // len(devices)))
+    memory = (devices[0].memory_stats() or {}).get("bytes_limit", 1 << 36)
+    rows = min(1 << 23, 1 << (memory // (each * _BYTES_A_ROW)).bit_length() - 1)
     beside = None if cpu is None else _for_cpu(cpu)
-    return Plan(devices[0], _AT_ONCE // _TILES[0], 1 << 22, threads, _TILES[0], tuple(devices[1:]), beside)
+    return Plan(devices[0], 8192, rows, each * len(devices), *_SHAPES[768], tuple(devices[1:]), beside)
 
 
 def default_plan() -> Plan:

@@ -18,7 +18,7 @@ from .levels import Levels
 from .likelihood import Point, log_likelihood
 from .survey import Survey, survey
 
-MOST_EVALUATIONS, _PATIENCE = 300, 12
+MOST_EVALUATIONS = 300
 
 
 def climb(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any]) -> newton.Climb:
@@ -46,11 +46,11 @@ def independent(found: Survey, least: float) -> np.ndarray:
 
 def _largest_offset(batch: Batch) -> np.ndarray:
     """What to take off each fit's offsets so that their exponentials stay in range. It is nearly always 0."""
-    largest = np.zeros(len(batch))
-    if "offset" in batch.columns and max((offset := batch.stacked("offset")).max(), -offset.min()) > 100:
-        largest = np.maximum.reduceat(
-            np.where(batch.stacked_weights() > 0, offset, -1e300), batch.size.cumsum() - batch.size
-        )
+    offset = batch.columns["offset"].trimmed(batch.size).values if "offset" in batch.columns else np.zeros(1)
+    if max(offset.max(), -offset.min()) <= 100:
+        return np.zeros(len(batch))
+    offset = np.where(batch.stacked_weights() > 0, batch.stacked("offset"), -1e300)
+    largest = np.maximum.reduceat(offset, batch.size.cumsum() - batch.size)
     return np.where((np.abs(largest) > 100) & (largest > -1e300), largest, 0)
 
 
@@ -200,13 +200,10 @@ class Problem:
         if self.options.solver == "lbfgs" and limit > 1 and tether is None:
             task["theta"] = self.chunk.run(lbfgs, self.layout, fits, task, small=False)
         task["tether"], task["anchor"] = tether or (np.zeros(theta.shape), np.zeros(len(fits)))
-        return self._climb(fits, task, limit, _PATIENCE)
+        return self._climb(fits, task | {"limit": np.full(len(fits), limit)})
 
-    def _climb(self, fits: np.ndarray, task: dict[str, Any], limit: int, patience: int) -> newton.Climb:
-        """Fits that advance together all wait for the slowest, so the slow ones start again among themselves."""
-        chunk, places = self.chunk.holding(fits)
-        cut = min(limit, patience) if chunk.plan.tile else limit
-        found = chunk.run(climb, self.layout, places, task | {"limit": np.full(len(fits), cut)})
-        if cut < limit and len(slow := np.flatnonzero(~found.finished & (found.evaluations == cut))):
-            put(found, slow, self._climb(fits[slow], take(task, slow), limit, 5 * patience))
+    def _climb(self, fits: np.ndarray, task: dict[str, Any]) -> newton.Climb:
+        found = self.chunk.run(climb, self.layout, fits, task)
+        if len(slow := np.flatnonzero(found.left_behind)):
+            put(found, slow, self._climb(fits[slow], take(task, slow)))
         return found

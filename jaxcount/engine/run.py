@@ -14,15 +14,13 @@ import numpy as np
 from .batch import Batch, Options
 from .chunk import chunk_fits, chunk_rows
 from .estimates import Estimates, put
-from .plan import FEW_ROWS, Plan, default_plan
+from .plan import Plan, default_plan
 from .solve import solve
 from .spread import Workers, completed, workers_of
 from .tiles import TILE
 
 # Below this many rows, a chunk's fixed cost outweighs a second thread.
 _LEAST_ROWS = 1 << 12
-# And below this many, the cores finish a whole call sooner than a GPU.
-_GPU_ROWS = 8 * FEW_ROWS
 # Chunks in progress on each device, over all the calls of this process.
 _load: Counter[Any] = Counter()
 _load_lock = threading.Lock()
@@ -35,20 +33,29 @@ def chunks_of(batch: Batch, plan: Plan) -> list[np.ndarray]:
     ends = np.cumsum(np.maximum(batch.size[order], TILE))
     most, total = chunk_rows(batch, plan), int(ends[-1])
     rounds = -(-total // (most * plan.threads))
-    rows = min(most, max(total // (rounds * plan.threads) + TILE, _GPU_ROWS if plan.tile else _LEAST_ROWS))
+    rows = min(most, max(total // (rounds * plan.threads) + TILE, _LEAST_ROWS))
+    if plan.tile:
+        # The threads share the device, so they need only be a few steps apart.
+        rows = int(np.clip(total // 4, most // 2, most))
     chunks, first = [], 0
     while first < len(order):
         last = np.searchsorted(ends, rows + (ends[first - 1] if first else 0), side="right")
-        chunks.append(order[first : int(np.clip(last, first + 1, first + chunk_fits(batch, plan)))])
-        first += len(chunks[-1])
+        count = int(np.clip(last - first, 1, chunk_fits(batch, plan)))
+        width = plan.shaped(batch.size[order[first + count - 1]]).width
+        # Fits too few to fill another width wait for the next chunk, if there is one.
+        count -= count % width if width < count < len(order) - first else 0
+        chunks.append(order[first : first + count])
+        first += count
     return chunks
 
 
-def _join(parts: list[tuple[np.ndarray, Estimates]], fits: int) -> Estimates:
-    widest = max((estimates for _, estimates in parts), key=lambda estimates: estimates.params.shape[1])
-    whole = Estimates.blank(fits, widest.params.shape[1], widest.levels.shape[1])
-    while parts:
-        put(whole, *parts.pop())
+def _join(whole: Estimates | None, size: int, fits: np.ndarray, part: Estimates) -> Estimates:
+    """Put a chunk's estimates in their places. An ordinal chunk may have more levels than those before it."""
+    if whole is None or whole.params.shape[1] < part.params.shape[1]:
+        whole, narrow = Estimates.blank(size, part.params.shape[1], part.levels.shape[1]), whole
+        if narrow is not None:
+            put(whole, slice(None), narrow)
+    put(whole, slice(fits[0], fits[-1] + 1) if (np.diff(fits) == 1).all() else fits, part)
     return whole
 
 
@@ -65,7 +72,7 @@ def _on_idlest(batch: Batch, options: Options, plan: Plan, cancelled: threading.
 
 def _on_worker(batch: Batch, options: Options) -> Estimates:
     """A cluster already has a task for each core."""
-    return fit_batches([(batch, options)], replace(default_plan(), threads=1))[0]
+    return fit_batches([(batch, options)], default_plan().with_threads(1))[0]
 
 
 def fit_batches(
@@ -76,7 +83,7 @@ def fit_batches(
 ) -> list[Estimates]:
     """Fit every batch. ``done`` is told the number of fits in each chunk that finishes."""
     rows, cancelled = max(batch.size.sum() for batch, _ in jobs), threading.Event()
-    local = (plan or default_plan()).suited(rows, _GPU_ROWS)
+    local = (plan or default_plan()).suited(rows)
     # Even a single chunk goes to a thread: the caller's then stays free to see Ctrl-C.
     pool = ThreadPoolExecutor(local.threads, "jaxcount")
     workers = Workers(pool, lambda: local.threads) if executor is None else workers_of(executor)
@@ -95,14 +102,14 @@ def fit_batches(
             else:
                 yield (job, fits), partial(_on_worker, batch.trimmed(), options)
 
-    parts: list[list[tuple[np.ndarray, Estimates]]] = [[] for _ in jobs]
+    found: dict[int, Estimates] = {}
     try:
         with closing(completed(workers, tasks())) as results:
             for (job, fits), estimates in results:
-                parts[job].append((fits, estimates))
+                found[job] = _join(found.get(job), len(jobs[job][0]), fits, estimates)
                 if done:
                     done(len(fits))
     finally:
         cancelled.set()
         pool.shutdown(wait=False)
-    return [_join(own, len(batch)) for own, (batch, _) in zip(parts, jobs, strict=True)]
+    return [found[job] for job in range(len(jobs))]

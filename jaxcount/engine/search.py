@@ -32,7 +32,7 @@ def _widen(problem: Problem, fits: np.ndarray, first: Best) -> Best:
         rival = np.flatnonzero(~(first.climb.regular & (base.climb.loglik < first.climb.loglik - _FAR_BELOW)))
         owner, theta = each[:0], base.climb.theta[:0]
         if len(rival):
-            owner, theta = starts.extra(problem, fits[rival], take(base.climb, rival), take(smaller, rival), without)  # type: ignore[type-var]
+            owner, theta = starts.extra(problem, fits[rival], take(base.climb, rival), take(smaller, rival), without)
             owner = rival[owner]
         owners, candidates = [each], [base]
         if len(owner):

@@ -16,9 +16,10 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def slices(rows: int) -> list[slice]:
+def slices(rows: int, width: int = 1) -> list[slice]:
     """Runs of rows that fit a core's cache."""
-    return [slice(low, min(low + _SLICE, rows)) for low in range(0, max(rows, 1), _SLICE)]
+    step = max(_SLICE // width, 1)
+    return [slice(low, min(low + step, rows)) for low in range(0, max(rows, 1), step)]
 
 
 def side_by_side(function: Callable[[Any], Key], items: Sequence[Any]) -> list[Key]:

@@ -6,13 +6,11 @@ from typing import cast
 import numpy as np
 
 from ..families.links import Link
+from .directions import axes, mixes, standardised
 from .estimates import take
 from .newton import Climb
-from .problem import Problem, diagonal
+from .problem import Problem
 from .steps import step_starts
-
-_MOST_AXES = 12
-_OBLIQUE = 128
 
 # Positions among the fits, and a start for each.
 Starts = Iterator[tuple[np.ndarray, np.ndarray]]
@@ -37,22 +35,6 @@ def _either_way(problem: Problem, fits: np.ndarray, without: tuple[str, ...]) ->
             yield np.arange(len(fits)), problem.with_constant(fits, problem.start[fits], name, value)
 
 
-def standardised(problem: Problem, fits: np.ndarray, name: str, mixes: np.ndarray) -> np.ndarray:
-    """Predictors with mean 0 and variance 1, each both ways round: (2 * mixes, fits, coefficients)."""
-    found = take(problem.surveys[name], fits)
-    spread = diagonal(found.gram) - found.centre**2
-    raw = mixes[:, None] * np.where(spread > 1e-9 * diagonal(found.gram), spread**-0.5, 0)
-    mean = np.einsum("dfi,fi->df", raw, found.centre)
-    size = np.sqrt(np.einsum("dfi,fij,dfj->df", raw, found.gram, raw) - mean**2)
-    unit = np.nan_to_num((raw - mean[..., None] * found.fits["ones"]) / size[..., None])
-    return np.stack([unit, -unit], axis=1).reshape(2 * len(mixes), *found.centre.shape)
-
-
-def mixes(count: int, width: int) -> np.ndarray:
-    """The same on every call, so that a fit never depends on its batch."""
-    return np.random.default_rng(0).normal(size=(count, width))
-
-
 def _inflation(problem: Problem, fits: np.ndarray, plain: Climb) -> Starts:
     """The zeros are mostly small counts, or they are mostly structural and the positives set the slopes."""
     each, link = np.arange(len(fits)), _link(problem)
@@ -66,7 +48,7 @@ def _few_events(problem: Problem, fits: np.ndarray, plain: Climb) -> Starts:
     link = _link(problem)
     few = np.flatnonzero(problem.positives.weight[fits] <= problem.layout.widths[0])
     span, centre = problem.layout.spans["count"], problem.positives.centre[fits[few]]
-    for number, slope in enumerate(standardised(problem, fits[few], "count", mixes(8, centre.shape[1]))):
+    for number, slope in enumerate(standardised(take(problem.surveys["count"], fits[few]), mixes(8, centre.shape[1]))):
         theta = problem.with_constant(fits[few], plain.theta[few], "zero", 2 * link.unit)
         # Turn about the events, so that they keep their fitted means.
         level = 1 - (3 + number // 8 * 5) * np.einsum("fi,fi->f", slope, centre)
@@ -78,18 +60,16 @@ def _tails(problem: Problem, fits: np.ndarray, base: Climb, plain: Climb) -> Sta
     """Inflation confined to one tail of a covariate, gently, steeply or as a step."""
     span, link = problem.layout.spans["zero"], _link(problem)
     width, indicator = span.stop - span.start, problem.indicator[fits, span]
-    axes = standardised(problem, fits, "zero", np.eye(width)[:_MOST_AXES])
-    for number, slope in enumerate(axes):
+    for number, slope in enumerate(standardised(take(problem.surveys["zero"], fits), axes(width))):
         for source, level, steepness, wanted in ((plain, -3.5, 3, True), (base, -9, 5, ~indicator[:, number // 2])):
             theta = problem.with_constant(fits, source.theta, "zero", level * link.unit)
             theta[:, span] += steepness * link.unit * slope
             usable = np.flatnonzero(slope.any(axis=1) & wanted)
             yield usable, theta[usable]
-    oblique = standardised(problem, fits, "zero", mixes(_OBLIQUE * (width > 2), width))
     # Zeros far out can drag the count slopes, so look for steps from both readings of them.
     uninflated = problem.with_constant(fits, base.theta, "zero", link.vanishes_at)
-    yield from step_starts(problem, fits, plain.theta, base.loglik, np.concatenate([axes, oblique]))
-    yield from step_starts(problem, fits, uninflated, base.loglik, axes)
+    yield step_starts(problem, fits, plain.theta, base.loglik, oblique=True)
+    yield step_starts(problem, fits, uninflated, base.loglik, oblique=False)
 
 
 def _retreat(problem: Problem, fits: np.ndarray, base: Climb) -> Starts:

@@ -4,44 +4,86 @@ That limit beats the model without inflation whenever the most extreme row is a 
 from a gentle slope seldom finds it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
-from ..families import rowwise
-from ..families.ordinal import FAR
-from . import thresholds
+from . import likelihood, tiles
+from .batch import Layout
+from .directions import axes, mixes, per_deviation
+from .estimates import take
 from .problem import Problem
 
-_STEPS_TRIED = 3
+_STEPS_TRIED, _OBLIQUE = 3, 128
+# Directions are taken this many at a time.
+_BLOCK = 8
+
+
+def _directions(width: int) -> np.ndarray:
+    """The axes and then oblique ones, each both ways round, in whole blocks."""
+    ways = np.concatenate([axes(width), mixes(_OBLIQUE * (width > 2), width)])
+    return np.pad(np.stack([ways, -ways], axis=1).reshape(-1, width), ((0, -2 * len(ways) % _BLOCK), (0, 0)))
+
+
+def beyond_the_positives(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any]) -> tuple[Array, ...]:
+    """For each direction: the last positive count, the first zero past it, and what all those zeros cost."""
+    ways = (_directions(len(data["zero"])) * task["scale"]).reshape(-1, _BLOCK, len(data["zero"]))
+
+    def along(tile: tiles.Tile, block: Array) -> Array:
+        return reduce(jnp.add, (own[:, None] * row for own, row in zip(ways[block].T, tile["zero"], strict=True)))
+
+    def furthest(index: Array, edge: Array) -> Array:
+        tile = tiles.apart(index, lambda: tiles.load(data, task, index))
+        positive = (tile["weights"] > 0) & (tile["y"] > 0)
+
+        def widen(block: Array, edge: Array) -> Array:
+            own = jnp.where(positive, along(tile, block), -jnp.inf).max(axis=1)
+            return lax.dynamic_update_index_in_dim(edge, jnp.maximum(edge[block], own), block, 0)
+
+        return lax.fori_loop(0, task["blocks"], widen, edge)
+
+    def past(index: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        tile, at = likelihood.load(layout, data, task, task["theta"], index)
+        cost = tiles.weigh(tile["weights"], -layout.family.log_prob(tile["y"], at))
+
+        def add(block: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+            place = along(tile, block)
+            beyond = (tile["weights"] > 0) & (place > edge[block][:, None] + 1e-9)
+            first = jnp.minimum(found[0][block], jnp.where(beyond, place, jnp.inf).min(axis=1))
+            gain = found[1][block] + jnp.where(beyond, cost, 0.0).sum(axis=1)
+            return jax.tree.map(
+                lambda old, new: lax.dynamic_update_index_in_dim(old, new, block, 0), found, (first, gain)
+            )
+
+        return *lax.fori_loop(0, task["blocks"], add, state[:2]), state[2] - cost.sum()
+
+    zeros, count = jnp.zeros(ways.shape[:2]), tiles.in_fit(data, task)
+    edge = lax.fori_loop(0, count, furthest, zeros - jnp.inf)
+    first, gain, loglik = lax.fori_loop(0, count, past, (zeros + jnp.inf, zeros, jnp.zeros(())))
+    return edge.ravel(), first.ravel(), gain.ravel(), loglik
 
 
 def step_starts(
-    problem: Problem, fits: np.ndarray, plain: np.ndarray, to_beat: np.ndarray, directions: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    problem: Problem, fits: np.ndarray, plain: np.ndarray, to_beat: np.ndarray, oblique: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """The steps that add most to the coefficients ``plain``, which have no inflation, if they come near the best."""
-    batch, span = problem.chunk.batch.take(fits), problem.layout.spans["zero"]
-    weights, y, design, ends = batch.stacked_weights(), batch.stacked("y"), batch.stacked("zero"), np.cumsum(batch.size)
-    at = batch.predictors(plain)
-    if batch.layout.ordinal:
-        cuts = thresholds.on_rows(batch, plain * np.where(thresholds.slopes(batch.layout), -1, 1))
-        cuts, level = np.pad(cuts, ((0, 0), (1, 1)), constant_values=(-FAR, FAR)), np.nan_to_num(y).astype(int)
-        at |= {side: cuts[np.arange(len(y)), level + step] for step, side in enumerate(thresholds.SIDES)}
-    cost = np.where(weights > 0, -weights * rowwise.log_prob(problem.family, y, at), 0)
-    owners, thetas = [], []
-    for position, rows in enumerate(map(slice, ends - batch.size, ends)):
-        zeros, positives = ((weights[rows] > 0) & kind for kind in (y[rows] == 0, y[rows] > 0))
-        edge = (directions[:, position] @ design[rows][positives].T).max(axis=1)
-        beyond = directions[:, position] @ design[rows][zeros].T - edge[:, None]
-        gain = (beyond > 1e-9) @ cost[rows][zeros]
-        # Refitting without those zeros gains some more.
-        hopeful = (gain > 0) & (2 * gain + 3 - cost[rows].sum() > to_beat[position])
-        _, distinct = np.unique(-np.round(gain[hopeful], 9), return_index=True)
-        for best in np.flatnonzero(hopeful)[distinct[:_STEPS_TRIED]]:
-            gap = beyond[best][beyond[best] > 1e-9].min()
-            step = directions[best, position] - (edge[best] + gap / 2) * problem.ones("zero")[fits[position]]
-            owners.append(position)
-            thetas.append(plain[position].copy())
-            thetas[-1][span] = step * 12 / gap
-    if owners:
-        yield np.array(owners), np.array(thetas)
+    scale = per_deviation(take(problem.surveys["zero"], fits))
+    ways = _directions(scale.shape[1])[: None if oblique else 2 * len(axes(scale.shape[1]))]
+    task = {"theta": plain, "scale": scale, "blocks": np.full(len(fits), -(-len(ways) // _BLOCK))}
+    edge, first, gain, loglik = problem.chunk.run(beyond_the_positives, problem.layout, fits, task)
+    gain = np.round(gain[:, : len(ways)], 9)
+    order = np.argsort(-gain, axis=1, kind="stable")
+    gain = np.take_along_axis(gain, order, axis=1)
+    # Refitting without those zeros gains some more.
+    hopeful = (gain > 0) & (2 * gain + 3 + loglik[:, None] > to_beat[:, None]) & (np.diff(gain, prepend=np.inf) < 0)
+    owner, rank = np.nonzero(hopeful & (hopeful.cumsum(axis=1) <= _STEPS_TRIED))
+    way, theta = order[owner, rank], plain[owner]
+    low, high = edge[owner, way, None], first[owner, way, None]
+    step = ways[way] * scale[owner] - (low + high) / 2 * problem.ones("zero")[fits[owner]]
+    theta[:, problem.layout.spans["zero"]] = step * 12 / (high - low)
+    return owner, theta

@@ -76,7 +76,9 @@ def tally(totals: Array, bins: Array, weights: Array) -> Array:
 
 def weigh(weights: Array, values: Any) -> Any:
     """Weighted copies of per-row values. A row that does not count gives 0, even from NaN."""
-    return in_groups(jax.tree.map(lambda leaf: jnp.where(weights > 0, weights * leaf, 0.0), values))
+    values = jax.tree.map(lambda leaf: jnp.where(weights > 0, weights * leaf, 0.0), values)
+    # Either way they are made in one loop, which the sums do not join.
+    return lax.optimization_barrier(values) if gpu_tile.value else in_groups(values)
 
 
 @jax.jit

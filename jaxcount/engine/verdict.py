@@ -78,6 +78,10 @@ def reporting_basis(problem: Problem, frame: Frame) -> np.ndarray:
     return thresholds.reporting_basis(problem.layout, frame.basis) if problem.layout.ordinal else frame.basis
 
 
+def _reported(covariance: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    return covariance if (basis == np.eye(basis.shape[1])).all() else basis @ covariance @ basis.mT
+
+
 def judge(problem: Problem, fits: np.ndarray, best: Best, frame: Frame) -> tuple[Estimates, np.ndarray]:
     """The estimates, and which fits should be finished in better coordinates."""
     climb, layout, geometry = best.climb, problem.layout, take(problem.geometry, fits)
@@ -89,14 +93,14 @@ def judge(problem: Problem, fits: np.ndarray, best: Best, frame: Frame) -> tuple
         first[(first == State.ESTIMATED) | (np.arange(layout.block) == 0)] = State.UNLISTED
 
     out = Estimates.blank(len(fits), layout.size)._replace(state=state, runner_up=best.runner_up)
-    out.theta[:] = out.params[:] = (basis @ climb.theta[..., None])[..., 0]
+    out.theta[:] = out.params[:] = np.einsum("fij,fj->fi", basis, climb.theta)
     out.loglik[:], out.evaluations[:] = climb.loglik, climb.evaluations
     out.n_obs[:], out.rows[:] = np.round(geometry.weight), problem.whole.rows[fits]
     out.k[:] = rank = (geometry.rulers > 0).sum(axis=1)
 
     vanished, bound = _held(problem, best)
     free = (geometry.rulers > 0) & ~vanished & ~bound
-    covariance, failed = climb.covariance * free[:, None] * free[..., None], ~climb.finished
+    covariance, failed = climb.covariance * (free[:, None] & free[..., None]), ~climb.finished
     infinite, blurred = np.zeros_like(free), np.zeros(len(fits), bool)
     if len(odd := np.flatnonzero(~climb.regular & np.isfinite(climb.loglik))):
         found = split(take(climb, odd), geometry.metric[odd], free[odd])
@@ -112,11 +116,11 @@ def judge(problem: Problem, fits: np.ndarray, best: Best, frame: Frame) -> tuple
         alone = ~infinite[:, layout.spans["count"]].any(axis=1) & infinite[:, layout.spans["dispersion"]].any(axis=1)
         out.void[alone & (climb.loglik > -1e-4 * geometry.weight)] = Void.NO_RESIDUALS
     factor = _scale(problem, fits, climb.theta, out, rank)
-    out.covariance[:] = basis @ covariance @ basis.mT * factor[:, None, None]
+    out.covariance[:] = _reported(covariance, basis) * factor[:, None, None]
     if problem.options.cov != "model":
         by_model = diagonal(out.covariance).copy()
         covariance, out.clusters[:] = robust.sandwich(problem, fits, climb.theta, covariance)
-        out.covariance[:] = basis @ covariance @ basis.mT
+        out.covariance[:] = _reported(covariance, basis)
         # Where each cluster has its own coefficient, the scores sum to 0 within it and only rounding is left.
         hollow = (diagonal(out.covariance) < 1e-14 * by_model) & (by_model > 0) & ~infinite
         diagonal(out.covariance)[hollow] = np.nan

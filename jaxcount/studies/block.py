@@ -1,7 +1,6 @@
 """Fit a run of one scenario's replicates, and reduce it to the tables that a study keeps."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,7 +99,7 @@ def fit_block(recipe: Recipe, block: Block, plan: Plan) -> Tables:
     scenario, replicates, jobs = block.setting.scenario, block.replicates, block.drawn.jobs
     with blaming(scenario, replicates, "Fitting"):
         # Blocks run side by side, so a block's own threads are only for its models to compile together.
-        plan = replace(plan, threads=min(len(jobs), 4))
+        plan = plan.with_threads(min(len(jobs), 4))
         runs = list(map(Run, jobs, fit_batches([(job.batch, job.model.options) for job in jobs], plan)))
     chosen = {criterion: _chosen(runs, criterion) for criterion in CRITERIA}
     with np.errstate(all="ignore"):

@@ -64,7 +64,8 @@ def run(
     chunk: int | None,
     progress: bool | None,
 ) -> None:
-    plan = default_plan()
+    # One thread draws all the replicates, and the cores keep up with it.
+    plan = default_plan().suited(0)
 
     def keep(entry: Entry, block: Block) -> None:
         store.write(entry.name, block.replicates, fit_block(recipe, block, plan))

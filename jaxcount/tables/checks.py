@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+from ..engine.spread import cores, side_by_side
 from ..errors import MAX_COUNT, MAX_TRIALS, InputError
 from ..families.contract import Family
 from .names import folded
@@ -34,11 +35,16 @@ def finite(values: np.ndarray, what: str) -> None:
     _refuse(values, lambda v: np.abs(v) > 1e100, what, "must be finite, and under 1e100 in size", advice)
 
 
+def _largest(values: np.ndarray) -> int:
+    shares = np.array_split(values, min(cores(), 1 + values.size // (64 * _PIECE)))
+    return max(side_by_side(lambda share: share.max(initial=0), shares))
+
+
 def outcome(values: np.ndarray, what: str, family: Family) -> None:
     if not family.counts:
         return finite(values, what)
     # Read as unsigned, a negative integer is huge, so one pass clears the usual array.
-    if values.dtype == np.int64 and not family.smallest_count and values.view(np.uint64).max(initial=0) <= MAX_COUNT:
+    if values.dtype == np.int64 and not family.smallest_count and _largest(values.view(np.uint64)) <= MAX_COUNT:
         return None
     if values.size and np.fmin.reduce(values, axis=None) < family.smallest_count:
         _refuse(values, lambda v: v < 0, what, "must be a count", "If that is a code for missing, make it NaN.")
