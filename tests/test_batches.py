@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxcount as jc
-from jaxcount.engine import device, plan, run
+from jaxcount.engine import buffers, device, plan, run
 from jaxcount.engine.plan import default_plan
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
@@ -91,6 +91,13 @@ def test_a_gpus_path_gives_the_same_fits(family, monkeypatch):
     as_gpu(monkeypatch, slots=32, rows=1 << 14)
     for one, other in zip(narrow, jc.fit_many(formula(family), sites(family), family=family, by="group"), strict=True):
         assert_same_fit(one, other)
+
+
+def test_lbfgs_stays_off_a_gpu(monkeypatch):
+    want = jc.fit("y ~ x + g", simulated(), family="poisson")
+    as_gpu(monkeypatch)
+    monkeypatch.delattr(buffers, "sent")
+    assert_same_fit(jc.fit("y ~ x + g", simulated(), family="poisson", solver="lbfgs"), want)
 
 
 @pytest.mark.quick

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from ..errors import InputError
 from ..families.rowwise import host, refuse_forked
 from .spread import cores
 
@@ -51,7 +52,7 @@ class Plan:
         return replace(self, width=width, tile=tile, slots=min(self.slots, 4 * width))
 
 
-def _for_cpu(device: Any) -> Plan:
+def for_cpu(device: Any) -> Plan:
     threads = max(cores(), 2)
     # Larger chunks have less overhead, but each thread holds one.
     return Plan(device, slots=1024, rows=1 << (19 if threads <= 16 else 18), threads=threads)
@@ -62,8 +63,15 @@ def for_gpus(devices: list[Any], cpu: Any = None) -> Plan:
     each = max(2, min(6, cores() // len(devices)))
     memory = (devices[0].memory_stats() or {}).get("bytes_limit", 1 << 36)
     rows = min(1 << 23, 1 << (memory // (each * _BYTES_A_ROW)).bit_length() - 1)
-    beside = None if cpu is None else _for_cpu(cpu)
+    beside = None if cpu is None else for_cpu(cpu)
     return Plan(devices[0], 8192, rows, each * len(devices), *_SHAPES[768], tuple(devices[1:]), beside)
+
+
+def one_at_a_time(plan: Plan) -> Plan:
+    """For jaxopt. Its line search branches, and fits that advance together would each copy all the rows."""
+    if plan.tile and host() is None:
+        raise InputError("solver='lbfgs' runs on the CPU, which JAX_PLATFORMS leaves out. Add it, or drop the option.")
+    return for_cpu(host()) if plan.tile else plan
 
 
 def default_plan() -> Plan:
@@ -75,5 +83,5 @@ def default_plan() -> Plan:
         # A program that chose a device gets that one only, however small the work.
         devices = jax.local_devices(backend=chosen)[:1] if isinstance(chosen, str) else [chosen]
     if devices[0].platform == "cpu":
-        return _for_cpu(devices[0])
+        return for_cpu(devices[0])
     return for_gpus(devices, host() if chosen is None else None)

@@ -14,7 +14,7 @@ import numpy as np
 from .batch import Batch, Options
 from .chunk import chunk_fits, chunk_rows
 from .estimates import Estimates, put
-from .plan import Plan, default_plan
+from .plan import Plan, default_plan, one_at_a_time
 from .solve import solve
 from .spread import Workers, completed, workers_of
 from .tiles import TILE
@@ -84,6 +84,8 @@ def fit_batches(
     """Fit every batch. ``done`` is told the number of fits in each chunk that finishes."""
     rows, cancelled = max(batch.size.sum() for batch, _ in jobs), threading.Event()
     local = (plan or default_plan()).suited(rows)
+    if any(options.solver == "lbfgs" for _, options in jobs):
+        local = one_at_a_time(local)
     # Even a single chunk goes to a thread: the caller's then stays free to see Ctrl-C.
     pool = ThreadPoolExecutor(local.threads, "jaxcount")
     workers = Workers(pool, lambda: local.threads) if executor is None else workers_of(executor)
