@@ -41,13 +41,18 @@ def release(buffers: list[np.ndarray]) -> None:
             del _spare[0]
 
 
+def _by_row(values: np.ndarray) -> bool:
+    return values.strides[0] > values.strides[-1]
+
+
 def packed(values: np.ndarray, capacity: int) -> np.ndarray:
     """For a CPU, which reads the buffer where it lies."""
     # Untouched memory costs nothing. The odd length keeps a design's columns off the same cache sets.
     buffer = _buffer((*values.shape[1:], capacity + TILE + 40))
-    # In pieces, so that a transposition reads from cache.
-    for low in range(0, len(values), 1 << 14):
-        piece = values[low : low + (1 << 14)]
+    # A transposition goes in pieces, so that it reads from cache.
+    step = max(512, (1 << 15) // values.shape[1]) if _by_row(values) else capacity
+    for low in range(0, len(values), step):
+        piece = values[low : low + step]
         buffer[..., low : low + len(piece)] = piece.T
     buffer[..., len(values) : len(values) + TILE] = 0
     return buffer
@@ -79,7 +84,7 @@ def _assembled(pieces: list[Array], lows: Array, rows: int, turn: bool) -> Array
 
 
 def _sent(values: np.ndarray, capacity: int, tile: int, device: Any) -> Array:
-    step, turn = capacity // _PIECES, values.strides[0] > values.strides[-1]
+    step, turn = capacity // _PIECES, _by_row(values)
     if len(values) < step:
         values, short = np.zeros_like(values, shape=(step, *values.shape[1:])), values
         values[: len(short)] = short

@@ -52,7 +52,7 @@ def ordinal(found: Survey, levels: Levels, family: Ordinal) -> tuple[np.ndarray,
     if isinstance(family, ContinuationRatio):
         share, density = levels.weights[:, :-1] / (below[:, -1:] - below + levels.weights)[:, :-1], 1.4 * density
     cuts, slopes = family.curve.near(share) * widen, family.curve.unit * slopes * widen**1.5 / density
-    coefficients = slopes - cuts[:, :1] * found.fits["ones"] + found.fits["linked"]
+    coefficients = slopes - cuts[:, :1] * found.fits["ones"] + found.fits.get("linked", 0)
     return coefficients, np.where(levels.weights[:, 1:] > 0, cuts - cuts[:, :1], FAR)
 
 
@@ -69,7 +69,7 @@ def logit_link(found: Survey) -> tuple[np.ndarray, np.ndarray]:
     # Averaging over rows pulls a share towards one half, and flattens its slopes.
     flatter = np.minimum(spread * share * (1 - share), 0.5)
     level = np.log(share / (1 - share)) - np.minimum(spread, 2) * (0.5 - share)
-    return slopes * (1 + flatter)[:, None] + level[:, None] * found.fits["ones"] + found.fits["linked"], spread
+    return slopes * (1 + flatter)[:, None] + level[:, None] * found.fits["ones"] + found.fits.get("linked", 0), spread
 
 
 def residual_sd(found: Survey) -> np.ndarray:

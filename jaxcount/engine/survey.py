@@ -42,21 +42,20 @@ def survey(link: str | None, data: Mapping[str, Array], task: Mapping[str, Any])
         targets, others = {"ones": jnp.ones_like(y)}, dict[str, Array]()
         if link == "log":
             targets |= {"y": y, "linked": jnp.where(y > 0, log_count(y, tile), -0.7) - offset}
-            others |= {"y^2": y * y, "zero": 1.0 * (y == 0)}
             if "offset" in tile:
                 targets["exposure"] = exp(tile["offset"] - task["shift"])
                 others["exposure^2"] = targets["exposure"] ** 2
-        elif link == "logit":
-            targets |= {"y": y, "share": y * reciprocal(tile["trials"]), "linked": jnp.zeros_like(y) - offset}
-            others |= {"y^2": y * y, "zero": 1.0 * (y == 0)}
         elif link == "identity":
-            targets["linked"] = y - offset
-            others["linked^2"] = (y - offset) ** 2
-        elif link == "cumulative":
-            targets |= {"y": y, "linked": jnp.zeros_like(y) - offset}
-            others |= {"y^2": y * y, "zero": 1.0 * (y == 0)}
-        else:
+            targets["linked"], others["linked^2"] = y - offset, (y - offset) ** 2
+        elif link is None:
             targets["zero"] = 1.0 * (y == 0)
+        else:
+            targets |= {"share": y * reciprocal(tile["trials"])} if link == "logit" else {"y": y}
+            targets |= {"linked": -offset} if "offset" in tile else {}
+        if link not in ("identity", None):
+            others |= {
+                name: own for name, own in {"y": y, "y^2": y * y, "zero": 1.0 * (y == 0)}.items() if name not in targets
+            }
         targets, others = tiles.weigh(weights, (targets, others))
         return (
             tiles.cross(1.0 * (weights > 0)),

@@ -70,6 +70,8 @@ def trials(values: np.ndarray, what: str) -> None:
 
 
 def successes(values: np.ndarray, trials: np.ndarray, what: str) -> None:
+    if values.dtype == np.int64 and _largest(values.view(np.uint64)) <= trials.min():
+        return
     if (over := values > trials).any():
         advice = "Give the number of all trials, not of failures."
         _refuse(np.where(over, values, -1), lambda v: v >= 0, what, "cannot be more than its trials", advice)
