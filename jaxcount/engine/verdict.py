@@ -114,7 +114,8 @@ def judge(problem: Problem, fits: np.ndarray, best: Best, frame: Frame) -> tuple
     if "dispersion" in layout.spans:
         # A dispersion that shrinks to nothing fits every row exactly, and the errors shrink with it.
         alone = ~infinite[:, layout.spans["count"]].any(axis=1) & infinite[:, layout.spans["dispersion"]].any(axis=1)
-        out.void[alone & (climb.loglik > -1e-4 * geometry.weight)] = Void.NO_RESIDUALS
+        exact = climb.loglik > -1e-4 * np.where(alone, geometry.weight, 1)
+        out.void[exact & (alone | failed)] = Void.NO_RESIDUALS
     factor = _scale(problem, fits, climb.theta, out, rank)
     out.covariance[:] = _reported(covariance, basis) * factor[:, None, None]
     if problem.options.cov != "model":

@@ -14,7 +14,18 @@ from scipy.special import betaincc, expit
 
 from .contract import COUNT, At, Family, Guess, Predictor, Sketch
 from .poisson import saturated
-from .special import at_least_one, exp, log1p, log_ratio, log_sigmoids, polynomial, reciprocal, saturate, stirling_error
+from .special import (
+    NEARER_END,
+    at_least_one,
+    exp,
+    log1p,
+    log_ratio,
+    log_sigmoids,
+    polynomial,
+    reciprocal,
+    saturate,
+    stirling_error,
+)
 
 SIGMA = Predictor(
     "dispersion",
@@ -69,16 +80,20 @@ def _log_rising(size: Array, steps: Array) -> Array:
 @dataclass(frozen=True)
 class BetaBinomial(Binomial):
     predictors = (COUNT, SIGMA)
+    in_bursts = True
 
     def kernel(self, y: Array, at: At) -> Array:
         trials, left = at["trials"], jnp.maximum(at["trials"] - y, 0)
-        at = {**at, "count": saturate(saturate(at["count"], -1, y == 0), 1, left == 0)}
+        near = saturate(saturate(at["count"], -1, end=NEARER_END), 1, end=NEARER_END)
+        # Further out, every count but the likely one has a chance in proportion to the odds.
+        beyond = jnp.where(jnp.where(near < 0, y, left) > 0, jnp.where(near < 0, 1, -1) * (at["count"] - near), 0.0)
+        at = {**at, "count": near}
         a, b = (exp(chance - at["dispersion"]) for chance in log_sigmoids(at["count"]))
         # Where a is small, the gammas pair off a apart, not n apart. P(Y > 0) then keeps its digits.
         few = (a < trials) & (a < b) & (left + y == trials)
         plain = jnp.where(few, y * at["count"] - (a + y) * log1p(left * reciprocal(b)), super().kernel(y, at))
         whole = _log_rising(b + jnp.where(few, left, a), y + jnp.where(few, a, left))
-        return plain + _log_rising(a, y) + _log_rising(b, jnp.where(few, a, left)) - whole
+        return plain + _log_rising(a, y) + _log_rising(b, jnp.where(few, a, left)) - whole + beyond
 
     def moments(self, at: At) -> tuple[Array, Array]:
         (mean, variance), sigma = super().moments(at), exp(at["dispersion"])

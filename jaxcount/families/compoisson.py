@@ -143,6 +143,10 @@ def _nu(at: At) -> Array:
 @dataclass(frozen=True)
 class ComPoisson(Family):
     predictors = (COUNT, NU)
+    when_stuck = (
+        "Counts that are nearly all 0 or 1 send nu to infinity, where the likelihood has corners. "
+        "For those, use binomial, or poisson with sandwich errors."
+    )
 
     def kernel(self, y: Array, at: At) -> Array:
         nu, log_mu = _nu(at), saturate(at["count"], 1, y == 0, _LARGEST_LOG_MEAN - 1)

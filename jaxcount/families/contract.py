@@ -84,11 +84,15 @@ class Family(ABC):
     smallest_count: int = 0
     # If ``slack`` restricts the parameters: what a fit's message says of that bound.
     bound: str = ""
+    # What a fit's message adds when no maximum was reached.
+    when_stuck: str = ""
     zero_link: Link | None = None
     # Whether zeros have two explanations, which can give the likelihood several maxima.
     inflated: bool = False
     # Whether its maxima are unknown ground, so that every fit gets several starts.
     uncharted: bool = False
+    # Whether a tiny mean is rare bursts of any size, so that the positive counts keep a distribution as it vanishes.
+    in_bursts: bool = False
     components: int = 1
 
     def __eq__(self, other: object) -> bool:

@@ -28,6 +28,7 @@ DELTA = Predictor("dispersion", term="delta", natural=_delta, stops=(math.log(1 
 @dataclass(frozen=True)
 class GenPoisson(Family):
     predictors = (COUNT, DELTA)
+    in_bursts = True
     bound = "delta is at its lower bound, max(-1, -min(theta) / 4)"
 
     def kernel(self, y: Array, at: At) -> Array:

@@ -7,7 +7,7 @@ from jax import Array
 
 from .contract import COUNT, At, Family, Guess, Sketch
 from .negbin import ALPHA, NegBin
-from .special import exp, saturate
+from .special import NEARER_END, exp, saturate
 
 
 def _as_nb2(at: At) -> At:
@@ -17,9 +17,10 @@ def _as_nb2(at: At) -> At:
 @dataclass(frozen=True)
 class NegBin1(Family):
     predictors = (COUNT, ALPHA)
+    in_bursts = True
 
     def kernel(self, y: Array, at: At) -> Array:
-        return NegBin().log_prob(y, _as_nb2({**at, "count": saturate(at["count"], -1, y == 0)}))
+        return NegBin().log_prob(y, _as_nb2({**at, "count": saturate(at["count"], -1, y == 0, NEARER_END)}))
 
     def moments(self, at: At) -> tuple[Array, Array]:
         mu = exp(at["count"])

@@ -192,6 +192,10 @@ def stirling_error(x: Array) -> Array:
     return series + jnp.where(low, (x + 0.5) * log1p(8 * reciprocal(x)) - 8 - log(product), 0.0)
 
 
+# Where to saturate a log mean that is divided by, or whose ratio to a dispersion is.
+NEARER_END = 110.0
+
+
 def saturate(log_mean: Array, side: int, rows: Any = True, end: float = 250.0) -> Array:
     """Stop a log mean short of overflow on one side, on rows whose probability has long since settled there.
 

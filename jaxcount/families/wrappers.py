@@ -14,7 +14,7 @@ from . import rowwise
 from .contract import At, Family, Guess, Predictor, Sketch
 from .derivatives import inner
 from .links import LOGIT, NO_EVENT, Link
-from .special import exp, expm1, log1mexp, logaddexp, reciprocal, saturate
+from .special import NEARER_END, exp, expm1, log1mexp, logaddexp, reciprocal, saturate
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,16 @@ class _Wrapper(Family):
     marginal = False
 
     def __post_init__(self) -> None:
-        for name in ("row_data", "count_term_reads", "link", "bound", "uncharted", "on_scale", "fingerprint"):
+        for name in (
+            "row_data",
+            "count_term_reads",
+            "link",
+            "bound",
+            "when_stuck",
+            "uncharted",
+            "on_scale",
+            "fingerprint",
+        ):
             object.__setattr__(self, name, getattr(self.base, name))
         object.__setattr__(self, "predictors", self._predictors())
 
@@ -51,11 +60,11 @@ class Truncated(_Wrapper):
         return inner(self.base, self.base.kernel, zero, {**at, "log_y": zero} if "log_y" in at else at)
 
     def kernel(self, y: Array, at: At) -> Array:
-        at = {**at, "count": saturate(at["count"], -1, y < 2)}
+        at = {**at, "count": saturate(at["count"], -1, (y < 2) | self.base.in_bursts, NEARER_END)}
         return jnp.where(y > 0, inner(self.base, self.base.kernel, y, at) - log1mexp(self._log_zero(at)), -jnp.inf)
 
     def moments(self, at: At) -> tuple[Array, Array]:
-        at = {**at, "count": saturate(at["count"], -1)}
+        at = {**at, "count": saturate(at["count"], -1, end=NEARER_END)}
         mean, variance = self.base.moments(at)
         scale = reciprocal(-expm1(self._log_zero(at)))
         return mean * scale, (variance + mean**2 * (1 - scale)) * scale

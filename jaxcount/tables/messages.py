@@ -97,6 +97,8 @@ def _message(run: Run, fit: int, parts: list[str], names: list[str]) -> str:
 
     failure = _CROSSED if estimates.void[fit] == Void.CROSSED else _NOT_CONVERGED
     found = {Status.CONVERGED: ["Converged."], Status.NOT_CONVERGED: [failure]}.get(status, [])
+    if status == Status.NOT_CONVERGED and run.layout.family.when_stuck:
+        found.append(run.layout.family.when_stuck)
     if status == Status.SEPARATED:
         found.append(_separation(run, named(State.INFINITE), parts_in(State.INFINITE), bool(_runs_up(run)[fit])))
     found += _boundaries(run, parts_in(State.VANISHED), bool(parts_in(State.AT_BOUND)))

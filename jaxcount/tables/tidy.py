@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import special
 
 from ..engine.estimates import State, Status
@@ -18,7 +19,7 @@ Columns = dict[str, Any]
 
 
 def text(values: Sequence[str], codes: np.ndarray) -> Any:
-    return pd.array(list(values), dtype="str").take(codes)
+    return pd.array(pa.array(values, pa.large_string()).take(codes), dtype="str")
 
 
 def standard_errors(run: Run) -> np.ndarray:
