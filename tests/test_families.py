@@ -184,6 +184,23 @@ def test_negative_binomial_derivatives_keep_their_relative_accuracy(name, alpha,
         assert value[0] == pytest.approx(float(want), rel=1e-7, abs=0)
 
 
+@pytest.mark.parametrize("name", ["negbin1", "genpoisson", "betabinomial"])
+def test_truncated_bursts_keep_their_distribution_however_small_the_mean(name):
+    y, family = np.repeat([1.0, 3, 13], 4), families()[f"truncated_{name}"]
+    at = rows(12, count=0, dispersion=0.5, trials=TRIALS) | {"count": np.tile([-60.0, -300, -800, -30_000], 3)}
+    value, first, second = rowwise.on_rows(second_order, family, y, at)
+    for found in (value, first["dispersion"], second["dispersion", "dispersion"]):
+        np.testing.assert_allclose(found, np.repeat(found[::4], 4), rtol=1e-10, equal_nan=False)
+    np.testing.assert_allclose([first["count"], second["count", "count"]], 0, atol=1e-13)
+
+
+def test_a_beta_binomials_unlikely_counts_fall_in_step_with_its_odds():
+    y, count = np.repeat([3.0, 13, 3, 0], 3), np.outer([-1, -1, 1, 1], [60, 400, 5000]).ravel()
+    at = rows(12, count=0, dispersion=-1.0, trials=TRIALS) | {"count": count}
+    found = rowwise.log_prob(families()["betabinomial"], y, at) + np.abs(count)
+    np.testing.assert_allclose(found, np.repeat(found[::3], 3), atol=1e-9, equal_nan=False)
+
+
 @pytest.mark.parametrize("name", ["pig", "compoisson", "betabinomial"])
 def test_derivatives_of_the_costly_families(name):
     for y, mu, dispersion in [

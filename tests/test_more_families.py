@@ -332,3 +332,24 @@ def test_nominal_slopes_are_contrasted_and_reported(tmp_path):
 def test_compoisson_with_the_least_possible_spread(counts, status):
     fit = jc.fit("y ~ x", {"y": counts * 5, "x": [0, 1] * 15}, family="truncated_compoisson")
     assert fit.status == status
+
+
+def test_compoisson_says_why_it_stops_on_events_that_never_repeat():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=2000), "site": np.arange(2000) % 40})
+    rows["y"] = 1 * (rng.random(2000) < np.exp(rows.x - 1))
+    rows.loc[rows.site == 0, "y"] = 1 * (rows.x == rows.x[rows.site == 0].max())
+    glance = jc.fit_many("y ~ x", rows, family="compoisson", by="site").glance()
+    assert glance.status[0] in ("degenerate", "separated")
+    assert set(glance.message[glance.status == "not_converged"].str.contains("use binomial")) == {True}
+
+
+def test_genpoisson2_finds_the_maximum_at_which_its_means_run_high():
+    rows = simulated(n=25, mean=100)
+    fit = jc.fit("y ~ x + g", rows, family="genpoisson2")
+    y, mu, alpha = rows.y, fit.predict(), fit.tidy().estimate.iloc[-1]
+    rate = mu / (1 + alpha * mu)
+    textbook = y * np.log(rate) + (y - 1) * np.log1p(alpha * y) - rate * (1 + alpha * y) - special.gammaln(y + 1)
+    # A climb from the Poisson fit stops at -149.525.
+    assert [fit.loglik, textbook.sum()] == pytest.approx([-145.149954] * 2, abs=1e-6)
+    assert "More than one maximum" in fit.message

@@ -6,7 +6,7 @@ from pathlib import Path
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from datasets import assert_same_table, simulated
+from datasets import assert_same_fit, assert_same_table, simulated
 from jax.scipy.special import gammaln
 
 import jaxcount as jc
@@ -76,6 +76,12 @@ def test_the_manuals_example_runs():
 def test_what_is_no_distribution_is_refused(function, says):
     with pytest.raises(jc.InputError, match=says):
         jc.add_family(function, name="wrong")
+
+
+def test_a_built_in_base_is_what_add_family_takes():
+    jc.add_family(type(names.BASES["negbin"]), name="mine")
+    ours, built_in = (jc.fit("y ~ x + g | x", simulated(), family=name) for name in ("zi_mine", "zinb"))
+    assert_same_fit(ours, built_in, tolerance=1e-12)
 
 
 def test_a_built_in_name_is_not_replaced():

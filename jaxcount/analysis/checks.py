@@ -17,7 +17,7 @@ from ..tables.job import Run
 from ..tables.terms import level_name
 from ..tables.tidy import Columns
 from .refit import intercept_only, refit
-from .rows import Rows, long_table, on_own_rows
+from .rows import PIECE, Rows, long_table, on_own_rows
 
 RESIDUALS = ("response", "pearson", "deviance", "quantile")
 _DEFAULT_MOST_COUNT = 10_000
@@ -114,7 +114,8 @@ def block_probabilities(rows: Rows, first: int) -> np.ndarray:
         edges = first + np.arange(-1, sums.COUNT_BLOCK)
         return np.diff(rows.cdf(np.broadcast_to(edges, (len(rows.owners), len(edges)))), axis=1)
     rows.need_distribution()
-    shared = not rows.family.row_data and not set(rows.family.count_term_reads) & set(rows.run.layout.designs)
+    # Only a built-in kernel and count term are known not to overflow apart.
+    shared = rows.run.layout.tallies and not (rows.family.row_data or rows.family.fingerprint)
     found = sums.probabilities(rows.family, first, rows.at, rows.batch.size if shared else None)
     found[np.isnan(rows.at["count"])] = np.nan
     return found
@@ -145,13 +146,10 @@ def last_count(run: Run, max_count: int | None) -> np.ndarray:
     elif max_count is None and run.job.supports is not None:
         raise InputError("A saved model does not know its largest count. Give max_count.")
     elif max_count is None:
-        np.fmax.at(top, run.job.batch.owners, np.minimum(run.job.batch.stacked("y"), _DEFAULT_MOST_COUNT))
+        size = run.job.batch.size
+        top[size > 0] = np.fmax.reduceat(run.job.batch.stacked("y"), (np.cumsum(size) - size)[size > 0])
+        top = np.nan_to_num(top).clip(0, _DEFAULT_MOST_COUNT)
     return top.astype(int)
-
-
-def _expected(rows: Rows, counts: int) -> np.ndarray:
-    """Each fit's expected frequency of 0, 1, ..., for at least this many counts."""
-    return np.hstack([rows.total(block_probabilities(rows, first)) for first in range(0, counts, sums.COUNT_BLOCK)])
 
 
 def frequencies(run: Run, max_count: int | None, pmf: str | None) -> Columns:
@@ -168,8 +166,12 @@ def frequencies(run: Run, max_count: int | None, pmf: str | None) -> Columns:
                 "expected": expected[cells],
             }
         top = last_count(rows.run, max_count)
-        sums.check_sum(min(run.job.batch.size.sum(), max(len(rows.owners), 1 << 18)) * (top.max() + 1.0))
-        expected = _expected(rows, top.max() + 1)
+        sums.check_sum(min(run.job.batch.size.sum(), max(len(rows.owners), PIECE)) * (top.max() + 1.0))
+        expected, own = np.zeros((len(top), top.max() + sums.COUNT_BLOCK)), rows
+        for first in range(0, top.max() + 1, sums.COUNT_BLOCK):
+            if len(reaching := np.flatnonzero(top >= first)) < len(own.run):
+                own = Rows(rows.run.take(reaching), pmf=pmf)
+            expected[reaching, first : first + sums.COUNT_BLOCK] = own.total(block_probabilities(own, first))
         observed, whole = np.zeros(expected.shape), (rows.y % 1 == 0) & (rows.y >= 0) & (rows.y <= top.max())
         np.add.at(observed, (rows.owners[whole], rows.y[whole].astype(int)), rows.weights[whole])
         expected[~rows.usable] = np.nan
@@ -184,7 +186,8 @@ def binned(rows: Rows, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     observed = np.bincount(np.searchsorted(edges[1:], rows.y, side="right"), rows.weights, len(edges))
     if rows.family.counts and edges[-1] == len(edges) - 1:
         # A distribution function can cost a hundred times what a probability does.
-        upto = _expected(rows, len(edges))[0].cumsum()[: len(edges) - 1]
+        blocks = [rows.total(block_probabilities(rows, first)) for first in range(0, len(edges), sums.COUNT_BLOCK)]
+        upto = np.cumsum(blocks)[: len(edges) - 1]
     else:
         ends = edges[:-1] if graded(rows.run) else edges[1:] - 1.0
         upto = rows.total(rows.cdf(np.broadcast_to(ends, (len(rows.y), len(ends)))))[0]
@@ -215,7 +218,8 @@ def pearson_dispersion(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     if rows.run.job.model.sampling_weights is not None:
         statistic *= estimates.n_obs / rows.total(1.0)
     # Separated rows are fitted exactly whatever the dispersion, so they are no degrees of freedom.
-    exact = rows.total(rows.predicted("variance") < 1e-9) * (estimates.status == Status.SEPARATED)
+    separated = estimates.status == Status.SEPARATED
+    exact = rows.total(rows.predicted("variance") < 1e-9) * separated if separated.any() else 0
     spent = estimates.k - (estimates.state == State.INFINITE).sum(axis=1)
     df = np.where(np.isnan(estimates.df), estimates.n_obs - exact - spent, estimates.df)
     return np.where(rows.usable, statistic, np.nan), statistic / np.where(df > 0, df, np.nan)

@@ -36,7 +36,7 @@ def _inference(run: Run, estimate: np.ndarray, gradient: np.ndarray, moved: np.n
 
 
 def _design_gap(run: Run, rows: Rows, high: Batch, low: Batch, parts: Sequence[str]) -> np.ndarray:
-    gap = np.zeros((len(rows.owners), run.layout.size))
+    gap = np.zeros((len(rows.owners), run.layout.size), order="F")
     for part in parts:
         change = high.stacked(part) - low.stacked(part)
         gap[:, run.layout.spans[part].stop - change.shape[1] : run.layout.spans[part].stop] = change

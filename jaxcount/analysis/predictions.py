@@ -35,7 +35,7 @@ def _slopes(static: tuple[Family, str], at: At) -> dict[str, Array]:
 def gradients(rows: Rows, kind: str) -> np.ndarray:
     """The derivative of each row's prediction by the coefficients: (rows, coefficients)."""
     slopes, layout = rowwise.on_rows(_slopes, (rows.family, kind), rows.at), rows.run.layout
-    found = np.zeros((len(rows.owners), layout.size))
+    found = np.zeros((len(rows.owners), layout.size), order="F")
     for name, span in layout.spans.items():
         if name == "threshold":
             own = np.column_stack([np.ones(len(found)), -rows.batch.stacked("count")[:, : layout.nominal]])

@@ -16,7 +16,9 @@ from ..tables.job import Run
 from ..tables.predict import at_rows, quantity
 from ..tables.tidy import Columns
 
-_PIECE = 1 << 18
+PIECE = 1 << 18
+# Pieces that run side by side leave room for their last fit within one block of ``rowwise``.
+_SMALL_PIECE = rowwise.LARGE_BLOCK * 7 // 8
 # A quasi-Poisson fit's scale, as the dispersion predictor of a distribution with the same variance.
 _ASSUMED: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "poisson": np.log,
@@ -94,7 +96,7 @@ class Rows:
         return np.arange(len(self.owners)) - np.repeat(np.cumsum(self.batch.size) - self.batch.size, self.batch.size)
 
 
-def pieces(sizes: np.ndarray, most: int = _PIECE) -> Iterator[np.ndarray]:
+def pieces(sizes: np.ndarray, most: int = PIECE) -> Iterator[np.ndarray]:
     """Runs of fits with about this many rows in all."""
     bins = (np.cumsum(sizes) - sizes) // most
     yield from np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(bins)) + 1)
@@ -113,7 +115,7 @@ def in_pieces(
         found = columns(fits)
         return pd.DataFrame(found | {"fit": fits[found.get("fit", slice(None))]})
 
-    chosen = list(pieces(run.job.batch.size if sizes is None else sizes, _PIECE if in_order else _PIECE // 8 - 4096))
+    chosen = list(pieces(run.job.batch.size if sizes is None else sizes, PIECE if in_order else _SMALL_PIECE))
     tables = map(table, chosen) if in_order else side_by_side(table, chosen)
     return {name: column.to_numpy() for name, column in pd.concat(tables).items()}
 

@@ -44,6 +44,8 @@ class Results:
 
     def _table_in_slices(self, columns: Callable[[Run], tidy.Columns]) -> pd.DataFrame:
         """For columns that take plain arithmetic on the estimates."""
+        if all(len(slices(len(run), run.layout.size)) == 1 for run, _ in self._runs):
+            return self._table(columns)
         cuts = [(run, places, own) for run, places in self._runs for own in slices(len(run), run.layout.size)]
         return keyed_table(self.keys, side_by_side(lambda cut: (columns(cut[0].take(cut[2])), cut[1][cut[2]]), cuts))
 

@@ -21,7 +21,7 @@ from ..tables.from_table import TableJobs
 from ..tables.job import Job
 from ..tables.model import Model, by_family
 from ..tables.names import listed
-from . import hypotheses, pages, recommendation, report
+from . import hypotheses, pages, ranking, recommendation, report
 from .fit import Fit
 from .fits import Fits
 from .fitting import run_jobs
@@ -37,7 +37,7 @@ class Comparison:
 
     def __init__(self, fits: Fits, criterion: str) -> None:
         self.fits, self.criterion, self._ranks = fits, criterion, fits.rank(criterion)
-        self.best: Fit = fits[int(self._ranks["rank"].fillna(np.inf).idxmin())]
+        self.best: Fit = fits[int(ranking.winners(fits, self._ranks).argmax())]
 
     @cached_property
     def _table(self) -> pd.DataFrame:

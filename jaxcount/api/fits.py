@@ -83,7 +83,7 @@ class Fits(Results):
 
     def best(self, criterion: str = "aic") -> "Fits":
         """The best model of each group and outcome, by "aic" or "bic". Where none can be ranked, the first."""
-        return self._subset(ranking.winners(self, criterion))
+        return self._subset(ranking.winners(self, self.rank(criterion)))
 
     def pool(
         self,

@@ -19,9 +19,8 @@ def rankable(run: Run) -> bool:
 
 
 def _scores(run: Run) -> tidy.Columns:
-    overview = tidy.overview(run)
-    shown = {name: overview[name] for name in ("fit", "status", "n_obs", "k", "loglik", "aic", "bic")}
-    return shown | {"ranked": rankable(run) & ~np.isnan(overview["aic"])}
+    scores = tidy.scores(run)
+    return scores | {"ranked": rankable(run) & ~np.isnan(scores["aic"])}
 
 
 def _groups(results: Results) -> np.ndarray:
@@ -41,17 +40,19 @@ def rank(results: Results, criterion: str) -> pd.DataFrame:
         if len(here):
             need_same_rows(runs[0][0].take(there), run.take(here))
     table = results._table(_scores)
-    ranked = table.pop("ranked")
+    ranked, more = table.pop("ranked").to_numpy(), {}
     for name in CRITERIA:
-        scores = table[name].where(ranked)
-        table[f"delta_{name}"] = gap = scores - scores.groupby(groups).transform("min")
-        table[f"{name}_weight"] = np.exp(-gap / 2) / np.exp(-gap / 2).groupby(groups).transform("sum")
+        scores, least = np.where(ranked, table[name], np.nan), np.full(groups.max() + 1, np.nan)
+        np.fmin.at(least, groups, scores)
+        more[f"delta_{name}"] = gap = scores - least[groups]
+        more[f"{name}_weight"] = np.exp(-gap / 2) / np.bincount(groups, np.nan_to_num(np.exp(-gap / 2)))[groups]
     # Rounded, so that models which are one and the same keep the order in which they were named.
-    table["rank"] = table[f"delta_{criterion}"].round(6).groupby(groups).rank(method="first")
-    return table
+    more["rank"] = pd.Series(more[f"delta_{criterion}"].round(6)).groupby(groups).rank(method="first")
+    return pd.concat([table, pd.DataFrame(more)], axis=1)
 
 
-def winners(results: Results, criterion: str) -> np.ndarray:
+def winners(results: Results, ranks: pd.DataFrame) -> np.ndarray:
+    """The first of each group by its ``rank`` table."""
     chosen = np.zeros(len(results.keys), bool)
-    chosen[rank(results, criterion)["rank"].fillna(np.inf).groupby(_groups(results)).idxmin()] = True
+    chosen[ranks["rank"].fillna(np.inf).groupby(_groups(results)).idxmin()] = True
     return chosen

@@ -1,5 +1,6 @@
 """A comparison's conclusion in words."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -48,9 +49,12 @@ def in_words(family: str) -> str:
 
 def verdicts(tidy: pd.DataFrame) -> dict[tuple[str, str], pd.Series]:
     """For the terms on which the families disagree: each family's sign if significant at 5%, and else 0."""
-    tested = tidy[tidy.p_value.notna() & (tidy.term != "Intercept") & tidy.part.isin(["count", "zero"])]
-    signs = tested.assign(sign=np.sign(tested.statistic) * (tested.p_value < 0.05)).set_index("model")
-    return {key: own.sign for key, own in signs.groupby(["part", "term"], sort=False) if own.sign.nunique() > 1}
+    signs = defaultdict[tuple[str, str], dict[str, float]](dict)
+    columns = (tidy[name].tolist() for name in ("model", "part", "term", "statistic", "p_value"))
+    for model, part, term, statistic, p in zip(*columns, strict=True):
+        if part in ("count", "zero") and term != "Intercept" and not np.isnan(p):
+            signs[part, term][model] = np.sign(statistic) * (p < 0.05)
+    return {key: pd.Series(own) for key, own in signs.items() if len(set(own.values())) > 1}
 
 
 def histogram_misfit(fit: Fit) -> tuple[float, float]:

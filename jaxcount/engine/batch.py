@@ -72,6 +72,12 @@ class Layout:
         return self.widths[-1] // self.block
 
     @property
+    def tallies(self) -> bool:
+        """Whether the family has a count term that is the same for all of a fit's rows with the same count."""
+        has_one = type(self.family).count_term is not Family.count_term
+        return has_one and not set(self.family.count_term_reads) & set(self.designs)
+
+    @property
     def offset_parts(self) -> list[str]:
         return [predictor.name for predictor in self.family.predictors if predictor.takes_offset]
 

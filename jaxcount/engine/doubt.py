@@ -19,6 +19,11 @@ def _mean_variance(problem: Problem, fits: np.ndarray, climb: Climb, name: str) 
     return np.einsum("fij,fij->f", climb.covariance[:, span, span], problem.geometry.metric[fits][:, span, span])
 
 
+def loose_mean(problem: Problem, fits: np.ndarray, climb: Climb) -> np.ndarray:
+    """Whether the count predictor is so ill determined that a steep one may do better."""
+    return ~climb.regular | (_mean_variance(problem, fits, climb, "count") > 0.1)
+
+
 def _zeros_lie_apart(problem: Problem, fits: np.ndarray) -> np.ndarray:
     """Whether some covariate spreads much further over all rows than over the positive counts."""
     whole, positives = problem.whole.pivots[fits], problem.positives.pivots[fits]
@@ -50,6 +55,8 @@ def _inflated_in_both_tails(problem: Problem, fits: np.ndarray, theta: np.ndarra
 def doubtful(problem: Problem, fits: np.ndarray, climb: Climb) -> np.ndarray:
     family, layout = problem.family, problem.layout
     doubt = ~climb.finished | family.uncharted
+    if family.settles:
+        doubt |= loose_mean(problem, fits, climb)
     if "dispersion" in layout.spans:
         # One dispersion has several maxima only where groups of rows with unlike means each prefer their own.
         sketch, counted = problem.sketch, problem.surveys["count"]

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..families.contract import At, Family
+from ..families.contract import At
 from ..families.derivatives import RowTerms, derivatives
 from ..families.special import gpu_tile
 from . import thresholds, tiles
@@ -164,9 +164,8 @@ def log_likelihood(
 ) -> Callable[[Array], Point]:
     """The fit's objective. Rows beyond the family's bound pay a quadratic penalty of the task's "stiffness"."""
     family = layout.family
-    has_count_term = type(family).count_term is not Family.count_term
     # A GPU would take longer over the tally than it saves.
-    apart = has_count_term and not gpu_tile.value and not set(family.count_term_reads) & set(layout.designs)
+    apart = layout.tallies and not gpu_tile.value
 
     def row_terms(tile: tiles.Tile, at: At) -> RowTerms:
         def objective(at: At) -> Array:

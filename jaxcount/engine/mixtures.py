@@ -70,7 +70,8 @@ def _grown(problem: Problem, fits: np.ndarray, fewer: Best, new: int, without: s
     best = attempt(each, starts)
     reached = found[0].climb.loglik.reshape(len(starts), -1) > best.climb.loglik - DISTINCT
     ran_off = ~best.climb.regular & ~best.vanished[:, _weights(problem).start + new - 1]
-    if len(some := np.flatnonzero((reached.mean(axis=0) < 0.7) | ran_off)):
+    few = (problem.whole.weight * (1 - problem.sketch.zero_share))[fits] < 15 * problem.layout.size
+    if len(some := np.flatnonzero((reached.mean(axis=0) < 0.7) | ran_off | few)):
         best = attempt(some, list(_splits(problem, fits[some], theta[some], new, range(_TILTS, _TILTS + _MORE_TILTS))))
     return best
 
@@ -98,8 +99,8 @@ def search(problem: Problem, fits: np.ndarray) -> Best:
     for absent in [dispersions, set()] if dispersions else [set()]:
 
         def without(count: int, absent: set[str] = absent) -> set[str]:
-            spare = range(count, family.components)
-            return absent | {name for k in spare for name in (*family.names(k), f"weight{k + 1}")}
+            spare = list(family.by_weight().items())[count - 1 :]
+            return absent | {name for weight, names in spare for name in (weight, *names)}
 
         plain, best = dict(solved), climb(problem, fits, problem.start[fits], without(1))
         solved[0] = best = choose([np.arange(len(fits))] * 2, [best, plain[0]], 1) if plain else best

@@ -7,10 +7,13 @@ import numpy as np
 
 from ..families.links import Link
 from .directions import axes, mixes, standardised
+from .doubt import loose_mean
 from .estimates import take
 from .newton import Climb
 from .problem import Problem
 from .steps import step_starts
+
+_STEEP = 18
 
 # Positions among the fits, and a start for each.
 Starts = Iterator[tuple[np.ndarray, np.ndarray]]
@@ -18,6 +21,10 @@ Starts = Iterator[tuple[np.ndarray, np.ndarray]]
 
 def _link(problem: Problem) -> Link:
     return cast(Link, problem.family.zero_link)
+
+
+def _mostly_structural(problem: Problem, fits: np.ndarray) -> np.ndarray:
+    return _link(problem).near(np.clip(0.9 * problem.sketch.zero_share[fits], 0.01, 0.99))
 
 
 def _dispersion(problem: Problem, fits: np.ndarray, base: Climb, plain: Climb | None) -> Starts:
@@ -39,8 +46,8 @@ def _inflation(problem: Problem, fits: np.ndarray, plain: Climb) -> Starts:
     """The zeros are mostly small counts, or they are mostly structural and the positives set the slopes."""
     each, link = np.arange(len(fits)), _link(problem)
     yield each, problem.with_constant(fits, plain.theta, "zero", link.near(np.array(0.05)))
-    share = np.clip(0.9 * problem.sketch.zero_share[fits], 0.01, 0.99)
-    yield each, problem.with_constant(fits, problem.first_start(problem.positives)[0][fits], "zero", link.near(share))
+    theta = problem.first_start(problem.positives)[0][fits]
+    yield each, problem.with_constant(fits, theta, "zero", _mostly_structural(problem, fits))
 
 
 def _few_events(problem: Problem, fits: np.ndarray, plain: Climb) -> Starts:
@@ -70,6 +77,19 @@ def _tails(problem: Problem, fits: np.ndarray, base: Climb, plain: Climb) -> Sta
     uninflated = problem.with_constant(fits, base.theta, "zero", link.vanishes_at)
     yield step_starts(problem, fits, plain.theta, base.loglik, oblique=True)
     yield step_starts(problem, fits, uninflated, base.loglik, oblique=False)
+
+
+def _steep(problem: Problem, fits: np.ndarray, base: Climb) -> Starts:
+    """The count predictor runs off on some rows, or on all, and the other parts explain those."""
+    loose, span = np.flatnonzero(loose_mean(problem, fits, base)), problem.layout.spans["count"]
+    found, first = take(problem.surveys["count"], fits[loose]), problem.start[fits[loose]]
+    if problem.family.inflated:
+        first = problem.with_constant(fits[loose], first, "zero", _mostly_structural(problem, fits[loose]))
+    for number, slope in enumerate(standardised(found, mixes(_STEEP, span.stop - span.start))):
+        wider = "dispersion" in problem.layout.spans and number >= _STEEP
+        theta = problem.with_constant(fits[loose], first, "dispersion", 1.5) if wider else first.copy()
+        theta[:, span] += (2, 6)[number // 2 % 2] * slope + (0, 3, 8)[number // 4 % 3] * found.fits["ones"]
+        yield loose, theta
 
 
 def _retreat(problem: Problem, fits: np.ndarray, base: Climb) -> Starts:
@@ -104,6 +124,8 @@ def extra(
         found += _dispersion(problem, fits, base, nested.get("dispersion"))
     if problem.family.uncharted:
         found += _either_way(problem, fits, without)
+    if problem.family.settles and not without:
+        found += _steep(problem, fits, base)
     if "zero" in nested:
         found += _inflation(problem, fits, nested["zero"])
         if "dispersion" not in nested:

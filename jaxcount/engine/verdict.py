@@ -130,12 +130,9 @@ def judge(problem: Problem, fits: np.ndarray, best: Best, frame: Frame) -> tuple
     for kind, which in ((State.INFINITE, infinite), (State.VANISHED, vanished), (State.AT_BOUND, bound)):
         state[listed & which & ~failed[:, None]] = kind
     out.params[state == State.VANISHED] = np.where(frame.intercept, -np.inf, np.nan)[state == State.VANISHED]
-    for predictor in problem.family.predictors:
-        if predictor.like == "count":
-            # A component with no weight has no coefficients at all.
-            spare = vanished[:, layout.spans[predictor.name].start]
-            for name in (name for name in layout.spans if name[-1] == predictor.name[-1] and name[:-1] != "weight"):
-                out.params[spare, layout.spans[name]] = np.nan
+    for weight, names in problem.family.by_weight().items():
+        for name in names:
+            out.params[vanished[:, layout.spans[weight].start], layout.spans[name]] = np.nan
     _to_natural_scale(problem, out)
     out.status[:] = np.select(
         [out.void > 0, failed, infinite.any(axis=1), (vanished | bound).any(axis=1)],

@@ -91,6 +91,8 @@ class Family(ABC):
     inflated: bool = False
     # Whether its maxima are unknown ground, so that every fit gets several starts.
     uncharted: bool = False
+    # Whether rows with a positive count keep a chance as the count predictor runs off, so that steep slopes can win.
+    settles: bool = False
     # Whether a tiny mean is rare bursts of any size, so that the positive counts keep a distribution as it vanishes.
     in_bursts: bool = False
     components: int = 1
@@ -113,6 +115,10 @@ class Family(ABC):
     def sharing(self, part: str) -> list[str]:
         """The predictors that have this part's design, itself included."""
         return [p.name for p in self.predictors if part in (p.name, p.like)]
+
+    def by_weight(self) -> dict[str, list[str]]:
+        """Each weight of a mixture, and the predictors that mean nothing once it has vanished."""
+        return {}
 
     def implied_ones(self, part: str) -> int:
         """1 if the part has a first column of ones that a batch leaves out, as an ordinal design does."""

@@ -42,6 +42,9 @@ class Mixture(Family):
         """Of one component's predictors, counting from 0."""
         return [f"{p.name}{component + 1 if component else ''}" for p in self.base.predictors]
 
+    def by_weight(self) -> dict[str, list[str]]:
+        return {f"weight{k + 1}": self.names(k) for k in range(1, self.components)}
+
     def _each(self, at: At) -> list[dict[str, Any]]:
         return [
             {**at, **{a: at[b] for a, b in zip(self.names(0), self.names(k), strict=True)}}

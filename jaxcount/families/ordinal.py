@@ -83,7 +83,7 @@ class InflatedOrdinal(Ordinal):
     """The lowest level with probability pi, and otherwise a draw from the cumulative model."""
 
     zero_link: Link = LOGIT
-    inflated = True
+    inflated = settles = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "predictors", (COUNT, inflation(self.zero_link), THRESHOLD))

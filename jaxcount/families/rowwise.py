@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 # Two block sizes, so that a new number of rows never compiles again.
-_SMALL_BLOCK, _LARGE_BLOCK = 1 << 10, 1 << 15
+_SMALL_BLOCK, LARGE_BLOCK = 1 << 10, 1 << 15
 _forked = False
 
 
@@ -66,7 +66,7 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 def on_rows(function: Callable[..., Any], static: Hashable, *columns: Any) -> Any:
     """``function(static, *columns)`` as NumPy arrays, for a function that treats each row alone."""
     rows = len(jax.tree.leaves(columns)[0])
-    block = _SMALL_BLOCK if rows <= 8 * _SMALL_BLOCK else _LARGE_BLOCK
+    block = _SMALL_BLOCK if rows <= 8 * _SMALL_BLOCK else LARGE_BLOCK
 
     def cut(column: np.ndarray, start: int) -> np.ndarray:
         if start + block <= rows:

@@ -2,32 +2,32 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from ..errors import MAX_PROBABILITIES, MAX_SUMMED_COUNT, InputError
 from .rowwise import on_rows, take
+from .special import exp
 
 COUNT_BLOCK = 16
 
 
 def _at_each_count(static: tuple[Any, str], first: Array, at: Any) -> Array:
-    function = getattr(*static)
-    return jax.vmap(lambda step: function(first + step, at), 0, 1)(jnp.arange(float(COUNT_BLOCK)))
+    """A loop over the counts, so that the rows are what is vectorised."""
+    return lax.map(lambda step: exp(getattr(*static)(first + step, at)), jnp.arange(float(COUNT_BLOCK))).T
 
 
 def probabilities(family: Any, first: Any, at: Any, sizes: np.ndarray | None = None) -> np.ndarray:
     """Each row's probabilities of a run of counts: (rows, COUNT_BLOCK). Groups of ``sizes`` share a count term."""
     first = np.zeros(len(at["count"])) + first
     if sizes is None or not len(first):
-        return np.exp(on_rows(_at_each_count, (family, "log_prob"), first, dict(at)))
+        return on_rows(_at_each_count, (family, "log_prob"), first, dict(at))
     found, leaders = on_rows(_at_each_count, (family, "kernel"), first, dict(at)), (np.cumsum(sizes) - sizes)[sizes > 0]
-    found += on_rows(_at_each_count, (family, "count_term"), first[leaders], take(at, leaders)).repeat(
+    found *= on_rows(_at_each_count, (family, "count_term"), first[leaders], take(at, leaders)).repeat(
         sizes[sizes > 0], 0
     )
-    return np.exp(found, out=found)
+    return found
 
 
 def check_sum(terms: float) -> None:

@@ -16,6 +16,11 @@ from .derivatives import inner
 from .links import LOGIT, NO_EVENT, Link
 from .special import NEARER_END, exp, expm1, log1mexp, logaddexp, reciprocal, saturate
 
+_INHERITED = (
+    *("row_data", "count_term_reads", "link", "bound", "when_stuck"),
+    *("uncharted", "settles", "on_scale", "fingerprint"),
+)
+
 
 @dataclass(frozen=True)
 class _Wrapper(Family):
@@ -23,16 +28,7 @@ class _Wrapper(Family):
     marginal = False
 
     def __post_init__(self) -> None:
-        for name in (
-            "row_data",
-            "count_term_reads",
-            "link",
-            "bound",
-            "when_stuck",
-            "uncharted",
-            "on_scale",
-            "fingerprint",
-        ):
+        for name in _INHERITED:
             object.__setattr__(self, name, getattr(self.base, name))
         object.__setattr__(self, "predictors", self._predictors())
 
@@ -139,6 +135,10 @@ class Inflated(TwoPart):
     """P(0) = pi + (1 - pi) f(0), and P(y) = (1 - pi) f(y) for y > 0."""
 
     inflated = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "settles", self.settles or self.link == "logit")
 
     def _predictors(self) -> tuple[Predictor, ...]:
         count, *others = self.base.predictors

@@ -63,8 +63,8 @@ def _separation(run: Run, named: list[str], parts: set[str], dispersion_runs_up:
 
 def _boundaries(run: Run, vanished: set[str], at_bound: bool) -> list[str]:
     family = run.layout.family
-    spare = {name[-1] for name in vanished if name.startswith("weight")} if family.components > 1 else set()
-    gone = [p for p in family.predictors if p.name in vanished and not (p.like and p.name[-1] in spare)]
+    spare = {name for weight, names in family.by_weight().items() if weight in vanished for name in names}
+    gone = [p for p in family.predictors if p.name in vanished - spare]
     found = [p.when_vanished or f"{p.name.capitalize()} is at its limit." for p in gone]
     if without := " or ".join(sorted((p.stands_for for p in gone if p.stands_for), reverse=True)):
         found.append(f"The results are those of the model without {without}, which is the one to report.")

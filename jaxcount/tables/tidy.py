@@ -168,16 +168,26 @@ def criteria(run: Run) -> Columns:
     return {"loglik": loglik, "aic": deviance + 2 * estimates.k, "bic": bic}
 
 
-def overview(run: Run) -> Columns:
+def scores(run: Run) -> Columns:
     estimates = run.estimates
     return {
         "fit": np.arange(len(run)),
         "status": text(STATUS_NAMES, estimates.status),
-        "message": text(*messages(run)),
         "n_obs": estimates.n_obs.astype(np.int64),
-        "n_dropped": run.job.dropped,
         "k": np.nan_to_num(estimates.k).astype(np.int64),
         **criteria(run),
+    }
+
+
+def overview(run: Run) -> Columns:
+    estimates, found = run.estimates, scores(run)
+    return {
+        "fit": found.pop("fit"),
+        "status": found.pop("status"),
+        "message": text(*messages(run)),
+        "n_obs": found.pop("n_obs"),
+        "n_dropped": run.job.dropped,
+        **found,
         "family": text([run.job.model.family], np.zeros(len(run), int)),
         "scale": estimates.scale,
         "df_residual": np.where(np.isnan(estimates.df), estimates.n_obs - estimates.k, estimates.df),
