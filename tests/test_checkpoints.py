@@ -226,9 +226,10 @@ def test_a_dask_cluster_that_loses_a_worker(whole, tmp_path):
 def test_every_accelerator_is_used():
     script = """
 import jax, numpy as np, jaxcount as jc
-from jaxcount.engine import device
+from dataclasses import replace
+from jaxcount.engine import device, plan, run
 y = np.random.default_rng(1).poisson(2, (64, 500))
-jax.default_backend = lambda: "gpu"
+run.default_plan = lambda: replace(plan.for_gpus(jax.devices()), slots=8, rows=4096)
 fits = jc.fit_arrays(y, np.ones((500, 1)), family="poisson")
 assert np.allclose(fits.params[:, 0], np.log(y.mean(axis=1)), rtol=1e-10)
 print(len({part for key in device._programs for part in key if isinstance(part, jax.Device)}))

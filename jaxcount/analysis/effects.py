@@ -55,7 +55,7 @@ def _towards(batch: Batch, high: Batch, low: Batch, step: float) -> Batch:
 
 def _either_side(what_if: WhatIf, name: str, size: float) -> tuple[Batch, Batch, np.ndarray]:
     values = what_if.values(name)
-    step = size * np.clip(np.abs(values), 1e-3 * np.nanstd(values), np.nanstd(values))
+    step = size * np.clip(np.abs(values), 1e-3 * (spread := np.nanstd(values)), spread)
     # Splines and logs may be undefined outside the observed range.
     above, below = np.minimum(values + step, np.nanmax(values)), np.maximum(values - step, np.nanmin(values))
     return what_if.batch({name: above}), what_if.batch({name: below}), above - below
@@ -107,7 +107,7 @@ def marginal_effects(run: Run, discrete: bool, kind: str, level: float) -> Colum
                 step = np.broadcast_to(distance[part.job.table_rows()] if np.ndim(distance) else distance, len(above.y))
                 estimate = above.mean((above.predicted(kind) - below.predicted(kind)) / step)
                 gradient = above.mean((gradients(above, kind) - gradients(below, kind)) / step[:, None])
-                moved = above.mean(_design_gap(part, above, above.batch, below.batch, run.layout.designs) != 0) > 0
+                moved = above.total(np.abs(_design_gap(part, above, above.batch, below.batch, run.layout.designs))) > 0
                 return _inference(part, estimate, gradient, moved, level)
 
             found.append({"term": term, **in_pieces(run, columns)})

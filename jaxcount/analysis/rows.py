@@ -70,7 +70,7 @@ class Rows:
         return bool((self.weights == 1).all())
 
     def mean(self, values: np.ndarray) -> np.ndarray:
-        return (self.total(values).T / self.total(1.0)).T
+        return (self.total(values).T / (self.batch.size if self._unweighted else self.total(1.0))).T
 
     def need_distribution(self) -> None:
         if self.run.job.model.family == "quasipoisson" and not self._assumed:

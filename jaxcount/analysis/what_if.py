@@ -83,7 +83,7 @@ class WhatIf:
                     raise unknown(f"level of {name}", value, own.categories)
                 value = pd.Categorical.from_codes(np.full(frame.rows, own.categories.get_loc(value)), dtype=own.dtype)
             table[name] = value if np.ndim(value) else np.full(frame.rows, value)
-        changed, batch = Frame(table), self.run.job.batch
+        changed, batch = Frame(pd.DataFrame(table, copy=False)), self.run.job.batch
         columns = dict(batch.columns)
         for part, coding in self.codings.items():
             if changes.keys() & {*coding.variables, model.exposure, model.offset}:

@@ -45,15 +45,19 @@ def _by_row(values: np.ndarray) -> bool:
     return values.strides[0] > values.strides[-1]
 
 
+def turn(values: np.ndarray, into: np.ndarray) -> None:
+    """Copy rows to the last axis. A transposition goes in pieces, so that it reads from cache."""
+    step = max(512, (1 << 15) // max(values.shape[1], 1)) if _by_row(values) else len(values) + 1
+    for low in range(0, len(values), step):
+        piece = values[low : low + step]
+        into[..., low : low + len(piece)] = piece.T
+
+
 def packed(values: np.ndarray, capacity: int) -> np.ndarray:
     """For a CPU, which reads the buffer where it lies."""
     # Untouched memory costs nothing. The odd length keeps a design's columns off the same cache sets.
     buffer = _buffer((*values.shape[1:], capacity + TILE + 40))
-    # A transposition goes in pieces, so that it reads from cache.
-    step = max(512, (1 << 15) // values.shape[1]) if _by_row(values) else capacity
-    for low in range(0, len(values), step):
-        piece = values[low : low + step]
-        buffer[..., low : low + len(piece)] = piece.T
+    turn(values, buffer)
     buffer[..., len(values) : len(values) + TILE] = 0
     return buffer
 
@@ -76,23 +80,23 @@ def arrived(values: Any, device: Any) -> Any:
 
 
 @partial(jax.jit, static_argnums=(2, 3))
-def _assembled(pieces: list[Array], lows: Array, rows: int, turn: bool) -> Array:
-    buffer = jnp.zeros((*(pieces[0].shape[1:] if turn else pieces[0].shape[:-1]), rows))
+def _assembled(pieces: list[Array], lows: Array, rows: int, by_row: bool) -> Array:
+    buffer = jnp.zeros((*(pieces[0].shape[1:] if by_row else pieces[0].shape[:-1]), rows))
     for piece, low in zip(pieces, lows, strict=True):
-        buffer = lax.dynamic_update_slice_in_dim(buffer, (piece.T if turn else piece).astype(float), low, -1)
+        buffer = lax.dynamic_update_slice_in_dim(buffer, (piece.T if by_row else piece).astype(float), low, -1)
     return buffer
 
 
 def _sent(values: np.ndarray, capacity: int, tile: int, device: Any) -> Array:
-    step, turn = capacity // _PIECES, _by_row(values)
+    step, by_row = capacity // _PIECES, _by_row(values)
     if len(values) < step:
         values, short = np.zeros_like(values, shape=(step, *values.shape[1:])), values
         values[: len(short)] = short
     # The last piece overlaps the one before it, because padding it would be one more copy.
     lows = np.minimum(np.arange(0, capacity, step), len(values) - step)
     pieces = [values[low : low + step] for low in np.unique(lows)]
-    pieces, lows = arrived(([piece if turn else piece.T for piece in pieces], lows), device)
-    return _assembled(pieces + pieces[-1:] * (_PIECES - len(pieces)), lows, capacity + tile, turn)
+    pieces, lows = arrived(([piece if by_row else piece.T for piece in pieces], lows), device)
+    return _assembled(pieces + pieces[-1:] * (_PIECES - len(pieces)), lows, capacity + tile, by_row)
 
 
 def sent(columns: Mapping[str, np.ndarray], capacity: int, tile: int, device: Any) -> dict[str, Array]:

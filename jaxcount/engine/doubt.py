@@ -61,9 +61,12 @@ def doubtful(problem: Problem, fits: np.ndarray, climb: Climb) -> np.ndarray:
         # One dispersion has several maxima only where groups of rows with unlike means each prefer their own.
         sketch, counted = problem.sketch, problem.surveys["count"]
         uneven = (problem.spread > 1) | (sketch.factorial_ratio > 20 * (sketch.mean + 1))
-        doubt |= (uneven | (counted.weight < 15 * layout.size))[fits]
+        # A hurdle's zero part is a model apart.
+        size = sum(width for p, width in zip(family.predictors, layout.widths, strict=True) if p.positives_only)
+        doubt |= (uneven | (counted.weight < 15 * (size or layout.size)))[fits]
         if family.smallest_count or "zero" in layout.spans or "dispersion" in layout.designs:
-            doubt |= ~climb.regular | (_mean_variance(problem, fits, climb, "dispersion") > 0.25)
+            most = 0.25 if family.inflated or "dispersion" in layout.designs else 0.5
+            doubt |= ~climb.regular | (_mean_variance(problem, fits, climb, "dispersion") > most)
     if family.inflated:
         doubt |= (
             ~climb.regular | (_mean_variance(problem, fits, climb, "zero") > 0.15) | _zeros_lie_apart(problem, fits)

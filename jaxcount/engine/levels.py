@@ -8,6 +8,7 @@ import pandas as pd
 
 from ..errors import MAX_COLUMNS, MAX_ORDINAL_LEVELS, InputError
 from .batch import Batch
+from .buffers import turn
 
 
 class Levels(NamedTuple):
@@ -22,8 +23,10 @@ def _padded(thresholds: int) -> int:
 
 def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Codes into a sorted list that holds every value. Small whole numbers are their own codes."""
-    if values.min() >= 0 and values.max() < 1 << 14 and ((whole := values.astype(np.int64)) == values).all():
-        return whole, np.arange(whole.max() + 1)
+    if values.min() >= 0 and (top := values.max()) < max(len(values), 1 << 14):
+        whole = values.astype(np.int64, copy=False)
+        if whole is values or (whole == values).all():
+            return whole, np.arange(int(top) + 1)
     return pd.factorize(values, sort=True)
 
 
@@ -32,11 +35,14 @@ def recode(batch: Batch) -> tuple[Batch, Levels]:
 
     The design gains a column of ones, so that aliasing with the thresholds is ordinary aliasing.
     """
-    weights, y = batch.stacked_weights(), batch.stacked("y")
-    used = weights > 0
-    codes, values = _distinct(np.where(used, y, y[used.argmax()] if used.any() else 0))
-    cells, keys = _distinct(np.repeat(np.arange(len(batch)) * len(values), batch.size) + codes)
-    totals = np.bincount(cells, weights, len(keys))
+    y = batch.stacked("y")
+    weights = batch.stacked_weights() if "weights" in batch.columns else None
+    unused = np.isnan(y) if weights is None else weights == 0
+    gaps = unused.any()
+    codes, values = _distinct(np.where(unused, np.nan_to_num(y[unused.argmin()]), y) if gaps else y)
+    cells = np.repeat(np.arange(len(batch)) * len(values), batch.size)
+    cells, keys = _distinct(np.add(cells, codes, out=cells))
+    totals = np.bincount(cells, ~unused if gaps and weights is None else weights, len(keys))
     seen = totals > 0
     fit, code = np.divmod(keys[seen], len(values))
     rank = np.arange(len(fit)) - np.searchsorted(fit, fit)
@@ -51,9 +57,12 @@ def recode(batch: Batch) -> tuple[Batch, Levels]:
     levels.values[fit, rank], levels.weights[fit, rank] = values[code], totals[seen]
     ranks = np.zeros(len(keys))
     ranks[seen] = rank
-    y = np.where(used, ranks[cells], np.nan)
+    y = ranks.take(cells, mode="clip")
+    if gaps:
+        y[unused] = np.nan
     design = np.empty((batch.layout.widths[0], len(y)))
-    design[0], design[1:] = 1, batch.stacked("count").T
+    design[0] = 1
+    turn(batch.stacked("count"), design[1:])
     layout = replace(batch.layout, widths=(*batch.layout.widths[:-1], thresholds * batch.layout.block))
     if layout.widths[-1] > MAX_COLUMNS:
         raise InputError(

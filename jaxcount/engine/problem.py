@@ -61,6 +61,8 @@ class Problem:
         self.fits = np.arange(len(chunk.batch))
         self.shift = _largest_offset(chunk.batch)
         self.whole = self._survey("count", positives=False)
+        if self.family.inflated or self.family.predictors[0].positives_only:
+            self.positives = self._survey("count", positives=True)
         self.surveys = {
             predictor.name: self._survey_of(predictor.like or predictor.name, predictor.positives_only)
             for predictor in self.family.predictors
@@ -83,10 +85,6 @@ class Problem:
         if name != "count":
             return self._survey(name, positives)
         return self.positives if positives else self.whole
-
-    @cached_property
-    def positives(self) -> Survey:
-        return self._survey("count", positives=True)
 
     def ones(self, name: str) -> np.ndarray:
         """Coefficients that make a predictor 1 on every row, or as nearly as its design allows."""

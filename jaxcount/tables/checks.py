@@ -31,6 +31,8 @@ def _fractional(values: np.ndarray) -> np.ndarray:
 
 
 def finite(values: np.ndarray, what: str) -> None:
+    if values.dtype.kind != "f":
+        return
     advice = "The log of 0 is the usual cause. Correct the value, or make it missing."
     _refuse(values, lambda v: np.abs(v) > 1e100, what, "must be finite, and under 1e100 in size", advice)
 
