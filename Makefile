@@ -23,11 +23,12 @@ bench: $(VENV)/with-bench
 stress: $(VENV)/with-core
 	$(BIN)/python bench/stress.py $(ARGS)
 
-# On a machine with an NVIDIA GPU. CUDA=12 is for older drivers.
+# On a machine with an NVIDIA GPU. CUDA=12 is for older drivers. The tests send even the smallest fit to it.
 CUDA ?= 13
 gpu: $(VENV)/with-test $(VENV)/with-cuda$(CUDA)
 	$(BIN)/python bench/gpu.py
-	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest -q tests/test_reference.py tests/test_hard.py tests/test_more_families.py
+	XLA_FLAGS= XLA_PYTHON_CLIENT_PREALLOCATE=false JAX_DEFAULT_DEVICE=gpu $(BIN)/pytest -q -n 8 --dist worksteal \
+		$(patsubst %,tests/test_%.py,reference hard statuses covariance more_families own_family)
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "jaxcount needs Python 3.11 or later: make PYTHON=/path/to/python"; exit 1; }
