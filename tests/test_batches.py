@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 
 import jaxcount as jc
 from jaxcount.engine import buffers, device, plan, run
+from jaxcount.engine.batch import Batch, Layout
 from jaxcount.engine.plan import default_plan
+from jaxcount.families.names import BASES
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
 seeds, sizes, means = st.integers(0, 10**6), st.integers(80, 700), st.sampled_from([1.5, 4, 300])
@@ -93,6 +95,15 @@ def test_a_gpus_path_gives_the_same_fits(family, monkeypatch):
         assert_same_fit(one, other)
 
 
+def test_a_gpus_chunks_hold_every_fit_once_and_only_like_sizes():
+    size = np.random.default_rng(0).permutation(np.repeat([30, 768, 769, 20_000, 3_000_000], [9000, 5, 5000, 300, 5]))
+    gpu, layout = plan.for_gpus(jax.devices("cpu")), Layout.of(BASES["poisson"], {"count": 4})
+    chunks = run.chunks_of(Batch(layout, size, {}), gpu)
+    assert np.array_equal(np.sort(np.concatenate(chunks)), np.arange(len(size)))
+    assert all(gpu.shaped(size[own].min()) == gpu.shaped(size[own].max()) for own in chunks)
+    assert max(size[own].sum() for own in chunks) <= gpu.rows
+
+
 def test_lbfgs_stays_off_a_gpu(monkeypatch):
     want = jc.fit("y ~ x + g", simulated(), family="poisson")
     as_gpu(monkeypatch)
@@ -116,7 +127,7 @@ def test_a_gpu_leaves_its_slowest_fits_to_the_cpu(order, monkeypatch):
         return call(plan, kernel, static, data, tasks, *rest)
 
     monkeypatch.setattr(device, "call", counting)
-    monkeypatch.setattr(plan, "_FEW_ROWS", 100)
+    monkeypatch.setattr(plan, "_LEAST_ROWS", {"step": 1000, "batch": 1000})
     as_gpu(monkeypatch, host=True, slots=256, rows=1 << 19)
     jc.fit_arrays(y[:1], X[:1], family="poisson")
     assert climbs == {"cpu": 1}

@@ -19,6 +19,7 @@ _SPARE_BYTES = 128 << 20
 # JAX copies the pieces of a column to pinned memory side by side, which is five times as fast as one at a time.
 _PIECES = 8
 _sending: dict[Any, threading.Lock] = {}
+_BLOCK = 4096
 _LOGS = np.log(np.maximum(np.arange(4096.0), 1))
 _spare: list[np.ndarray] = []
 _spare_lock = threading.RLock()
@@ -46,11 +47,13 @@ def _by_row(values: np.ndarray) -> bool:
 
 
 def turn(values: np.ndarray, into: np.ndarray) -> None:
-    """Copy rows to the last axis. A transposition goes in pieces, so that it reads from cache."""
-    step = max(512, (1 << 15) // max(values.shape[1], 1)) if _by_row(values) else len(values) + 1
-    for low in range(0, len(values), step):
-        piece = values[low : low + step]
-        into[..., low : low + len(piece)] = piece.T
+    """Copy rows to the last axis."""
+    blocks = len(values) // _BLOCK * _by_row(values)
+    if whole := blocks * _BLOCK:
+        # A transposition goes in blocks, so that it reads from cache. An assignment would not keep to them.
+        target = into[:, :whole].reshape(len(into), blocks, _BLOCK).swapaxes(0, 1)
+        np.positive(values[:whole].reshape(blocks, _BLOCK, len(into)).mT, out=target)
+    into[..., whole : len(values)] = values[whole:].T
 
 
 def packed(values: np.ndarray, capacity: int) -> np.ndarray:

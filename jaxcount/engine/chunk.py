@@ -13,13 +13,10 @@ from . import buffers, device
 from .batch import Batch
 from .estimates import take
 from .plan import Plan
-from .spread import side_by_side
 from .tiles import NARROW, length
 
 # A call is cut short at about this many multiplications per evaluation, so that it can be interrupted.
 _WORK_PER_CALL = 1e8
-# Rows of the tasks that a GPU leaves over, for each core that takes a share of them.
-_SHARE = 1 << 16
 
 
 def chunk_rows(batch: Batch, plan: Plan) -> int:
@@ -35,14 +32,10 @@ def chunk_fits(batch: Batch, plan: Plan) -> int:
     return max(1, plan.slots >> max(0, 2 * (size.bit_length() - 4)))
 
 
-def _joined(results: list[Any]) -> Any:
-    return results[0] if len(results) == 1 else jax.tree.map(lambda *parts: np.concatenate(parts), *results)
-
-
 class Chunk:
     def __init__(self, batch: Batch, plan: Plan, cancelled: threading.Event) -> None:
         self.batch, self.layout, self.cancelled = batch, batch.layout, cancelled
-        self.plan = plan = plan.suited(batch.size.sum(), 1).shaped(batch.size.max())
+        self.plan = plan = plan.suited(batch.size.sum()).shaped(batch.size.max())
         capacity = chunk_rows(batch, plan)
         while capacity < batch.size.sum():
             capacity *= 4
@@ -76,15 +69,9 @@ class Chunk:
         ``columns`` maps the names that the kernel sees to the batch's. The default is all of them.
         A GPU leaves a few tasks to the CPU, unless they must run ``here``.
         """
-        if not here and (plan := self.plan.suited(rows := self.batch.size[fits].sum())) is not self.plan:
-
-            def on_host(share: np.ndarray) -> Any:
-                own, places = np.unique(fits[share], return_inverse=True)
-                chunk = Chunk(self.batch.take(own), plan, self.cancelled)
-                return chunk.run(kernel, static, places, take(tasks, share), columns, small)
-
-            shares = min(1 + rows // _SHARE, plan.threads, len(fits))
-            return _joined(side_by_side(on_host, np.array_split(np.arange(len(fits)), shares)))
+        if not here and (plan := self.plan.suited(self.batch.size[fits].sum())) is not self.plan:
+            own, places = np.unique(fits, return_inverse=True)
+            return Chunk(self.batch.take(own), plan, self.cancelled).run(kernel, static, places, tasks, columns, small)
         columns = columns or {name: name for name in self._data}
         small = small and max(self.layout.widths) <= NARROW
         data = {seen: self._data[name] for seen, name in columns.items() if name in self._data}
@@ -100,4 +87,4 @@ class Chunk:
                 raise CancelledError
             piece = take(tasks, slice(low, low + step))
             results.append(device.call(self.plan, kernel, static, data, piece, slots, small))
-        return _joined(results)
+        return results[0] if len(results) == 1 else jax.tree.map(lambda *parts: np.concatenate(parts), *results)

@@ -14,8 +14,8 @@ from .spread import cores
 _SHAPES = {768: (4096, 1 << 8), 1 << 13: (2048, 1 << 10), 1 << 17: (128, 1 << 14), math.inf: (8, 1 << 18)}
 # On a GPU: up to 20 columns, once as sent and once transposed, and the same again for the work on them.
 _BYTES_A_ROW = 640
-# One core is done with fewer rows than this before a GPU's fixed cost is paid.
-_FEW_ROWS = 1 << 17
+# Fewer rows than these do not repay a GPU's fixed cost: in one step of a fit, and in a whole batch.
+_LEAST_ROWS = {"step": 1 << 17, "batch": 1 << 21}
 
 
 @dataclass(frozen=True)
@@ -34,21 +34,21 @@ class Plan:
     # The CPU beside a GPU, for work that would not fill it.
     host: "Plan | None" = None
 
-    def least_rows(self, cores: int = 0) -> int:
-        """The rows that are worth a GPU's while, against this many cores or all of them."""
-        return _FEW_ROWS * (cores or self.host.threads) if self.host else 0
-
-    def suited(self, rows: int, cores: int = 0) -> "Plan":
-        return self.host if self.host and rows < self.least_rows(cores) else self
+    def suited(self, rows: int, of: str = "step") -> "Plan":
+        return self.host if self.host and rows < _LEAST_ROWS[of] else self
 
     def with_threads(self, threads: int) -> "Plan":
         return replace(self, threads=threads, host=self.host and self.host.with_threads(threads))
+
+    def longest_beside(self, rows: int) -> float:
+        """The most rows of a fit that shares a chunk with one of so many."""
+        return min(most for most in _SHAPES if rows <= most)
 
     def shaped(self, longest: int) -> "Plan":
         """With tiles for fits of this many rows."""
         if not self.tile:
             return self
-        width, tile = _SHAPES[min(most for most in _SHAPES if longest <= most)]
+        width, tile = _SHAPES[self.longest_beside(longest)]
         return replace(self, width=width, tile=tile, slots=min(self.slots, 4 * width))
 
 

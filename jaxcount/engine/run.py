@@ -30,7 +30,8 @@ def chunks_of(batch: Batch, plan: Plan) -> list[np.ndarray]:
     """Runs of fits that fill a chunk, or an equal share of the threads. An outsize fit runs alone."""
     # Fits that advance together all wait for the largest, so they should be alike.
     order = np.argsort(batch.size, kind="stable") if plan.tile else np.arange(len(batch))
-    ends = np.cumsum(np.maximum(batch.size[order], TILE))
+    sizes = batch.size[order]
+    ends = np.cumsum(np.maximum(sizes, TILE))
     most, total = chunk_rows(batch, plan), int(ends[-1])
     rounds = -(-total // (most * plan.threads))
     rows = min(most, max(total // (rounds * plan.threads) + TILE, _LEAST_ROWS))
@@ -41,9 +42,10 @@ def chunks_of(batch: Batch, plan: Plan) -> list[np.ndarray]:
     while first < len(order):
         last = np.searchsorted(ends, rows + (ends[first - 1] if first else 0), side="right")
         count = int(np.clip(last - first, 1, chunk_fits(batch, plan)))
-        width = plan.shaped(batch.size[order[first + count - 1]]).width
-        # Fits too few to fill another width wait for the next chunk, if there is one.
-        count -= count % width if width < count < len(order) - first else 0
+        if plan.tile:
+            alike = int(np.searchsorted(sizes, plan.longest_beside(sizes[first]), side="right")) - first
+            # Fits too few to fill another width wait for the next chunk.
+            count = alike if alike <= count else count - count % min(plan.shaped(sizes[first]).width, count)
         chunks.append(order[first : first + count])
         first += count
     return chunks
@@ -83,7 +85,7 @@ def fit_batches(
 ) -> list[Estimates]:
     """Fit every batch. ``done`` is told the number of fits in each chunk that finishes."""
     rows, cancelled = max(batch.size.sum() for batch, _ in jobs), threading.Event()
-    local = (plan or default_plan()).suited(rows)
+    local = (plan or default_plan()).suited(rows, "batch")
     if any(options.solver == "lbfgs" for _, options in jobs):
         local = one_at_a_time(local)
     # Even a single chunk goes to a thread: the caller's then stays free to see Ctrl-C.
