@@ -199,6 +199,14 @@ CASES = {
         )
         for name, (f, options) in OTHERS.items()
     },
+    # Its lead is the smallest, and depends on the shape.
+    **{
+        f"further families, {fits:,} x {rows:,} rows, binomial": (
+            10,
+            batch("binomial", fits, rows, options={"trials": TRIALS}),
+        )
+        for fits, rows in ((5000, 200), (10_000, 1000))
+    },
 }
 
 
@@ -217,7 +225,7 @@ def main():
             seconds = min(seconds, peers.best_of(call, int(np.clip(0.6 / seconds, 1, 30)))[0])
             peer, theirs, remark = ("none", np.nan, "") if args.no_peers else against()
             verdict = f"{target}{', MISSED' * int(theirs / seconds < target)} {remark}".strip()
-            times = f"{1e3 * seconds:,.0f} | {peer} | {1e3 * theirs:,.0f} | {theirs / seconds:.1f}"
+            times = f"{1e3 * seconds:,.0f} | {peer} | {1e3 * theirs:,.0f} | {theirs / seconds:.1f}".replace("nan", "")
             print(f"| {name} | {times} | {verdict} |", flush=True)
             missed |= verdict != str(target)
     return int(missed)

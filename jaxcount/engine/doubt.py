@@ -20,8 +20,10 @@ def _mean_variance(problem: Problem, fits: np.ndarray, climb: Climb, name: str) 
 
 
 def loose_mean(problem: Problem, fits: np.ndarray, climb: Climb) -> np.ndarray:
-    """Whether the count predictor is so ill determined that a steep one may do better."""
-    return ~climb.regular | (_mean_variance(problem, fits, climb, "count") > 0.1)
+    """Whether the count slopes are so ill determined that steep ones may do better."""
+    span, centre = problem.layout.spans["count"], problem.surveys["count"].centre[fits]
+    level = np.einsum("fi,fij,fj->f", centre, climb.covariance[:, span, span], centre)
+    return ~climb.regular | (_mean_variance(problem, fits, climb, "count") - level > 0.07)
 
 
 def _zeros_lie_apart(problem: Problem, fits: np.ndarray) -> np.ndarray:

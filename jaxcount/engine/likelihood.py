@@ -75,7 +75,9 @@ def _partial_sums(layout: Layout, tile: tiles.Tile, terms: RowTerms) -> RowTerms
     value, first, second = tiles.weigh(tile["weights"], terms)
     designs = row_designs(layout, tile)
 
-    def block(a: str, b: str, term: Array) -> Array:
+    def block(a: str, b: str, term: Array) -> Any:
+        if a == b and a not in thresholds.SIDES:
+            return tiles.square(term, designs[a])
         return tiles.cross(term, designs[a], thresholds.columns(layout, tile) if a in thresholds.SIDES else designs[b])
 
     return RowTerms(

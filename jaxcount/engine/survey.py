@@ -59,7 +59,7 @@ def survey(link: str | None, data: Mapping[str, Array], task: Mapping[str, Any])
         targets, others = tiles.weigh(weights, (targets, others))
         return (
             tiles.cross(1.0 * (weights > 0)),
-            tiles.cross(targets["ones"], x, x),
+            tiles.square(targets["ones"], x),
             {name: tiles.cross(target, x) for name, target in targets.items()},
             {name: tiles.cross(values) for name, values in (targets | others).items()},
         )

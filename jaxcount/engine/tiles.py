@@ -5,10 +5,11 @@ adds up in the same order whichever batch it is in.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from ..families.special import gpu_tile, in_groups
@@ -19,6 +20,7 @@ TILE = 256
 LANES = 16
 # Measured: above this many columns, a matrix product is faster than the lanes.
 NARROW = 20
+_STRIP = 4
 
 Tile = dict[str, Array]
 
@@ -97,12 +99,35 @@ def cross(value: Array, left: Array | None = None, right: Array | None = None) -
     return jnp.sum(jnp.asarray(total), -1, keepdims=True) if gpu_tile.value else jnp.asarray(total)
 
 
+class Strips(NamedTuple):
+    """The upper triangle of a symmetric matrix, a few rows at a time."""
+
+    rows: list[Array]
+
+    def whole(self) -> Array:
+        size = self.rows[0].shape[1]
+        upper = jnp.concatenate([jnp.pad(strip, ((0, 0), (size - strip.shape[1], 0))) for strip in self.rows])
+        return jnp.where(np.tri(size, dtype=bool), upper.T, upper)
+
+
+def square(value: Array, design: Array | None) -> Array | Strips:
+    """``cross(value, design, design)``, without most of the half that repeats."""
+    if design is None or gpu_tile.value or not _STRIP < len(design) <= NARROW:
+        return cross(value, design, design)
+    return Strips([cross(value, design[low : low + _STRIP], design[low:]) for low in range(0, len(design), _STRIP)])
+
+
 def add_up(partial_sums: Callable[[Array], Any], tiles: Array) -> Any:
     """Total a tree of ``cross`` results over tile numbers 0, 1, ..., and then over lanes."""
     traced = jax.jit(partial_sums, inline=True)
     zeros = jax.tree.map(jnp.zeros_like, traced.eval_shape(tiles))
     totals = lax.fori_loop(jnp.zeros_like(tiles), tiles, lambda i, sums: jax.tree.map(jnp.add, sums, traced(i)), zeros)
-    return jax.tree.map(lambda lanes: lanes.sum(axis=-1), totals)
+    totals = jax.tree.map(lambda lanes: lanes.sum(axis=-1), totals)
+    return jax.tree.map(
+        lambda total: total.whole() if isinstance(total, Strips) else total,
+        totals,
+        is_leaf=lambda total: isinstance(total, Strips),
+    )
 
 
 def count(size: Array, rows: int) -> Array:
