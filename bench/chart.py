@@ -21,7 +21,9 @@ def main():
     figure = Figure((8, 0.22 * len(names) + 1), layout="constrained")
     axes = figure.subplots()
     colours = ["#0072b2" if ratio >= target else "#d55e00" for ratio, target in zip(ratios, targets, strict=True)]
-    axes.bar_label(axes.barh(names, ratios, 0.6, color=colours), fmt="%.1f", padding=3, fontsize=8)
+    axes.barh(names, ratios, 0.6, color=colours)
+    for name, ratio, target in zip(names, ratios, targets, strict=True):
+        axes.text(max(ratio, target) + 0.7, name, f"{ratio:.1f}", va="center", fontsize=8)
     axes.plot(targets, names, "k|", markersize=11, label="target")
     axes.set(xlabel="times as fast as the fastest package", ymargin=0.01)
     axes.tick_params(labelsize=8)
