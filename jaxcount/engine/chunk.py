@@ -13,7 +13,7 @@ from . import buffers, device
 from .batch import Batch
 from .estimates import take
 from .plan import Plan
-from .tiles import NARROW, length
+from .tiles import length
 
 # A call is cut short at about this many multiplications per evaluation, so that it can be interrupted.
 _WORK_PER_CALL = 1e8
@@ -73,7 +73,6 @@ class Chunk:
             own, places = np.unique(fits, return_inverse=True)
             return Chunk(self.batch.take(own), plan, self.cancelled).run(kernel, static, places, tasks, columns, small)
         columns = columns or {name: name for name in self._data}
-        small = small and max(self.layout.widths) <= NARROW
         data = {seen: self._data[name] for seen, name in columns.items() if name in self._data}
         start = {seen: self._start[columns[seen]][fits] for seen in data}
         tasks = {**tasks, "start": start, "size": self.batch.size[fits]}

@@ -11,6 +11,7 @@ from . import likelihood, tiles
 from .batch import Layout
 from .newton import Climb
 from .problem import Problem, diagonal
+from .products import Products, add_up
 
 
 def _mean_variance(problem: Problem, fits: np.ndarray, climb: Climb, name: str) -> np.ndarray:
@@ -35,14 +36,14 @@ def _zeros_lie_apart(problem: Problem, fits: np.ndarray) -> np.ndarray:
 def curvature_scores(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any]) -> Array:
     """For each zero covariate, roughly the score statistic for adding its square."""
 
-    def partial_sums(index: Array) -> Any:
+    def products(index: Array) -> Any:
         tile, at = likelihood.load(layout, data, task, task["theta"], index)
         score = derivatives(lambda at: layout.family.kernel(tile["y"], at), at, ["zero"], 1).first["zero"]
         pull, variance = tiles.weigh(tile["weights"], (score, score**2))
         bend = tiles.apart(index, lambda: (tile["zero"] - task["centre"][:, None]) ** 2 - task["spread"][:, None])
-        return tiles.cross(pull, bend), tiles.cross(variance, bend**2)
+        return Products(pull, bend), Products(variance, bend**2)
 
-    pull, variance = tiles.add_up(partial_sums, tiles.in_fit(data, task))
+    pull, variance = add_up(products, tiles.in_fit(data, task))
     return (pull / variance**0.5)[:, 0]
 
 

@@ -17,6 +17,7 @@ from ..families.derivatives import RowTerms, derivatives
 from ..families.special import gpu_tile
 from . import thresholds, tiles
 from .batch import Layout
+from .products import Products, add_up
 
 # A fit that leaves the last bin empty evaluates the count term once per distinct count.
 _TALLY_BINS = 256
@@ -67,27 +68,25 @@ def load(
         tile = tiles.load(data, task, lax.div(index, stages))
         return tile | thresholds.around(layout, tile, 1.0 * lax.rem(index, stages)) if layout.ordinal else tile
 
-    tile = tiles.apart(index, rows)
-    return tile, tiles.apart(index, lambda: predictors(layout, tile, theta))
+    return tiles.ready(index, rows, lambda tile: predictors(layout, tile, theta))
 
 
-def _partial_sums(layout: Layout, tile: tiles.Tile, terms: RowTerms) -> RowTerms:
-    value, first, second = tiles.weigh(tile["weights"], terms)
-    designs = row_designs(layout, tile)
+def _products(layout: Layout, tile: tiles.Tile, terms: RowTerms) -> Any:
+    """The terms carried from predictors to coefficients, in the form of ``RowTerms``."""
+    (value, first, second), designs = tiles.weigh(tile["weights"], terms), row_designs(layout, tile)
 
-    def block(a: str, b: str, term: Array) -> Any:
-        if a == b and a not in thresholds.SIDES:
-            return tiles.square(term, designs[a])
-        return tiles.cross(term, designs[a], thresholds.columns(layout, tile) if a in thresholds.SIDES else designs[b])
+    def right(a: str, b: str) -> Array | None:
+        return thresholds.columns(layout, tile) if a in thresholds.SIDES else designs[b]
 
-    return RowTerms(
-        tiles.cross(value),
-        {name: tiles.cross(term, designs[name]) for name, term in first.items()},
-        {(a, b): block(a, b, term) for (a, b), term in second.items()},
+    return (
+        Products(value),
+        {name: Products(term, designs[name]) for name, term in first.items()},
+        {(a, b): Products(term, designs[a], right(a, b)) for (a, b), term in second.items()},
     )
 
 
-def _assemble(layout: Layout, sums: RowTerms) -> Point:
+def _summed(layout: Layout, products: Callable[[Array], Any], count: Array) -> Point:
+    sums = RowTerms(*add_up(products, count))
     spans = {name: layout.spans.get(name) or layout.spans["threshold"] for name in row_names(layout)}
 
     def placed(block: Array, *names: str) -> Array:
@@ -112,11 +111,11 @@ def total(
 ) -> Point:
     """Weighted sums of any row terms, carried from predictors to coefficients."""
 
-    def partial_sums(index: Array) -> RowTerms:
+    def products(index: Array) -> Any:
         tile, at = load(layout, data, task, theta, index)
-        return _partial_sums(layout, tile, row_terms(tile, at))
+        return _products(layout, tile, row_terms(tile, at))
 
-    return _assemble(layout, tiles.add_up(partial_sums, thresholds.stages(layout) * tiles.in_fit(data, task)))
+    return _summed(layout, products, thresholds.stages(layout) * tiles.in_fit(data, task))
 
 
 def _by_distinct_count(
@@ -143,7 +142,7 @@ def _by_distinct_count(
     reads = list(layout.family.count_term_reads)
 
     def evaluate(theta: Array) -> Point:
-        def partial_sums(index: Array) -> RowTerms:
+        def products(index: Array) -> Any:
             tile = lax.cond(
                 tallied,
                 lambda: tiles.load(table, table_task, index, _TALLY_TILE),
@@ -154,9 +153,9 @@ def _by_distinct_count(
             )
             at |= {name: tile[name] for name in row_data}
             terms = derivatives(lambda at: layout.family.count_term(tile["y"], at), at, reads, order)
-            return _partial_sums(layout, tile, terms)
+            return _products(layout, tile, terms)
 
-        return _assemble(layout, tiles.add_up(partial_sums, tiles.count(entries, _TALLY_TILE)))
+        return _summed(layout, products, tiles.count(entries, _TALLY_TILE))
 
     return evaluate
 

@@ -14,6 +14,7 @@ from ..families.special import reciprocal
 from . import likelihood, thresholds, tiles
 from .batch import Layout, span_rows
 from .problem import Problem
+from .products import Products, add_up
 
 
 def _scores(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any], index: Array) -> Array:
@@ -34,13 +35,13 @@ def _scores(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any], 
 def score_products(static: tuple[Layout, bool], data: Mapping[str, Array], task: Mapping[str, Any]) -> Array:
     layout, sampling = static
 
-    def partial_sums(index: Array) -> Array:
+    def products(index: Array) -> Products:
         scores = _scores(layout, data, task, index)
         # A frequency stands for that many rows, whereas a sampling weight scales one row's score.
         weights = tiles.apart(index, lambda: tiles.load(data, task, index)["weights"] ** (1 + sampling))
-        return tiles.cross(weights, scores, scores)
+        return Products(weights, scores, scores)
 
-    return tiles.add_up(partial_sums, tiles.in_fit(data, task))
+    return add_up(products, tiles.in_fit(data, task))
 
 
 def tile_scores(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any]) -> Array:
@@ -84,8 +85,7 @@ def sandwich(problem: Problem, fits: np.ndarray, theta: np.ndarray, bread: np.nd
     if problem.options.cov == "cluster":
         meat, clusters = _cluster_products(problem, fits, theta)
         return bread @ meat @ bread, clusters
-    static, small = (problem.layout, problem.options.sampling), problem.layout.size <= tiles.NARROW
-    meat = problem.chunk.run(score_products, static, fits, {"theta": theta}, small=small)
+    meat = problem.chunk.run(score_products, (problem.layout, problem.options.sampling), fits, {"theta": theta})
     return bread @ meat @ bread, np.nan
 
 

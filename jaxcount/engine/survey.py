@@ -15,6 +15,7 @@ from ..families.special import exp, reciprocal
 from . import tiles
 from .batch import Values
 from .cache import portable
+from .products import Products, add_up
 from .sweep import sweep
 
 
@@ -35,8 +36,8 @@ class Survey(NamedTuple):
 def survey(link: str | None, data: Mapping[str, Array], task: Mapping[str, Any]) -> Survey:
     """Survey ``data["design"]`` on the rows whose outcome is above ``task["above"]``."""
 
-    def partial_sums(index: Array) -> Any:
-        tile = tiles.apart(index, lambda: tiles.load(data, task, index))
+    def products(index: Array) -> Any:
+        tile, _ = tiles.ready(index, lambda: tiles.load(data, task, index))
         y, x, offset = tile["y"], tile["design"], tile.get("offset", 0.0)
         weights = jnp.where(y > task["above"], tile["weights"], 0.0)
         targets, others = {"ones": jnp.ones_like(y)}, dict[str, Array]()
@@ -58,13 +59,13 @@ def survey(link: str | None, data: Mapping[str, Array], task: Mapping[str, Any])
             }
         targets, others = tiles.weigh(weights, (targets, others))
         return (
-            tiles.cross(1.0 * (weights > 0)),
-            tiles.square(targets["ones"], x),
-            {name: tiles.cross(target, x) for name, target in targets.items()},
-            {name: tiles.cross(values) for name, values in (targets | others).items()},
+            Products(1.0 * (weights > 0)),
+            Products(targets["ones"], x, x),
+            {name: Products(target, x) for name, target in targets.items()},
+            {name: Products(values) for name, values in (targets | others).items()},
         )
 
-    rows, gram, pulls, totals = tiles.add_up(partial_sums, tiles.in_fit(data, task))
+    rows, gram, pulls, totals = add_up(products, tiles.in_fit(data, task))
     weight = totals["ones"][0, 0]
     gram, pulls, totals = jax.tree.map(lambda total: total / jnp.where(weight > 0, weight, 1.0), (gram, pulls, totals))
     least = 1e-12 * jnp.diagonal(gram)

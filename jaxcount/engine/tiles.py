@@ -1,26 +1,22 @@
-"""Sums over one fit's rows, a fixed-size tile at a time.
+"""One fit's rows, a fixed-size tile at a time.
 
 The number of tiles is a run-time value, so groups of any size share one compiled program, and a fit
 adds up in the same order whichever batch it is in.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from ..families.special import gpu_tile, in_groups
 
-# The largest tile, which suits a matrix product.
+# The largest tile.
 TILE = 256
-# XLA keeps floating-point sums in order, which rules out SIMD. So each sum is this many, side by side.
-LANES = 16
-# Measured: above this many columns, a matrix product is faster than the lanes.
+# Above this many columns, a design is handled as a matrix and not column by column.
 NARROW = 20
-_STRIP = 4
 
 Tile = dict[str, Array]
 
@@ -64,16 +60,28 @@ def apart(index: Array, compute: Callable[[], Any]) -> Any:
     return lax.cond(index >= 0, traced, lambda: jax.tree.map(jnp.zeros_like, traced.eval_shape()))
 
 
+def ready(index: Array, rows: Callable[[], Tile], more: Callable[[Tile], Any] = lambda _: None) -> tuple[Tile, Any]:
+    """A tile and something made from it, set ``apart``. Narrow designs are not copied, but read where they lie."""
+
+    def compute() -> tuple[Tile, Any]:
+        tile = rows()
+        return {name: own for name, own in tile.items() if own.ndim == 1 or len(own) > NARROW}, more(tile)
+
+    copied, made = apart(index, compute)
+    return rows() | copied, made
+
+
 def tally(totals: Array, bins: Array, weights: Array) -> Array:
     """Add each weight to its bin. A loop, because a scatter cannot be part of a single CPU kernel."""
-    whole = bins.astype(jnp.uint32)
+    # Adding 2**52 leaves an integer in the low bits, which is quicker than a conversion.
+    places = lax.bitcast_convert_type(bins + 2.0**52, jnp.uint64)
 
-    def add(row: Array, totals: Array) -> Array:
-        place = lax.dynamic_index_in_dim(whole, row, keepdims=False)
-        more = lax.dynamic_index_in_dim(totals, place) + lax.dynamic_index_in_dim(weights, row)
-        return lax.dynamic_update_index_in_dim(totals, more, place, 0)
+    def add(totals: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+        # The bins are a power of two, so this mask is all the check that a place needs.
+        place = row[0] & (len(totals) - 1)
+        return lax.dynamic_update_index_in_dim(totals, lax.dynamic_index_in_dim(totals, place) + row[1], place, 0), None
 
-    return lax.fori_loop(jnp.uint32(0), jnp.uint32(len(bins)), add, totals)
+    return lax.scan(add, totals, (places, weights), unroll=4)[0]
 
 
 def weigh(weights: Array, values: Any) -> Any:
@@ -81,53 +89,6 @@ def weigh(weights: Array, values: Any) -> Any:
     values = jax.tree.map(lambda leaf: jnp.where(weights > 0, weights * leaf, 0.0), values)
     # Either way they are made in one loop, which the sums do not join.
     return lax.optimization_barrier(values) if gpu_tile.value else in_groups(values)
-
-
-@jax.jit
-def cross(value: Array, left: Array | None = None, right: Array | None = None) -> Array:
-    """Partial sums of ``value * left[i] * right[j]`` over rows: (i, j, lanes). None is a row of ones."""
-    if left is not None and right is not None and len(left) * len(right) > NARROW**2:
-        return ((value * left) @ right.T)[..., None]
-    total, lanes = None, len(value) if gpu_tile.value else LANES
-    for start in range(0, len(value), lanes):
-        part = lax.slice_in_dim(value, start, start + lanes)[None, None]
-        if left is not None:
-            part = part * lax.slice_in_dim(left, start, start + lanes, axis=1)[:, None]
-        if right is not None:
-            part = part * lax.slice_in_dim(right, start, start + lanes, axis=1)[None]
-        total = part if total is None else total + part
-    return jnp.sum(jnp.asarray(total), -1, keepdims=True) if gpu_tile.value else jnp.asarray(total)
-
-
-class Strips(NamedTuple):
-    """The upper triangle of a symmetric matrix, a few rows at a time."""
-
-    rows: list[Array]
-
-    def whole(self) -> Array:
-        size = self.rows[0].shape[1]
-        upper = jnp.concatenate([jnp.pad(strip, ((0, 0), (size - strip.shape[1], 0))) for strip in self.rows])
-        return jnp.where(np.tri(size, dtype=bool), upper.T, upper)
-
-
-def square(value: Array, design: Array | None) -> Array | Strips:
-    """``cross(value, design, design)``, without most of the half that repeats."""
-    if design is None or gpu_tile.value or not _STRIP < len(design) <= NARROW:
-        return cross(value, design, design)
-    return Strips([cross(value, design[low : low + _STRIP], design[low:]) for low in range(0, len(design), _STRIP)])
-
-
-def add_up(partial_sums: Callable[[Array], Any], tiles: Array) -> Any:
-    """Total a tree of ``cross`` results over tile numbers 0, 1, ..., and then over lanes."""
-    traced = jax.jit(partial_sums, inline=True)
-    zeros = jax.tree.map(jnp.zeros_like, traced.eval_shape(tiles))
-    totals = lax.fori_loop(jnp.zeros_like(tiles), tiles, lambda i, sums: jax.tree.map(jnp.add, sums, traced(i)), zeros)
-    totals = jax.tree.map(lambda lanes: lanes.sum(axis=-1), totals)
-    return jax.tree.map(
-        lambda total: total.whole() if isinstance(total, Strips) else total,
-        totals,
-        is_leaf=lambda total: isinstance(total, Strips),
-    )
 
 
 def count(size: Array, rows: int) -> Array:

@@ -136,12 +136,34 @@ def log1mexp(x: Array) -> Array:
     return log_ratio(-excess, -value)
 
 
+def _lesser_odds(x: Array) -> Array:
+    return exp(-jnp.abs(x))
+
+
+@jax.custom_jvp
+def _sigmoids(x: Array) -> tuple[Array, Array]:
+    larger = 1 / (1 + (odds := _lesser_odds(x)))
+    return jnp.where(x > 0, larger, odds * larger), jnp.where(x > 0, odds * larger, larger)
+
+
+@_sigmoids.defjvp
+def _sigmoids_rule(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    p, q = _sigmoids(primals[0])
+    change = p * q * tangents[0]
+    return (p, q), (change, -change)
+
+
+@jax.custom_jvp
 def log_sigmoids(x: Array) -> tuple[Array, Array]:
     """log p and log(1 - p) for p = 1 / (1 + exp(-x))."""
-    # One comparison throughout: max and abs would give wrong second derivatives at exactly 0.
-    high = x > 0
-    shared = log1p(exp(jnp.where(high, -x, x)))
-    return jnp.where(high, 0.0, x) - shared, jnp.where(high, -x, 0.0) - shared
+    shared = log1p(_lesser_odds(x))
+    return jnp.where(x > 0, 0.0, x) - shared, jnp.where(x > 0, -x, 0.0) - shared
+
+
+@log_sigmoids.defjvp
+def _log_sigmoids_rule(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
+    p, q = _sigmoids(primals[0])
+    return log_sigmoids(primals[0]), (q * tangents[0], -p * tangents[0])
 
 
 def _mills_series() -> list[float]:
