@@ -22,17 +22,17 @@ if TYPE_CHECKING:
 
 def keyed_table(keys: pd.DataFrame, parts: Iterable[tuple[tidy.Columns, np.ndarray]]) -> pd.DataFrame:
     """Join runs' columns, given the places of each run's fits among the rows of ``keys``."""
-    owners, pieces = [], []
-    for columns, places in parts:
-        owners.append(places[columns.pop("fit")])
-        pieces.append(pd.DataFrame(columns, copy=False))
-    place, table = np.concatenate(owners), pieces[0] if len(pieces) == 1 else pd.concat(pieces, ignore_index=True)
-    if (place[1:] < place[:-1]).any():
-        order = np.argsort(place, kind="stable")
-        place, table = place[order], table.take(order).reset_index(drop=True)
-    if clash := [name for name in keys if name in table]:
+    pieces = [(places[columns.pop("fit")], columns) for columns, places in parts]
+    place, table = np.concatenate([owners for owners, _ in pieces]), pieces[0][1]
+    if len(pieces) > 1 or (place[1:] < place[:-1]).any():
+        joined = pd.concat([pd.DataFrame(columns, copy=False) for _, columns in pieces], ignore_index=True)
+        if (place[1:] < place[:-1]).any():
+            order = np.argsort(place, kind="stable")
+            place, joined = place[order], joined.take(order).reset_index(drop=True)
+        table = dict(joined.items())
+    if clash := [name for name in keys.columns if name in table]:
         raise InputError(f"The key {clash[0]!r} has the name of a column of this table. Rename it in the data.")
-    return pd.concat([keys.take(place).reset_index(drop=True), table], axis=1) if keys.shape[1] else table
+    return pd.DataFrame({name: own.array.take(place) for name, own in keys.items()} | table, copy=False)
 
 
 class Results:
@@ -43,11 +43,10 @@ class Results:
         return keyed_table(self.keys, ((columns(run, *arguments), places) for run, places in self._runs))
 
     def _table_in_slices(self, columns: Callable[[Run], tidy.Columns]) -> pd.DataFrame:
-        """For columns that take plain arithmetic on the estimates."""
-        if all(len(slices(len(run), run.layout.size)) == 1 for run, _ in self._runs):
-            return self._table(columns)
-        cuts = [(run, places, own) for run, places in self._runs for own in slices(len(run), run.layout.size)]
-        return keyed_table(self.keys, side_by_side(lambda cut: (columns(cut[0].take(cut[2])), cut[1][cut[2]]), cuts))
+        """For columns that take plain arithmetic on the estimates. A huge batch's are shared among the cores."""
+        cuts = [(run.take(own), places[own]) for run, places in self._runs for own in slices(len(run), run.layout.size)]
+        spread: Any = side_by_side if len(cuts) > len(self._runs) else map
+        return keyed_table(self.keys, spread(lambda cut: (columns(cut[0]), cut[1]), cuts))
 
     def _at(self, new: Any, columns: Callable[..., tidy.Columns], *arguments: Any) -> pd.DataFrame:
         return self._table(columns, new, *arguments)

@@ -19,6 +19,7 @@ _SPARE_BYTES = 128 << 20
 # JAX copies the pieces of a column to pinned memory side by side, which is five times as fast as one at a time.
 _PIECES = 8
 _sending: dict[Any, threading.Lock] = {}
+# Rows that are transposed at a time.
 _BLOCK = 4096
 _LOGS = np.log(np.maximum(np.arange(4096.0), 1))
 _spare: list[np.ndarray] = []

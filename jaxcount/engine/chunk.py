@@ -54,6 +54,13 @@ class Chunk:
             weakref.finalize(self, buffers.release, list(self._data.values()))
         self.tile = plan.tile or length(self._data)
 
+    def suited(self, fits: np.ndarray) -> tuple["Chunk", np.ndarray]:
+        """The chunk that should work on these fits, and their places in it. A GPU leaves a few to the CPU."""
+        if (plan := self.plan.suited(self.batch.size[fits].sum())) is self.plan:
+            return self, fits
+        own, places = np.unique(fits, return_inverse=True)
+        return Chunk(self.batch.take(own), plan, self.cancelled), places
+
     def run(
         self,
         kernel: device.Kernel,
@@ -62,16 +69,14 @@ class Chunk:
         tasks: Mapping[str, Any],
         columns: Mapping[str, str] | None = None,
         small: bool = True,
-        here: bool = False,
     ) -> Any:
         """One result for each task, which works on the rows of its entry in ``fits``.
 
         ``columns`` maps the names that the kernel sees to the batch's. The default is all of them.
-        A GPU leaves a few tasks to the CPU, unless they must run ``here``.
         """
-        if not here and (plan := self.plan.suited(self.batch.size[fits].sum())) is not self.plan:
-            own, places = np.unique(fits, return_inverse=True)
-            return Chunk(self.batch.take(own), plan, self.cancelled).run(kernel, static, places, tasks, columns, small)
+        chunk, places = self.suited(fits)
+        if chunk is not self:
+            return chunk.run(kernel, static, places, tasks, columns, small)
         columns = columns or {name: name for name in self._data}
         data = {seen: self._data[name] for seen, name in columns.items() if name in self._data}
         start = {seen: self._start[columns[seen]][fits] for seen in data}

@@ -65,11 +65,12 @@ def misfit(static: tuple[Layout, str], data: Mapping[str, Array], task: Mapping[
 
 
 def _cluster_products(problem: Problem, fits: np.ndarray, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    batch, tile = problem.chunk.batch.take(fits), problem.chunk.tile
+    chunk, places = problem.chunk.suited(fits)
+    batch, tile = chunk.batch.take(places), chunk.tile
     counts = -(-batch.size // tile)
     owner = np.repeat(np.arange(len(fits)), counts)
     task = {"theta": theta[owner], "tile": span_rows(np.zeros_like(counts), counts)}
-    scores = problem.chunk.run(tile_scores, problem.layout, fits[owner], task, here=True)
+    scores = chunk.run(tile_scores, problem.layout, places[owner], task)
     used, labels = batch.stacked_weights() > 0, batch.stacked("cluster")
     rows = span_rows((np.cumsum(counts) - counts) * tile, batch.size)[used]
     stride = int(labels.max()) + 1

@@ -26,18 +26,22 @@ _load: Counter[Any] = Counter()
 _load_lock = threading.Lock()
 
 
+def _share(total: int, most: int, plan: Plan) -> int:
+    """The rows to aim for in each chunk."""
+    if plan.tile:
+        # The threads share the device, so they need only be a few steps apart.
+        return int(np.clip(total // 4, most // 2, most))
+    rounds = -(-total // (most * plan.threads))
+    return min(most, max(total // (rounds * plan.threads) + TILE, _LEAST_ROWS))
+
+
 def chunks_of(batch: Batch, plan: Plan) -> list[np.ndarray]:
     """Runs of fits that fill a chunk, or an equal share of the threads. An outsize fit runs alone."""
     # Fits that advance together all wait for the largest, so they should be alike.
     order = np.argsort(batch.size, kind="stable") if plan.tile else np.arange(len(batch))
     sizes = batch.size[order]
     ends = np.cumsum(np.maximum(sizes, TILE))
-    most, total = chunk_rows(batch, plan), int(ends[-1])
-    rounds = -(-total // (most * plan.threads))
-    rows = min(most, max(total // (rounds * plan.threads) + TILE, _LEAST_ROWS))
-    if plan.tile:
-        # The threads share the device, so they need only be a few steps apart.
-        rows = int(np.clip(total // 4, most // 2, most))
+    rows = _share(int(ends[-1]), chunk_rows(batch, plan), plan)
     chunks, first = [], 0
     while first < len(order):
         last = np.searchsorted(ends, rows + (ends[first - 1] if first else 0), side="right")

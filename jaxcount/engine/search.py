@@ -10,6 +10,7 @@ from .doubt import doubtful
 from .estimates import put, take
 from .problem import Problem
 
+# In log-likelihood: a nested model this far below a sound fit serves only as a start.
 _FAR_BELOW = 5.0
 
 
@@ -28,7 +29,6 @@ def _widen(problem: Problem, fits: np.ndarray, first: Best) -> Best:
             if part not in without
         }
         smaller = {part: found.climb for part, found in nested.items()}
-        # A nested model this far below a sound fit serves only as a start.
         rival = np.flatnonzero(~(first.climb.regular & (base.climb.loglik < first.climb.loglik - _FAR_BELOW)))
         owner, theta = each[:0], base.climb.theta[:0]
         if len(rival):

@@ -13,6 +13,7 @@ from .newton import Climb
 from .problem import Problem
 from .steps import step_starts
 
+# Random directions for steep count slopes, each tried both ways round.
 _STEEP = 18
 
 # Positions among the fits, and a start for each.

@@ -42,11 +42,12 @@ def _largest(values: np.ndarray) -> int:
     return max(side_by_side(lambda share: share.max(initial=0), shares))
 
 
-def outcome(values: np.ndarray, what: str, family: Family) -> None:
+def outcome(values: np.ndarray, what: str, family: Family, trials: np.ndarray | None = None) -> None:
     if not family.counts:
         return finite(values, what)
     # Read as unsigned, a negative integer is huge, so one pass clears the usual array.
-    if values.dtype == np.int64 and not family.smallest_count and _largest(values.view(np.uint64)) <= MAX_COUNT:
+    most = MAX_COUNT if trials is None else trials.min()
+    if values.dtype == np.int64 and not family.smallest_count and _largest(values.view(np.uint64)) <= most:
         return None
     if values.size and np.fmin.reduce(values, axis=None) < family.smallest_count:
         _refuse(values, lambda v: v < 0, what, "must be a count", "If that is a code for missing, make it NaN.")
@@ -58,6 +59,9 @@ def outcome(values: np.ndarray, what: str, family: Family) -> None:
         option = "trials" if family.row_data else "exposure"
         advice = f"For a rate, model the count and give its denominator as the {option}."
         _refuse(values, _fractional, what, "must be a whole number", advice)
+    if trials is not None and (over := values > trials).any():
+        advice = "Give the number of all trials, not of failures."
+        _refuse(np.where(over, values, -1), lambda v: v >= 0, what, "cannot be more than its trials", advice)
     return None
 
 
@@ -69,14 +73,6 @@ def exposure(values: np.ndarray, what: str) -> None:
 def trials(values: np.ndarray, what: str) -> None:
     rule, advice = f"must be whole numbers from 1 to {MAX_TRIALS:g}", "A row with no trials says nothing: drop it."
     _refuse(values, lambda v: (v < 1) | (v > MAX_TRIALS) | _fractional(v), what, rule, advice)
-
-
-def successes(values: np.ndarray, trials: np.ndarray, what: str) -> None:
-    if values.dtype == np.int64 and _largest(values.view(np.uint64)) <= trials.min():
-        return
-    if (over := values > trials).any():
-        advice = "Give the number of all trials, not of failures."
-        _refuse(np.where(over, values, -1), lambda v: v >= 0, what, "cannot be more than its trials", advice)
 
 
 def enough_trials(trials: np.ndarray, family: Family) -> None:

@@ -58,6 +58,7 @@ class ArrayJobs:
         if self.y.ndim != 2 or not self.y.size or self.y.shape[1] > MAX_ROWS:
             raise InputError(f"y must have shape (fits, rows), with 1 to {MAX_ROWS:,} rows, not {np.shape(y)}.")
         self.arrays: dict[str, np.ndarray] = {}
+        self.trials: np.ndarray | None = None
         self.gaps: dict[str, np.ndarray] = {}
         self.names: dict[str, tuple[str, ...]] = {}
         for option, values in given.items():
@@ -83,7 +84,7 @@ class ArrayJobs:
             array = np.log(array)
         elif option == "trials":
             checks.trials(array, name)
-            checks.successes(self.y, array, "y")
+            self.trials = array
         elif option in ("weights", "sampling_weights"):
             checks.weights(array, name, sampling=option != "weights")
         if (self.checked or option not in DESIGN_ARGUMENTS) and (gaps := _gaps(array, name)) is not None:
@@ -92,7 +93,7 @@ class ArrayJobs:
 
     def job(self, model: Model) -> Job:
         (fits, rows), y = self.y.shape, self.y
-        checks.outcome(y, "y", model.distribution)
+        checks.outcome(y, "y", model.distribution, self.trials)
         arrays = {option: array for option, array in self.arrays.items() if accepts(model.family, option)}
         for option in arrays.keys() & self.gaps.keys():
             y = np.where(self.gaps[option], np.nan, y)

@@ -100,9 +100,7 @@ class TableJobs:
             )
         else:
             values = self.frame.numbers(name, "outcome") if family.link == "identity" else self.frame.counts(name)
-        checks.outcome(values, f"The outcome {name!r}", family)
-        for trials in trials_of(model, self.frame).values():
-            checks.successes(values, trials, f"The outcome {name!r}")
+        checks.outcome(values, f"The outcome {name!r}", family, trials_of(model, self.frame).get("trials"))
         return values, ()
 
     def _all_outcomes(self, model: Model, names: Sequence[str], terms: SimpleFormula | None) -> Any:

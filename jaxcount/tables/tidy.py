@@ -16,10 +16,11 @@ from .messages import STATUS_NAMES, messages
 from .terms import terms
 
 Columns = dict[str, Any]
+_TEXT = pd.StringDtype("pyarrow", np.nan)
 
 
 def text(values: Sequence[str], codes: np.ndarray) -> Any:
-    return pd.array(pa.array(values, pa.large_string()).take(codes), dtype="str")
+    return pd.arrays.ArrowStringArray(pa.array(values, pa.large_string()).take(codes), dtype=_TEXT)
 
 
 def standard_errors(run: Run) -> np.ndarray:
@@ -182,12 +183,10 @@ def scores(run: Run) -> Columns:
 def overview(run: Run) -> Columns:
     estimates, found = run.estimates, scores(run)
     return {
-        "fit": found.pop("fit"),
-        "status": found.pop("status"),
-        "message": text(*messages(run)),
-        "n_obs": found.pop("n_obs"),
-        "n_dropped": run.job.dropped,
+        **dict.fromkeys(("fit", "status", "message", "n_obs", "n_dropped")),
         **found,
+        "message": text(*messages(run)),
+        "n_dropped": run.job.dropped,
         "family": text([run.job.model.family], np.zeros(len(run), int)),
         "scale": estimates.scale,
         "df_residual": np.where(np.isnan(estimates.df), estimates.n_obs - estimates.k, estimates.df),
