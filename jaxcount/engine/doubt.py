@@ -1,7 +1,7 @@
 """Which first climbs may have missed a better maximum. bench/stress.py measures what these rules let through."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
@@ -55,27 +55,40 @@ def _inflated_in_both_tails(problem: Problem, fits: np.ndarray, theta: np.ndarra
     return ((scores > 2.5) & (task["spread"] > 1e-9 * task["centre"] ** 2)).any(axis=1)
 
 
-def doubtful(problem: Problem, fits: np.ndarray, climb: Climb) -> np.ndarray:
+class Doubt(NamedTuple):
+    serious: np.ndarray
+    # The maximum is sound but for a zero part that is a step, which is quick to look for.
+    slight: np.ndarray
+
+
+def _dispersion_doubt(problem: Problem, fits: np.ndarray, climb: Climb) -> Doubt:
+    family, layout, sketch = problem.family, problem.layout, problem.sketch
+    # One dispersion has several maxima only where groups of rows with unlike means each prefer their own.
+    uneven = (problem.spread > 1) | (sketch.factorial_ratio > 20 * (sketch.mean + 1))
+    # A hurdle's zero part is a model apart.
+    size = sum(width for p, width in zip(family.predictors, layout.widths, strict=True) if p.positives_only)
+    serious = (uneven | (problem.surveys["count"].weight < 15 * (size or layout.size)))[fits]
+    variance = _mean_variance(problem, fits, climb, "dispersion")
+    if family.smallest_count or "zero" in layout.spans or "dispersion" in layout.designs:
+        most = 0.25 if "dispersion" in layout.designs else 1.0 if family.inflated else 0.5
+        serious |= ~climb.regular | (variance > most)
+    return Doubt(serious, family.inflated & (variance > 0.25))
+
+
+def doubts(problem: Problem, fits: np.ndarray, climb: Climb) -> Doubt:
     family, layout = problem.family, problem.layout
-    doubt = ~climb.finished | family.uncharted
+    serious, slight = ~climb.finished | family.uncharted, np.zeros(len(fits), bool)
     if family.settles:
-        doubt |= loose_mean(problem, fits, climb)
+        serious |= loose_mean(problem, fits, climb)
     if "dispersion" in layout.spans:
-        # One dispersion has several maxima only where groups of rows with unlike means each prefer their own.
-        sketch, counted = problem.sketch, problem.surveys["count"]
-        uneven = (problem.spread > 1) | (sketch.factorial_ratio > 20 * (sketch.mean + 1))
-        # A hurdle's zero part is a model apart.
-        size = sum(width for p, width in zip(family.predictors, layout.widths, strict=True) if p.positives_only)
-        doubt |= (uneven | (counted.weight < 15 * (size or layout.size)))[fits]
-        if family.smallest_count or "zero" in layout.spans or "dispersion" in layout.designs:
-            most = 0.25 if family.inflated or "dispersion" in layout.designs else 0.5
-            doubt |= ~climb.regular | (_mean_variance(problem, fits, climb, "dispersion") > most)
+        own, slight = _dispersion_doubt(problem, fits, climb)
+        serious |= own
     if family.inflated:
-        doubt |= (
-            ~climb.regular | (_mean_variance(problem, fits, climb, "zero") > 0.15) | _zeros_lie_apart(problem, fits)
-        )
+        variance = _mean_variance(problem, fits, climb, "zero")
+        serious |= ~climb.regular | (variance > 0.5) | _zeros_lie_apart(problem, fits)
+        slight |= variance > 0.15
         if "zero" in layout.designs:
             smooth = ~problem.indicator[fits, layout.spans["zero"]].all(axis=1)
-            if len(rest := np.flatnonzero(~doubt & smooth)):
-                doubt[rest] = _inflated_in_both_tails(problem, fits[rest], climb.theta[rest])
-    return doubt
+            if len(rest := np.flatnonzero(~serious & smooth)):
+                serious[rest] = _inflated_in_both_tails(problem, fits[rest], climb.theta[rest])
+    return Doubt(serious, slight & ~serious)

@@ -6,12 +6,14 @@ import numpy as np
 
 from . import mixtures, starts
 from .candidates import Best, choose, climb
-from .doubt import doubtful
+from .doubt import doubts
 from .estimates import put, take
 from .problem import Problem
 
 # In log-likelihood: a nested model this far below a sound fit serves only as a start.
 _FAR_BELOW = 5.0
+# And another maximum this close may have a higher neighbour.
+_CLOSE = 0.5
 
 
 def _widen(problem: Problem, fits: np.ndarray, first: Best) -> Best:
@@ -52,10 +54,29 @@ def _widen(problem: Problem, fits: np.ndarray, first: Best) -> Best:
     return solved[()]
 
 
+def _rivalled(problem: Problem, fits: np.ndarray, first: Best) -> np.ndarray:
+    """Whether the model without inflation, or one with a step of it, does nearly as well as the first climb."""
+    plain = climb(problem, fits, problem.start[fits], ("zero",)).climb
+    rivalled, spent = ~(plain.loglik < first.climb.loglik - _CLOSE), plain.evaluations
+    if "zero" in problem.layout.designs:
+        owner, theta = map(np.concatenate, zip(*starts.steps(problem, fits, first.climb, plain), strict=True))
+        if len(owner):
+            found = climb(problem, fits[owner], theta).climb
+            lead = first.climb.loglik[owner] - found.loglik
+            rivalled[owner[~found.finished | ((lead < _CLOSE) & (np.abs(lead) > 1e-7))]] = True
+            np.add.at(spent, owner, found.evaluations)
+    first.climb.evaluations[:] += spent
+    return rivalled
+
+
 def search(problem: Problem, fits: np.ndarray) -> Best:
     if problem.family.components > 1:
         return mixtures.search(problem, fits)
     best = climb(problem, fits, problem.start[fits])
-    if len(again := np.flatnonzero(doubtful(problem, fits, best.climb))):
+    serious, slight = doubts(problem, fits, best.climb)
+    if slight.any():
+        serious[slight] = _rivalled(problem, fits[slight], own := take(best, slight))
+        put(best, slight, own)
+    if len(again := np.flatnonzero(serious)):
         put(best, again, _widen(problem, fits[again], take(best, again)))
     return best

@@ -74,8 +74,12 @@ def _tails(problem: Problem, fits: np.ndarray, base: Climb, plain: Climb) -> Sta
             theta[:, span] += steepness * link.unit * slope
             usable = np.flatnonzero(slope.any(axis=1) & wanted)
             yield usable, theta[usable]
-    # Zeros far out can drag the count slopes, so look for steps from both readings of them.
-    uninflated = problem.with_constant(fits, base.theta, "zero", link.vanishes_at)
+    yield from steps(problem, fits, base, plain)
+
+
+def steps(problem: Problem, fits: np.ndarray, base: Climb, plain: Climb) -> Starts:
+    """Zeros far out can drag the count slopes, so look for steps from both readings of them."""
+    uninflated = problem.with_constant(fits, base.theta, "zero", _link(problem).vanishes_at)
     yield step_starts(problem, fits, plain.theta, base.loglik, oblique=True)
     yield step_starts(problem, fits, uninflated, base.loglik, oblique=False)
 
