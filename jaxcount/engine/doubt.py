@@ -47,12 +47,12 @@ def curvature_scores(layout: Layout, data: Mapping[str, Array], task: Mapping[st
     return (pull / variance**0.5)[:, 0]
 
 
-def _inflated_in_both_tails(problem: Problem, fits: np.ndarray, theta: np.ndarray) -> np.ndarray:
+def _inflated_in_both_tails(problem: Problem, fits: np.ndarray, theta: np.ndarray, least: np.ndarray) -> np.ndarray:
     """A gentle slope can then be a sharp maximum, though a steep one in either direction is far higher."""
     found = problem.surveys["zero"]
     task = {"theta": theta, "centre": found.centre[fits], "spread": (diagonal(found.gram) - found.centre**2)[fits]}
     scores = problem.chunk.run(curvature_scores, problem.layout, fits, task)
-    return ((scores > 2.5) & (task["spread"] > 1e-9 * task["centre"] ** 2)).any(axis=1)
+    return ((scores > least[:, None]) & (task["spread"] > 1e-9 * task["centre"] ** 2)).any(axis=1)
 
 
 class Doubt(NamedTuple):
@@ -72,7 +72,10 @@ def _dispersion_doubt(problem: Problem, fits: np.ndarray, climb: Climb) -> Doubt
     if family.smallest_count or "zero" in layout.spans or "dispersion" in layout.designs:
         most = 0.25 if "dispersion" in layout.designs else 1.0 if family.inflated else 0.5
         serious |= ~climb.regular | (variance > most)
-    return Doubt(serious, family.inflated & (variance > 0.25))
+    slight = family.inflated & (variance > 0.25)
+    # A dispersion that may be large can explain the zeros in another way.
+    large = climb.theta[:, layout.spans["dispersion"].start] + 2 * np.sqrt(variance) > 1
+    return Doubt(serious | (slight & large), slight)
 
 
 def doubts(problem: Problem, fits: np.ndarray, climb: Climb) -> Doubt:
@@ -89,6 +92,9 @@ def doubts(problem: Problem, fits: np.ndarray, climb: Climb) -> Doubt:
         slight |= variance > 0.15
         if "zero" in layout.designs:
             smooth = ~problem.indicator[fits, layout.spans["zero"]].all(axis=1)
+            # With several covariates, a step can lie at an angle that only the whole search finds.
+            serious |= slight & smooth & (problem.surveys["zero"].centre.shape[1] > 2)
             if len(rest := np.flatnonzero(~serious & smooth)):
-                serious[rest] = _inflated_in_both_tails(problem, fits[rest], climb.theta[rest])
+                least = np.where(slight[rest], 1.0, 2.5)
+                serious[rest] = _inflated_in_both_tails(problem, fits[rest], climb.theta[rest], least)
     return Doubt(serious, slight & ~serious)

@@ -6,43 +6,19 @@ from typing import cast
 import numpy as np
 
 from ..families.mixture import Mixture
+from . import splits
 from .bound import maximise
 from .candidates import DISTINCT, Best, choose, climb
 from .directions import mixes, standardised
 from .estimates import put, take
 from .problem import Problem
 
-# The new component's log odds against the one that it leaves, and its distance in log mean.
-_SPLITS = ((0.0, 1.0), (-2.0, 1.2), (-2.0, -2.0), (-4.0, 2.0))
-# Random tilts of the slopes, each tried both ways round: for every fit, and for one whose starts disagree.
-_TILTS, _MORE_TILTS = 2, 24
-
-
-def _spans(problem: Problem, component: int) -> list[slice]:
-    return [problem.layout.spans[name] for name in cast(Mixture, problem.family).names(component)]
-
-
-def _weights(problem: Problem) -> slice:
-    return slice(problem.layout.spans["weight2"].start, problem.layout.size)
-
-
-def _splits(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int, tilts: range) -> Iterator[np.ndarray]:
-    """Starts in which a component gives some of its weight to a new one, with another level or other slopes."""
-    ones, first = problem.ones("count")[fits], _weights(problem).start
-    slopes = standardised(take(problem.surveys["count"], fits), mixes(tilts.stop, ones.shape[1])[tilts.start :])
-    moves = [(odds, shift * ones) for odds, shift in _SPLITS if not tilts.start]
-    for number, slope in enumerate(slopes):
-        odds, shift = _SPLITS[number // 2 % len(_SPLITS)]
-        moves.append((odds, (0.5, 1.0, 2.0)[number // 2 % 3] * slope + shift * (number // 8 % 3) / 2 * ones))
-    for number, (odds, move) in enumerate(moves):
-        for old in range(new) if number < len(_SPLITS) else [number % new]:
-            start, share = theta.copy(), 1 / (1 + np.exp(-odds))
-            for source, target in zip(_spans(problem, old), _spans(problem, new), strict=True):
-                start[:, target] = theta[:, source]
-            start[:, _spans(problem, old)[0]] -= share * move
-            start[:, _spans(problem, new)[0]] += (1 - share) * move
-            start[:, first + new - 1] = odds + (theta[:, first + old - 1] if old else 0)
-            yield start
+# Random tilts of the slopes, each tried both ways round: for every fit, and for one in doubt.
+_TILTS, _MORE_TILTS = 2, 20
+# Starts that rest on a few rows, and the most rows of a fit that gets them.
+_SMALL_STARTS, _MOST_ROWS = 96, 5000
+# Tilts about the best maximum so far, and the most rounds of them while it rises.
+_NUDGES, _ROUNDS = 16, 3
 
 
 def _with_dispersions(problem: Problem, fits: np.ndarray, theta: np.ndarray, count: int, value: float) -> np.ndarray:
@@ -52,11 +28,16 @@ def _with_dispersions(problem: Problem, fits: np.ndarray, theta: np.ndarray, cou
     return theta
 
 
+def _weights_in_reach(problem: Problem, theta: np.ndarray) -> np.ndarray:
+    theta, span = theta.copy(), splits.weights(problem)
+    theta[:, span] = np.maximum(theta[:, span], -5)
+    return theta
+
+
 def _grown(problem: Problem, fits: np.ndarray, fewer: Best, new: int, without: set[str], plain: Best | None) -> Best:
     """The best fit with one more component. ``plain`` is the best with as many but no dispersions."""
     each, owners, found = np.arange(len(fits)), list[np.ndarray](), list[Best]()
-    theta = _with_dispersions(problem, fits, fewer.climb.theta.copy(), new, -2.0)
-    theta[:, _weights(problem)] = np.maximum(theta[:, _weights(problem)], -5)
+    theta = _weights_in_reach(problem, _with_dispersions(problem, fits, fewer.climb.theta, new, -2.0))
 
     def attempt(some: np.ndarray, starts: list[np.ndarray]) -> Best:
         owners.append(np.tile(some, len(starts)))
@@ -64,27 +45,38 @@ def _grown(problem: Problem, fits: np.ndarray, fewer: Best, new: int, without: s
         nested = [fewer] if plain is None else [fewer, plain]
         return choose([*owners, *[each] * len(nested)], [*found, *nested], len(owners))
 
-    starts = list(_splits(problem, fits, theta, new, range(_TILTS)))
+    starts = list(splits.tilted(problem, fits, theta, new, range(_TILTS)))
     if plain is not None:
         starts += [_with_dispersions(problem, fits, plain.climb.theta, new + 1, value) for value in (-4.0, -1.0)]
     best = attempt(each, starts)
-    reached = found[0].climb.loglik.reshape(len(starts), -1) > best.climb.loglik - DISTINCT
-    ran_off = ~best.climb.regular & ~best.vanished[:, _weights(problem).start + new - 1]
+    agreed = (found[0].climb.loglik.reshape(len(starts), -1) > best.climb.loglik - DISTINCT).mean(axis=0) >= 0.7
+    # A component that gains little may do worse than one that merely fits a few rows well.
+    clear = best.climb.regular & (best.climb.loglik > fewer.climb.loglik + 2 * problem.layout.size)
     few = (problem.whole.weight * (1 - problem.sketch.zero_share))[fits] < 15 * problem.layout.size
-    if len(some := np.flatnonzero((reached.mean(axis=0) < 0.7) | ran_off | few)):
-        best = attempt(some, list(_splits(problem, fits[some], theta[some], new, range(_TILTS, _TILTS + _MORE_TILTS))))
+    if len(some := np.flatnonzero(~agreed | ~clear | few)):
+        more = range(_TILTS, _TILTS + _MORE_TILTS)
+        best = attempt(some, list(splits.tilted(problem, fits[some], theta[some], new, more)))
+    if len(small := some[problem.whole.rows[fits[some]] <= _MOST_ROWS]):
+        best = attempt(small, list(splits.on_few_rows(problem, fits[small], theta[small], new, _SMALL_STARTS)))
+    for low in range(0, _ROUNDS * _NUDGES, _NUDGES):
+        if not len(some):
+            break
+        last, near = best.climb.loglik, _weights_in_reach(problem, best.climb.theta[some])
+        starts = list(splits.nudged(problem, fits[some], near, new, range(low, low + _NUDGES)))
+        best = attempt(some, [*starts, *splits.exchanged(problem, fits[some], near, new)])
+        some = np.flatnonzero(best.climb.loglik > last + DISTINCT)
     return best
 
 
 def _in_order(problem: Problem, fits: np.ndarray, best: Best) -> Best:
     """By the average of each component's log mean, lowest first. Those with no weight stay last."""
     count, theta, held = problem.family.components, best.climb.theta, best.vanished
-    each, weights, centre = np.arange(len(fits))[:, None], _weights(problem), problem.whole.centre[fits]
-    level = np.stack([(theta[:, _spans(problem, k)[0]] * centre).sum(axis=1) for k in range(count)], axis=1)
+    each, weights, centre = np.arange(len(fits))[:, None], splits.weights(problem), problem.whole.centre[fits]
+    level = np.stack([(theta[:, splits.spans(problem, k)[0]] * centre).sum(axis=1) for k in range(count)], axis=1)
     spare = np.pad(held[:, weights], ((0, 0), (1, 0)))
     order = np.argsort(np.where(spare, np.inf, level), axis=1, kind="stable")
     if len(moved := np.flatnonzero((order != np.arange(count)).any(axis=1))):
-        theta, places = theta.copy(), np.array([np.r_[tuple(_spans(problem, k))] for k in range(count)])
+        theta, places = theta.copy(), np.array([np.r_[tuple(splits.spans(problem, k))] for k in range(count)])
         theta[:, places] = theta[each[..., None], places[order]]
         odds = np.pad(theta[:, weights], ((0, 0), (1, 0)))[each, order]
         theta[:, weights] = odds[:, 1:] - odds[:, :1]

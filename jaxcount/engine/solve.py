@@ -37,6 +37,7 @@ def _finish(problem: Problem, fits: np.ndarray, frame: Frame) -> Estimates:
         outer = take(frame, blurred)
         theta = np.linalg.solve(basis, best.climb.theta[blurred][..., None])[..., 0]
         climb, at_bound = maximise(sharper, sharper.fits, theta, best.vanished[blurred])
+        climb.evaluations[:] += best.climb.evaluations[blurred]
         again = take(best, blurred)._replace(climb=climb, at_bound=at_bound)
         sharp, _ = judge(sharper, sharper.fits, again, outer._replace(basis=outer.basis @ basis))
         put(out, blurred, sharp._replace(low=out.low[blurred], high=out.high[blurred]))

@@ -117,6 +117,8 @@ def _message(run: Run, fit: int, parts: list[str], names: list[str]) -> str:
         found.append(
             "More than one maximum was found, and this is the highest. Another reading of the data fits less well."
         )
+        if run.layout.family.components > 1:
+            found.append("Unless its components are clearly apart, a mixture may have others that rest on a few rows.")
     if estimates.clusters[fit] < 2:
         found.append("There is only one cluster, so there are no cluster errors.")
     elif _hollow(run)[fit]:

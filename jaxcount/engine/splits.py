@@ -1,0 +1,96 @@
+"""Starts for a mixture's newest component, each aimed at one kind of maximum."""
+
+from collections.abc import Iterator
+from typing import cast
+
+import numpy as np
+
+from ..families.mixture import Mixture
+from .directions import axes, mixes, standardised
+from .estimates import take
+from .problem import Problem
+
+# The new component's log odds against the one that it leaves, and its distance in log mean.
+_SPLITS = ((0.0, 1.0), (-2.0, 1.2), (-2.0, -2.0), (-4.0, 2.0))
+
+
+def spans(problem: Problem, component: int) -> list[slice]:
+    """Of one component's predictors, its mean first."""
+    return [problem.layout.spans[name] for name in cast(Mixture, problem.family).names(component)]
+
+
+def weights(problem: Problem) -> slice:
+    return slice(problem.layout.spans["weight2"].start, problem.layout.size)
+
+
+def _split(problem: Problem, theta: np.ndarray, old: int, new: int, odds: float, move: np.ndarray) -> np.ndarray:
+    """A component gives some of its weight to the new one, whose coefficients differ by ``move``."""
+    start, first = theta.copy(), weights(problem).start
+    for source, target in zip(spans(problem, old), spans(problem, new), strict=True):
+        start[:, target] = theta[:, source]
+    start[:, spans(problem, new)[0]] += move
+    start[:, first + new - 1] = odds + (theta[:, first + old - 1] if old else 0)
+    return start
+
+
+def tilted(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int, tilts: range) -> Iterator[np.ndarray]:
+    """The new component has another level or other slopes, and the one that it leaves moves the other way."""
+    ones = problem.ones("count")[fits]
+    slopes = standardised(take(problem.surveys["count"], fits), mixes(tilts.stop, ones.shape[1])[tilts.start :])
+    moves = [(odds, shift * ones) for odds, shift in _SPLITS if not tilts.start]
+    for number, slope in enumerate(slopes):
+        odds, shift = _SPLITS[number // 2 % len(_SPLITS)]
+        moves.append((odds, (0.5, 1.0, 2.0)[number // 2 % 3] * slope + shift * (number // 8 % 3) / 2 * ones))
+    for number, (odds, move) in enumerate(moves):
+        for old in range(new) if number < len(_SPLITS) else [number % new]:
+            start = _split(problem, theta, old, new, odds, move)
+            for component in (old, new):
+                start[:, spans(problem, component)[0]] -= move / (1 + np.exp(-odds))
+            yield start
+
+
+def _through_rows(problem: Problem, fit: int, theta: np.ndarray, count: int) -> np.ndarray:
+    """Changes of the first mean that each take it through a few rows, chosen mostly among the worst fitted."""
+    batch = problem.chunk.batch.take([fit])
+    used = np.flatnonzero(batch.stacked_weights() > 0)
+    y, linear = batch.stacked("y")[used], batch.predictors(theta[None])["count"][used].clip(-30, 30)
+    gap = np.where(y > 0, np.log(y) - linear, np.minimum(-1 - linear, -1))
+    worst = np.argsort(-np.abs(np.sqrt(y + 0.1) - np.sqrt(np.exp(linear) + 0.1)), kind="stable")
+    rng, gram = np.random.default_rng(0), problem.surveys["count"].gram[fit]
+    rows = worst[(len(y) * rng.random((count, len(gram))) ** rng.choice([1, 3, 6], (count, 1))).astype(int)]
+    kept = np.arange(len(gram)) < rng.integers(2, len(gram) + 2, (count, 1))
+    chosen = batch.stacked("count")[used[rows]] * kept[..., None]
+    ridge = 0.03 * gram + np.diag(np.diagonal(gram) == 0)
+    return np.linalg.solve(chosen.mT @ chosen + ridge, chosen.mT @ gap[rows][..., None])[..., 0]
+
+
+def on_few_rows(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int, count: int) -> Iterator[np.ndarray]:
+    """The new component is small, and fits a few rows exactly."""
+    moves = np.stack([_through_rows(problem, *own, count) for own in zip(fits, theta, strict=True)], axis=1)
+    for number, move in enumerate(moves):
+        yield _split(problem, theta, 0, new, (-2.0, -3.5)[number % 2], move)
+
+
+def nudged(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int, tilts: range) -> Iterator[np.ndarray]:
+    """Neighbours of a maximum, in which a few rows change their component."""
+    found = take(problem.surveys["count"], fits)
+    for number, slope in enumerate(standardised(found, mixes(tilts.stop, found.centre.shape[1])[tilts.start :])):
+        start, span = theta.copy(), spans(problem, number // 2 % (new + 1))[0]
+        size = np.sqrt(np.einsum("fi,fij,fj->f", theta[:, span], found.gram, theta[:, span]))[:, None]
+        start[:, span] += (0.05, 0.2, 0.7)[number // 2 // (new + 1) % 3] * np.maximum(size, 2) * slope
+        yield start
+
+
+def exchanged(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int) -> Iterator[np.ndarray]:
+    """On the rows of one level of a factor, the first and the new component trade means, or both take one."""
+    found, one, other = take(problem.surveys["count"], fits), spans(problem, 0)[0], spans(problem, new)[0]
+    indicator = problem.indicator[fits, one] & (found.centre < 1 - 1e-9)
+    levels = list(axes(len(indicator.T))[:, None] * indicator)
+    for level in [*levels, found.fits["ones"] - sum(levels)]:
+        pull = np.einsum("fi,fij->fj", level, found.gram)
+        gap = (pull * (theta[:, other] - theta[:, one])).sum(axis=1) / (pull * level).sum(axis=1)
+        for shares in ((1, 1), (1, 0), (0, 1)):
+            start = theta.copy()
+            start[:, one] += shares[0] * np.nan_to_num(gap)[:, None] * level
+            start[:, other] -= shares[1] * np.nan_to_num(gap)[:, None] * level
+            yield start
