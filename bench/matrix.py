@@ -124,9 +124,8 @@ def checks(method, refits):
 
 MAIN = {family: 10 if family == "poisson" else 25 for family in FAMILIES}
 OTHERS = {
-    **{
-        name: (name, {}) for name in ("negbin1", "genpoisson2", "pig", "compoisson", "continuation_ratio", "zi_ordinal")
-    },
+    **{name: (name, {}) for name in ("negbin1", "genpoisson2", "pig", "compoisson", "continuation_ratio")},
+    "zi_ordinal, probit": ("zi_ordinal", {"link": "probit", "zero_link": "probit"}),
     **{name: (name, {"trials": TRIALS}) for name in ("binomial", "betabinomial")},
     **{name: (name, {}) for name in ("poisson_mixture", "negbin_mixture")},
     **{f"ordinal, {link}": ("ordinal", {"link": link}) for link in ("probit", "cloglog")},

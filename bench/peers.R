@@ -31,6 +31,13 @@ log_link <- poisson(); logit_link <- binomial()
 dist <- if (family == "zip") "poisson" else "negbin"
 two_part <- y ~ 0 + X | 0 + Z
 plain <- if (family == "betabinomial") unclass(both) ~ 0 + X else y ~ 0 + X
+# flexmix has no negative binomial, so it gets one in the way that its authors intend: a weighted fit for each M step.
+if (peer == "flexmix") component <- FLXMRglm(family = "poisson")
+if (family == "negbin_mixture") component@fit <- function(x, y, w, ...) {
+  m <- MASS::glm.nb(y[, 1] ~ 0 + x, weights = w); mean_of <- function(x, ...) exp(x %*% coef(m))
+  new("FLXcomponent", parameters = list(coef = coef(m)), df = ncol(x) + 1, predict = mean_of,
+      logLik = function(x, y, ...) dnbinom(y, m$theta, mu = mean_of(x), log = TRUE))
+}
 fit <- switch(peer,
   fastglm = switch(family,
     poisson = function(d) with(fastglmPure(d$X, d$y, family = log_link, method = 2), c(NA, coefficients[2], se[2])),
@@ -64,7 +71,7 @@ fit <- switch(peer,
   },
   # One start, and no standard errors.
   flexmix = function(d) {
-    m <- flexmix(y ~ 0 + X, d, k = 2, model = FLXMRglm(family = "poisson"), control = list(tolerance = 1e-8))
+    m <- flexmix(y ~ 0 + X, d, k = 2, model = component, control = list(tolerance = 1e-8))
     c(logLik(m), parameters(m)[2, which.min(parameters(m)[1, ])], NA)
   }
 )

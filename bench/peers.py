@@ -4,6 +4,7 @@ Each returns its best seconds per fit, and for the fits that it had time for: th
 and its error.
 """
 
+import contextlib
 import multiprocessing
 import os
 import shutil
@@ -16,6 +17,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from workload import FAMILIES, TWO_PART
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -26,7 +28,8 @@ CAN_FIT = {
     "gamlss": ("pig", "genpoisson2", "betabinomial"),
     "glmmTMB": ("compoisson", "betabinomial", "negbin1"),
     "VGAM": ("continuation_ratio",),
-    "flexmix": ("poisson_mixture",),
+    "flexmix": ("poisson_mixture", "negbin_mixture"),
+    "IDCeMPy": ("zi_ordinal",),
     "statsmodels": (*FAMILIES, "negbin1", "genpoisson2"),
     "plain jaxopt": FAMILIES,
 }
@@ -47,7 +50,7 @@ def best_of(call, runs=3):
 
 @cache
 def installed(peer):
-    if peer in ("statsmodels", "plain jaxopt"):
+    if peer in (*IN_PYTHON, "plain jaxopt"):
         return True
     check = ["Rscript", "-e", f"stopifnot(nzchar(system.file(package = '{peer}')))"]
     if not (found := shutil.which("Rscript") and not subprocess.run(check, capture_output=True).returncode):
@@ -89,13 +92,26 @@ def _statsmodels_fit(family, y, X, Z=None):
     return fit.llf, fit.params[slope], fit.bse[slope]
 
 
-def _statsmodels_share(family, data, share, together):
+def _idcempy_fit(_, y, X, Z):
+    """It has only probit links."""
+    from idcempy.zmiopc import iopmod
+
+    table = pd.DataFrame(X).add_prefix("x").assign(y=y, z=Z[:, 1])
+    with contextlib.redirect_stdout(None):
+        fit = iopmod("ziop", table, list(table.columns[:-2]), ["y"], ["z"])
+    return -fit.llik, *fit.coefs.loc["Ordered: x0", ["Coef", "SE"]]
+
+
+IN_PYTHON = {"statsmodels": _statsmodels_fit, "IDCeMPy": _idcempy_fit}
+
+
+def _python_share(peer, family, data, share, together):
     inputs = [[values[~np.isnan(arrays[0])] for values in arrays] for arrays in zip(*data.values(), strict=True)]
 
     def safely(arrays):
         try:
             with warnings.catch_warnings(action="ignore"):
-                found = np.array(_statsmodels_fit(family, *arrays))
+                found = np.array(IN_PYTHON[peer](family, *arrays))
             return found + 0 * found[0]
         except (ValueError, np.linalg.LinAlgError):
             return np.full(3, np.nan)
@@ -120,14 +136,16 @@ def _workers():
     return found
 
 
-def statsmodels(family, data):
+def in_python(peer, family, data):
     if len(data["y"]) == 1:
-        rate, results = _statsmodels_share(family, data, [0], multiprocessing.Barrier(1))
+        rate, results = _python_share(peer, family, data, [0], multiprocessing.Barrier(1))
         return 1 / rate, results
     (manager, pool), shares = _workers(), np.array_split(np.arange(len(data["y"])), min(CORES, len(data["y"])))
     together = manager.Barrier(len(shares))
-    tasks = [(family, {name: values[share] for name, values in data.items()}, share, together) for share in shares]
-    rates, results = zip(*pool.starmap(_statsmodels_share, tasks, 1), strict=True)
+    tasks = [
+        (peer, family, {name: values[share] for name, values in data.items()}, share, together) for share in shares
+    ]
+    rates, results = zip(*pool.starmap(_python_share, tasks, 1), strict=True)
     return 1 / sum(rates), np.concatenate(results)
 
 
@@ -200,8 +218,8 @@ def available(family, plain=False):
 
 def run(peer, family, data, variant="logit"):
     data = {name: values[: max(2_000_000 // data["X"][0].size, 100 * CORES)] for name, values in data.items()}
-    if peer == "statsmodels":
-        return statsmodels(family, data)
+    if peer in IN_PYTHON:
+        return in_python(peer, family, data)
     return plain_jaxopt(family, data) if peer == "plain jaxopt" else in_r(peer, family, data, variant)
 
 

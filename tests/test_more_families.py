@@ -9,7 +9,7 @@ import pytest
 import statsmodels.api as sm
 from datasets import FOLDER, assert_same_fit, public, simulated
 from pandas.testing import assert_frame_equal
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 import jaxcount as jc
 from jaxcount.api import comparison
@@ -159,6 +159,18 @@ def test_a_mixture_of_one_population_says_so():
         [np.log(3), 0, *[np.nan] * 4, -np.inf, -np.inf], nan_ok=True, abs=1e-7
     )
     assert fit.predict()[0] == pytest.approx(3)
+
+
+@pytest.mark.parametrize(("seed", "loglik"), [(15, -100.494087), (68, -93.385666)])
+def test_a_mixture_finds_the_maximum_that_rests_on_a_few_rows(seed, loglik):
+    """Splits of the level and the slope stop over 2 lower."""
+    rows = simulated(n=40, seed=seed, mean=8.0)
+    fit = jc.fit("y ~ x", rows, family="poisson_mixture", components=3)
+    found = fit.tidy().estimate.to_numpy()
+    means, weights = np.exp(found[:6:2] + np.outer(rows.x, found[1:6:2])), special.softmax([0, *found[6:]])
+    assert np.log(stats.poisson.pmf(rows[["y"]], means) @ weights).sum() == pytest.approx(fit.loglik, abs=1e-7)
+    assert fit.loglik > loglik - 1e-6
+    assert "a few rows" in fit.message
 
 
 def test_genpoisson2_can_be_underdispersed():

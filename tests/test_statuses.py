@@ -164,6 +164,28 @@ def test_inflation_in_both_tails_is_not_mistaken_for_a_gentle_slope():
     assert "More than one maximum" in result.message
 
 
+@pytest.mark.parametrize(
+    ("seed", "steep", "status"),
+    [(3787, [-7, 4], "converged"), (5347, [-7, 4], "converged"), (45, None, "separated"), (677, None, "separated")],
+)
+def test_a_sound_looking_inflation_is_beaten_by_a_steep_tail_or_a_step(seed, steep, status):
+    data = simulated(n=200, seed=seed, mean=2.0)
+    X, positive = np.column_stack([np.ones(200), data.x, data.g == "b", data.g == "c"]), data.x[data.y > 0]
+
+    def loss(p, pi):
+        counted = stats.nbinom.pmf(data.y, np.exp(-p[4]), 1 / (1 + np.exp(p[4] + X @ p[:4])))
+        return -np.log(pi * (data.y == 0) + (1 - pi) * counted).sum()
+
+    def smooth(zero):
+        return optimize.minimize(lambda p: loss(p, stats.logistic.cdf(X[:, :2] @ p[5:])), [0.5, 0, 0, 0, -1, *zero]).fun
+
+    steps = data.x > positive.max(), data.x < positive.min()
+    best = smooth(steep) if steep else min(optimize.minimize(loss, np.zeros(5), (1.0 * pi,)).fun for pi in steps)
+    result = fit(data, "zinb")
+    assert best < smooth([-1, 0.5]) - 0.1
+    assert (result.status, result.loglik) == (status, pytest.approx(-best, abs=1e-5))
+
+
 @given(seed=st.integers(0, 10**6), mean=st.sampled_from([0.03, 0.3, 3]))
 def test_no_model_scores_below_one_nested_in_it(seed, mean):
     data = simulated(n=300, seed=seed, mean=mean)

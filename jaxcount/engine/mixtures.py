@@ -1,6 +1,5 @@
 """The search of a finite mixture, which nearly always has several maxima. Components are added one at a time."""
 
-from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
@@ -9,8 +8,7 @@ from ..families.mixture import Mixture
 from . import splits
 from .bound import maximise
 from .candidates import DISTINCT, Best, choose, climb
-from .directions import mixes, standardised
-from .estimates import put, take
+from .estimates import put
 from .problem import Problem
 
 # Random tilts of the slopes, each tried both ways round: for every fit, and for one in doubt.
@@ -49,13 +47,15 @@ def _grown(problem: Problem, fits: np.ndarray, fewer: Best, new: int, without: s
     if plain is not None:
         starts += [_with_dispersions(problem, fits, plain.climb.theta, new + 1, value) for value in (-4.0, -1.0)]
     best = attempt(each, starts)
-    agreed = (found[0].climb.loglik.reshape(len(starts), -1) > best.climb.loglik - DISTINCT).mean(axis=0) >= 0.7
-    # A component that gains little may do worse than one that merely fits a few rows well.
-    clear = best.climb.regular & (best.climb.loglik > fewer.climb.loglik + 2 * problem.layout.size)
+    agreed = (found[0].climb.loglik.reshape(len(starts), -1) > best.climb.loglik - DISTINCT).mean(axis=0)
     few = (problem.whole.weight * (1 - problem.sketch.zero_share))[fits] < 15 * problem.layout.size
-    if len(some := np.flatnonzero(~agreed | ~clear | few)):
+    # A component that gains little may do worse than one that merely fits a few rows well.
+    weak = few | ~best.climb.regular | (best.climb.loglik < fewer.climb.loglik + 2 * problem.layout.size)
+    first = best.climb.loglik
+    if len(some := np.flatnonzero(weak | (agreed < 0.7))):
         more = range(_TILTS, _TILTS + _MORE_TILTS)
         best = attempt(some, list(splits.tilted(problem, fits[some], theta[some], new, more)))
+    some = np.flatnonzero(weak | (agreed < 0.5) | (best.climb.loglik > first + DISTINCT))
     if len(small := some[problem.whole.rows[fits[some]] <= _MOST_ROWS]):
         best = attempt(small, list(splits.on_few_rows(problem, fits[small], theta[small], new, _SMALL_STARTS)))
     for low in range(0, _ROUNDS * _NUDGES, _NUDGES):

@@ -115,7 +115,7 @@ def _of_tile(wanted: list[Products], index: Array) -> list[Any]:
 
 def _matrix(total: Any, shape: tuple[int, int], symmetric: bool) -> Array:
     if isinstance(total, dict):
-        return jnp.stack([total.get(place, total.get(place[::-1])) for place in np.ndindex(shape)]).reshape(shape)
+        return jnp.stack([total[place if place in total else place[::-1]] for place in np.ndindex(shape)]).reshape(shape)
     return jnp.where(np.tri(shape[0], dtype=bool), total.T, total) if symmetric and not gpu_tile.value else total
 
 

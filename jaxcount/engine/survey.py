@@ -37,7 +37,7 @@ def survey(link: str | None, data: Mapping[str, Array], task: Mapping[str, Any])
     """Survey ``data["design"]`` on the rows whose outcome is above ``task["above"]``."""
 
     def products(index: Array) -> Any:
-        tile, _ = tiles.ready(index, lambda: tiles.load(data, task, index))
+        tile: Any = tiles.ready(index, lambda: tiles.load(data, task, index))[0]
         y, x, offset = tile["y"], tile["design"], tile.get("offset", 0.0)
         weights = jnp.where(y > task["above"], tile["weights"], 0.0)
         targets, others = {"ones": jnp.ones_like(y)}, dict[str, Array]()

@@ -154,16 +154,20 @@ def _sigmoids_rule(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple
 
 
 @jax.custom_jvp
-def log_sigmoids(x: Array) -> tuple[Array, Array]:
-    """log p and log(1 - p) for p = 1 / (1 + exp(-x))."""
+def _log_sigmoids(x: Array) -> tuple[Array, Array]:
     shared = log1p(_lesser_odds(x))
     return jnp.where(x > 0, 0.0, x) - shared, jnp.where(x > 0, -x, 0.0) - shared
 
 
-@log_sigmoids.defjvp
-def _log_sigmoids_rule(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
+@_log_sigmoids.defjvp
+def _log_sigmoids_rule(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     p, q = _sigmoids(primals[0])
-    return log_sigmoids(primals[0]), (q * tangents[0], -p * tangents[0])
+    return _log_sigmoids(primals[0]), (q * tangents[0], -p * tangents[0])
+
+
+def log_sigmoids(x: Array) -> tuple[Array, Array]:
+    """log p and log(1 - p) for p = 1 / (1 + exp(-x)). A plain function, so that a link can be pickled."""
+    return _log_sigmoids(x)
 
 
 def _mills_series() -> list[float]:
