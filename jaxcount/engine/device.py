@@ -25,6 +25,8 @@ TASKS = "tasks"
 
 # Use the widest vectors there are. Threads of our own already fill the cores.
 _CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_multi_thread_eigen": False}
+# The default level takes a fifth longer to compile, and these loops run no faster for it.
+_CPU_OPTIONS["xla_backend_optimization_level"] = 2
 # XLA's CPU runtime dispatches each operation of a loop on its own, which can take longer than the
 # arithmetic. These marks make it compile the whole loop to one function, which cannot call libraries.
 _ONE_FUNCTION = {"xla_cpu_small_call": "true", "inlineable": "false"}

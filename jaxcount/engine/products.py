@@ -1,12 +1,14 @@
 """Sums of products over a fit's rows, such as X'WX.
 
-On a CPU, XLA vectorises a reduction that has several outputs, and keeps its running sums in registers. So the sums
-are taken about as many at a time as there are registers.
+XLA keeps a floating-point sum in order, which rules out SIMD. The way round that works everywhere is to keep several
+partial sums side by side, in lanes. Before JAX 0.12 there is a faster one on a CPU: a reduction with several outputs
+is vectorised, and holds its running sums in registers.
 """
 
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import jax
@@ -15,8 +17,10 @@ import numpy as np
 from jax import Array, lax
 
 from ..families.special import gpu_tile
-from .tiles import NARROW, apart
+from .tiles import IN_REGISTERS, NARROW, apart
 
+# Partial sums side by side, and the rows of a symmetric matrix that are summed together.
+_LANES, _STRIP = 16, 4
 # Sums in one reduction, and the side of a square block of them.
 _AT_ONCE, _SIDE = 10, 3
 # A matrix with more sums than this loops over blocks. That is a fifth slower, but its code does not grow.
@@ -91,18 +95,32 @@ def _in_blocks(own: Products, index: Array) -> Array:
     return lax.fori_loop(jnp.uint32(0), jnp.uint32(-(-len(left) // height)), strip, empty).reshape(rows, columns)
 
 
-def _on_gpu(own: Products) -> Array:
-    if own.right is None:
-        return own.weighted().sum(axis=1, keepdims=True)
-    if own.left is not None and len(own.left) * len(own.right) > NARROW**2:
-        return own.weighted() @ own.right.T
-    return (own.weighted()[:, None] * own.right).sum(axis=2)
+@jax.jit
+def _lanes(value: Array, left: Array | None, right: Array | None) -> Array:
+    """Partial sums: (i, j, lanes). A GPU needs only one."""
+    if left is not None and right is not None and len(left) * len(right) > NARROW**2:
+        return ((value * left) @ right.T)[..., None]
+    lanes = len(value) if gpu_tile.value else _LANES
+
+    def part(rows: slice) -> Array:
+        own = value[None, None, rows] if left is None else value[rows] * left[:, None, rows]
+        return own if right is None else own * right[:, rows]
+
+    total = reduce(jnp.add, (part(slice(low, low + lanes)) for low in range(0, len(value), lanes)))
+    return total.sum(axis=-1, keepdims=True) if gpu_tile.value else total
+
+
+def _in_lanes(own: Products) -> list[Array]:
+    """Strips of the matrix. Those of a symmetric one start at its diagonal."""
+    if own.left is None or not own.symmetric or gpu_tile.value or len(own.left) > NARROW:
+        return [_lanes(own.value, own.left, own.right)]
+    return [_lanes(own.value, own.left[low : low + _STRIP], own.left[low:]) for low in range(0, len(own.left), _STRIP)]
 
 
 def _of_tile(wanted: list[Products], index: Array) -> list[Any]:
-    """For each: its matrix, or its entries by their places."""
-    if gpu_tile.value:
-        return list(map(_on_gpu, wanted))
+    """For each: its strips, its entries by their places, or its matrix."""
+    if gpu_tile.value or not IN_REGISTERS:
+        return list(map(_in_lanes, wanted))
     small = [_written_out(own) if own.distinct <= _WRITTEN_OUT else {} for own in wanted]
     rows = [row for entries in small for row in entries.values()]
     groups = np.array_split(np.arange(len(rows)), -(-len(rows) // _AT_ONCE)) if rows else []
@@ -115,8 +133,12 @@ def _of_tile(wanted: list[Products], index: Array) -> list[Any]:
 
 def _matrix(total: Any, shape: tuple[int, int], symmetric: bool) -> Array:
     if isinstance(total, dict):
-        return jnp.stack([total[place if place in total else place[::-1]] for place in np.ndindex(shape)]).reshape(shape)
-    return jnp.where(np.tri(shape[0], dtype=bool), total.T, total) if symmetric and not gpu_tile.value else total
+        entries = [total[place if place in total else place[::-1]] for place in np.ndindex(shape)]
+        return jnp.stack(entries).reshape(shape)
+    if isinstance(total, list):
+        strips = [jnp.pad(lanes.sum(axis=-1), ((0, 0), (shape[1] - lanes.shape[1], 0))) for lanes in total]
+        total, symmetric = jnp.concatenate(strips), len(strips) > 1
+    return jnp.where(np.tri(shape[0], dtype=bool), total.T, total) if symmetric else total
 
 
 def add_up(products: Callable[[Array], Any], tiles: Array) -> Any:

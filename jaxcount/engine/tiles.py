@@ -17,6 +17,8 @@ from ..families.special import gpu_tile, in_groups
 TILE = 256
 # Above this many columns, a design is handled as a matrix and not column by column.
 NARROW = 20
+# Whether a CPU's sums can stay in registers, and so read their rows where they lie. See ``products``.
+IN_REGISTERS = jax.__version_info__ < (0, 12)
 
 Tile = dict[str, Array]
 
@@ -61,11 +63,12 @@ def apart(index: Array, compute: Callable[[], Any]) -> Any:
 
 
 def ready(index: Array, rows: Callable[[], Tile], more: Callable[[Tile], Any] = lambda _: None) -> tuple[Tile, Any]:
-    """A tile and something made from it, set ``apart``. Narrow designs are not copied, but read where they lie."""
+    """A tile and something made from it, set ``apart``, but for the designs that are best read where they lie."""
 
     def compute() -> tuple[Tile, Any]:
         tile = rows()
-        return {name: own for name, own in tile.items() if own.ndim == 1 or len(own) > NARROW}, more(tile)
+        in_place = [name for name, own in tile.items() if IN_REGISTERS and own.ndim > 1 and len(own) <= NARROW]
+        return {name: own for name, own in tile.items() if name not in in_place}, more(tile)
 
     copied, made = apart(index, compute)
     return rows() | copied, made

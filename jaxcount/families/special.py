@@ -160,7 +160,9 @@ def _log_sigmoids(x: Array) -> tuple[Array, Array]:
 
 
 @_log_sigmoids.defjvp
-def _log_sigmoids_rule(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+def _log_sigmoids_rule(
+    primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     p, q = _sigmoids(primals[0])
     return _log_sigmoids(primals[0]), (q * tangents[0], -p * tangents[0])
 
