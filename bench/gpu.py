@@ -2,18 +2,22 @@
 
     python bench/gpu.py [--only TEXT]
 
-It prints a Markdown table, and exits with 1 if there is no GPU, an answer differs, or the target is missed.
+It prints a Markdown table, and exits with 1 if there is no GPU, an answer differs, or a target is missed.
 """
 
 import argparse
+import os
+import tempfile
 import time
 import warnings
 from functools import partial
 
 import jax
 import numpy as np
+import startup
 from matrix import arrays, table
 from peers import best_of
+from process import report
 from workload import FAMILIES, simulate
 
 # Fits a second, on an H100.
@@ -52,10 +56,19 @@ def timed(call):
     return fits, time.perf_counter() - began, len(fits) / best_of(lambda: call().tidy(), 2)[0]
 
 
+def host_memory():
+    """The megabytes that 200,000 zinb fits take beyond their input and results, in a process of their own."""
+    with tempfile.TemporaryDirectory() as folder:
+        _, peak, held = startup.child(folder, "batch", "zinb", 200_000)
+    return peak - held
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", default=[""], nargs="+", help="the cases whose names contain one of these")
     only, missed = parser.parse_args().only, False
+    # The command line does the same. It leaves room for the second process.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if jax.default_backend() == "cpu":
         raise SystemExit("JAX sees no GPU. Install the cuda12 or cuda13 extra.")
     warnings.simplefilter("ignore")
@@ -73,7 +86,8 @@ def main():
             speeds = f"{rate:,.0f}{', MISSED' * short} | {cores:,.0f} | {rate / cores:.1f}"
             print(f"| {name} | {first:.1f} | {speeds} | {wrong} of {len(slow):,} |", flush=True)
             missed |= short or wrong > 0
-    return int(missed)
+    extra = host_memory()
+    return report([(f"host memory beyond input and results: {extra:,.0f} MB (1,000)", extra < 1000)]) | missed
 
 
 if __name__ == "__main__":

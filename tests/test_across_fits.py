@@ -87,6 +87,16 @@ def test_the_joint_fit_is_poisson_with_a_dummy_for_each_site(clustered):
         assert rows.std_error[:3].to_dict() == pytest.approx((theirs.bse[rows.index[:3]] * factor).to_dict(), rel=1e-5)
 
 
+def test_a_pool_of_few_events_keeps_its_size():
+    """With three events, a plain sandwich rejects several times too often."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.poisson(0.01, (300, 400))).add_prefix("y")
+    table = pd.concat([table, pd.DataFrame({"x": rng.normal(size=300), "site": np.arange(300) % 3})], axis=1)
+    found = jc.fit_many("~ x", table, family="poisson", outcomes="y*", by="site").pool().dropna(subset="p_value")
+    assert len(found) > 300
+    assert (found.p_value < 0.05).mean() < 0.07
+
+
 def test_the_joint_fit_reports_separation():
     table = sites().assign(y=lambda d: d.y * (d.g != "c"))
     found = jc.fit_many("y ~ x + g", table, family="poisson", by="site").pool().set_index("term")

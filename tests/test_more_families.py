@@ -151,6 +151,20 @@ def test_class_probabilities_follow_bayes_rule():
     assert found.query(f"row == {quine.Days.idxmax()}").posterior.tolist() == pytest.approx([0, 0, 1], abs=1e-4)
 
 
+def test_a_mixtures_contrast_has_every_component():
+    fit = jc.fit(*case("poisson_mixture"))
+    slopes, found = fit.tidy().query("term == 'Eth[T.N]'"), fit.contrast("Eth")
+    assert list(found.part) == ["count", "count2", "count3"]
+    np.testing.assert_allclose(found[["estimate", "std_error"]], slopes[["estimate", "std_error"]])
+    assert list(fit.contrast("Eth", part="count2").part) == ["count2"]
+    with pytest.raises(jc.InputError, match="need the outcome too"):
+        fit.class_probabilities({"Eth": ["A"]})
+    with pytest.raises(jc.InputError, match="New rows need every covariate"):
+        fit.predict({"Days": [1]})
+    with pytest.raises(jc.InputError, match="It has: mean, variance, prob_zero, prob_positive"):
+        fit.predict(kind="linear")
+
+
 def test_a_mixture_of_one_population_says_so():
     table = pd.DataFrame({"Days": [2, 3, 4, 3] * 20, "Eth": ["A"] * 40 + ["N"] * 40})
     fit = jc.fit("Days ~ Eth", table, family="poisson_mixture", components=3)

@@ -12,10 +12,13 @@ import numpy as np
 
 from ..engine.batch import Batch, Column, Layout, Options
 from ..engine.estimates import Estimates, Status
+from ..engine.problem import diagonal
 from ..engine.run import fit_batches
 from ..families.poisson import Poisson
 
 _ROUNDS = 50
+# With fewer rows than this with an event, for each slope, the fit bends to them and a sandwich is far too narrow.
+_ENOUGH_EVENTS = 20
 
 
 class Sites(NamedTuple):
@@ -44,7 +47,7 @@ def fit(sites: Sites, options: Options) -> Estimates:
     given = {name: Column(values, np.cumsum(size) - size) for name, values in (columns | {"weights": weights}).items()}
     batch = Batch(Layout.of(Poisson(), {"count": len(design)}), size, given, sites.margins)
     slopes, settled, reached = np.zeros((len(size), len(design))), np.zeros(len(size), bool), np.zeros(len(size))
-    for _ in range(_ROUNDS):
+    for left in reversed(range(_ROUNDS + 1)):
         with np.errstate(all="ignore"):
             rows = np.repeat(slopes.T, size, axis=1)
             linear = np.where(weights > 0, columns["offset"] + np.einsum("jr,jr->r", design, rows), -1e300)
@@ -54,13 +57,16 @@ def fit(sites: Sites, options: Options) -> Estimates:
             # A centre that is only a separated row's vanishing share would hide the separation.
             centred[np.abs(centred) < 1e-11 * each(design, np.maximum)] = 0
             offset = np.where(weights > 0, linear + np.log(totals / mass) - np.einsum("jr,jr->r", centred, rows), 0)
-        last = settled.all()
+        last = settled.all() or not left
         own = options if last else replace(options, cov="model")
         (found,) = fit_batches([(batch.with_stacked(count=centred.T, offset=offset), own)])
         if last:
-            return found
+            break
         settled = ~(np.abs(found.loglik - reached) > 1e-9 + 1e-13 * np.abs(reached))
-        slopes, reached = np.nan_to_num(found.theta), found.loglik
-    (found,) = fit_batches([(batch.with_stacked(count=centred.T, offset=offset), options)])
+        slopes, reached, by_model = np.nan_to_num(found.theta), found.loglik, diagonal(found.covariance)
+    # A frequency stands for that many rows.
+    counted = weights > 0 if options.sampling else weights
+    few = np.add.reduceat(counted * (columns["y"] > 0), np.cumsum(size) - size, dtype=float) < _ENOUGH_EVENTS * found.k
+    diagonal(found.covariance)[few] = np.maximum(diagonal(found.covariance), by_model)[few]
     found.status[~settled], found.slope[~settled] = Status.NOT_CONVERGED, np.nan
     return found

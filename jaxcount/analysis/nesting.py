@@ -97,7 +97,8 @@ def nesting(null: Run, alternative: Run) -> set[str] | None:
     vanishing = {"dispersion"} if _WITHIN.get((base, larger_base)) else set()
     vanishing |= {f"weight{number + 1}" for number in range(small.components, large.components)}
     # A part that the smaller model lacks counts as a constant, which the larger must be able to be.
-    pairs = {part: part for part in (*null.layout.designs, *alternative.layout.designs) if not part[-1].isdigit()}
+    copies = {p.name for p in large.predictors if p.like}
+    pairs = {part: part for part in (*null.layout.designs, *alternative.layout.designs) if part not in copies}
     if (wrapper, larger_wrapper) == (None, Inflated):
         vanishing.add("zero")
     elif (small, larger_wrapper, large.zero_link) == (BASES["poisson"], Hurdle, NO_EVENT):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ..engine.batch import Column
+from ..engine.batch import Batch, Column
 from ..engine.estimates import Status
 from ..errors import MAX_ROWS, InputError, unknown
 from ..families import rowwise
@@ -41,6 +41,14 @@ def draw(rows: Rows, streams: Streams) -> np.ndarray:
     return y
 
 
+def frequencies(batch: Batch) -> np.ndarray:
+    """How many simulated rows each stacked row stands for."""
+    times = batch.stacked_weights().astype(np.int64)
+    if times.sum() > MAX_ROWS:
+        raise InputError(f"The weights stand for {times.sum():,} rows, and at most {MAX_ROWS:,} can be simulated.")
+    return times
+
+
 def one_row_each(job: Job) -> Job:
     """Frequency weights written out, because each of the rows that they stand for needs its own draw."""
     batch = job.batch
@@ -48,9 +56,7 @@ def one_row_each(job: Job) -> Job:
         return job
     if job.model.sampling_weights is not None:
         raise InputError("A fit with sampling weights has no model for its sample. Use the case or cluster bootstrap.")
-    times = batch.stacked_weights().astype(np.int64)
-    if times.sum() > MAX_ROWS:
-        raise InputError(f"The weights stand for {times.sum():,} rows, and at most {MAX_ROWS:,} can be simulated.")
+    times = frequencies(batch)
     size = np.bincount(batch.owners, times, len(batch)).astype(np.int64)
     columns = {
         name: Column(np.repeat(batch.stacked(name), times, axis=0), np.cumsum(size) - size) for name in batch.columns

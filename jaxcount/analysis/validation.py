@@ -11,7 +11,7 @@ from ..engine.estimates import Status
 from ..errors import InputError
 from ..tables import checks
 from ..tables.from_arrays import numeric
-from ..tables.from_table import TableJobs
+from ..tables.from_table import TableJobs, weights_of
 from ..tables.job import Run
 from ..tables.predict import determined, new_rows
 from ..tables.tidy import Columns
@@ -83,11 +83,9 @@ def outcome_columns(run: Run, new: Any) -> dict[str, np.ndarray]:
     if len(set(job.outcomes)) > 1:
         raise InputError("These fits have different outcomes. Choose one with select(outcome=...).")
     table, left = TableJobs(new, (), None), job.model.parsed().outcome
-    columns = {"y": table.outcome(job.model, job.outcomes[0], left)[0]}
-    if (name := job.model.weights or job.model.sampling_weights) is not None:
-        columns["weights"] = np.nan_to_num(table.frame.numbers(name, "weights"))
-        checks.weights(columns["weights"], f"The weights {name!r}", sampling=job.model.weights is None)
-    return columns
+    table.frame.lacking = "These rows need the outcome too, and any weights. An outcome may be NaN."
+    weights = {name: np.nan_to_num(values) for name, values in weights_of(job.model, table.frame).items()}
+    return {"y": table.outcome(job.model, job.outcomes[0], left)[0], **weights}
 
 
 def log_score(run: Run, new: Any) -> Columns:

@@ -14,7 +14,7 @@ from ..tables.messages import STATUS_NAMES, messages
 from ..tables.model import Model
 from ..tables.terms import terms
 from . import pages
-from .common import Results
+from .results import Results
 
 
 class Fit(Results):

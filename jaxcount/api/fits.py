@@ -19,8 +19,8 @@ from ..tables.messages import STATUS_NAMES
 from ..tables.names import listed
 from ..tables.predict import Matched
 from . import batch_plots, batch_report, pages, pooling, ranking
-from .common import Results, keyed_table
 from .fit import Fit
+from .results import Results, keyed_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -17,10 +17,10 @@ from ..tables.from_table import TableJobs
 from ..tables.job import Job, Run
 from ..tables.model import Model, named_models, one_model
 from ..tables.names import listed, outcomes_among
-from ..tables.progress import progress_bar
 from ..tables.tidy import RESULT_COLUMNS
 from .fit import Fit
 from .fits import Fits
+from .progress import progress_bar
 
 
 def run_jobs(jobs: Sequence[Job], progress: bool | None, executor: Any = None) -> list[Run]:

@@ -11,8 +11,8 @@ from ..analysis import likelihood_tests, score_tests
 from ..errors import InputError
 from ..tables.summary import p_clause
 from ..tables.tidy import Columns
-from .common import Results, keyed_table
 from .fit import Fit
+from .results import Results, keyed_table
 
 
 @dataclass(frozen=True, repr=False)

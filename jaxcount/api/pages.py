@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from ..tables.saving import replacing
+from ..files.atomic import replacing
 from ..tables.summary import p_value
 
 if TYPE_CHECKING:

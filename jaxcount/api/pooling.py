@@ -14,7 +14,7 @@ from ..families.ordinal import Ordinal
 from ..tables import tidy
 from ..tables.job import Run
 from ..tables.messages import STATUS_NAMES
-from .common import Results, keyed_table
+from .results import Results, keyed_table
 
 METHODS = ("joint", "fixed", "random")
 MARGINAL = "the ratio of mean counts"

@@ -7,7 +7,7 @@ from ..analysis.nesting import need_same_rows
 from ..errors import InputError, unknown
 from ..tables import tidy
 from ..tables.job import Run
-from .common import Results
+from .results import Results
 
 CRITERIA = ("aic", "bic")
 

@@ -12,10 +12,10 @@ import pandas as pd
 from ..api.fits import Fits
 from ..api.fitting import fit_many
 from ..errors import FitWarning, InputError, unknown
+from ..files.atomic import replacing
 from ..files.write import write
 from ..tables.adjust import METHODS
 from ..tables.model import by_family
-from ..tables.saving import replacing
 from ..tables.tidy import checked_level
 from . import paths
 from .arguments import MODEL_FLAGS

@@ -118,7 +118,7 @@ def call(
 ) -> Any:
     """``kernel(static, data, task)`` for up to ``slots`` tasks, as NumPy arrays with tasks on the first axis.
 
-    ``small`` says that the kernel has only small operations, and no need of a linear algebra library.
+    ``small`` says that the kernel has no need of a linear algebra library.
     """
     count, width, inputs = len(tasks["size"]), min(plan.width, slots), _Packing(tasks)
     packed = np.zeros((slots, inputs.ends[-1]))

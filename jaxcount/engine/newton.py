@@ -16,8 +16,8 @@ from ..families.special import gpu_tile
 from .batch import Values
 from .cache import portable
 from .device import TASKS
+from .inverse import sweep
 from .likelihood import Point
-from .sweep import sweep
 
 # Information below this share of a coefficient's usual size is rounding noise.
 NOISE = 1e-13

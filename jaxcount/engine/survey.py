@@ -15,8 +15,8 @@ from ..families.special import exp, reciprocal
 from . import tiles
 from .batch import Values
 from .cache import portable
+from .inverse import sweep
 from .products import Products, add_up
-from .sweep import sweep
 
 
 @portable

@@ -18,8 +18,8 @@ from ..errors import InputError
 from ..tables.design import Coding, Design
 from ..tables.job import Job, Run, Source
 from ..tables.model import Model
-from ..tables.saving import replacing
 from ..tables.support import Support, support
+from .atomic import replacing
 from .transforms import check_expression, check_formula
 
 FORMAT, VERSION = "jaxcount model", 1

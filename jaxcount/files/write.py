@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, need
-from ..tables.saving import replacing
+from .atomic import replacing
 
 _SHEET_ROWS = 2**20 - 1
 

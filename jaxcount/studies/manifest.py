@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import __version__
 from ..errors import InputError
-from ..tables.saving import replacing
+from ..files.atomic import replacing
 from .scenarios import Scenario, digest
 
 FORMAT, VERSION, FILE = "jaxcount study", 1, "manifest.json"

@@ -13,12 +13,9 @@ from ..tables.design import Codings
 from ..tables.from_table import TableJobs
 from ..tables.job import Job
 from ..tables.model import Model
-from .replicates import Stack, checksums, columns_of, stack
+from .replicates import Stack, checksums, columns_of, pilot_size, stack
 from .scenarios import Scenario
 from .simulator import Simulator
-
-# A scenario's factor levels and knots are learned from this many of its first replicates, or rows.
-_PILOT_REPLICATES, _PILOT_ROWS = 200, 20_000
 
 
 class Setting(NamedTuple):
@@ -96,7 +93,7 @@ class Recipe:
         codings = self._fixed(scenario)
         jobs = self.draw(scenario, range(1), codings).jobs
         rows = int(jobs[0].batch.size[0])
-        pilot = min(_PILOT_REPLICATES, _PILOT_ROWS // rows)
+        pilot = pilot_size(rows)
         while pilot > 1 and codings.learned:
             try:
                 jobs = self.draw(scenario, range(pilot), better := self._fixed(scenario)).jobs

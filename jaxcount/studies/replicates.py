@@ -18,6 +18,11 @@ class Stack(NamedTuple):
     sizes: np.ndarray
 
 
+def pilot_size(rows: int) -> int:
+    """How many replicates of so many rows are drawn to learn factor levels and knots from."""
+    return min(200, 20_000 // rows)
+
+
 def columns_of(table: Any) -> tuple[dict[str, Any], int]:
     """A copy of one replicate's columns, because a function may fill the same arrays again. Also their length."""
     if not isinstance(table, Mapping):

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+from ..api.progress import progress_bar
 from ..engine.plan import default_plan
 from ..engine.spread import Workers, completed, workers_of
 from ..errors import InputError
-from ..tables.progress import progress_bar
 from .block import Block, draw_block, fit_block, run_block
 from .manifest import Entry
 from .recipe import Recipe, Setting

@@ -11,7 +11,7 @@ from ..analysis import resample
 from ..analysis.rows import Rows
 from ..api.fit import Fit
 from ..engine.estimates import Status, take
-from ..errors import MAX_ROWS, InputError
+from ..errors import InputError
 from ..tables.design import Codings
 from ..tables.from_table import TableJobs
 from ..tables.job import Job, Run
@@ -19,11 +19,8 @@ from ..tables.model import Model, one_model
 from ..tables.predict import within_bound
 from . import stated
 from .covariates import sampler
-from .replicates import Stack, columns_of, stack
+from .replicates import Stack, columns_of, pilot_size, stack
 from .scenarios import Scenario
-
-# Covariates from which a stated model's factor levels and knots are learned.
-_PILOT_REPLICATES, _PILOT_ROWS = 200, 20_000
 
 
 def _rows_of(fit: Fit) -> dict[str, Any]:
@@ -35,12 +32,9 @@ def _rows_of(fit: Fit) -> dict[str, Any]:
         raise InputError(f"This fit is {fit.status}, so there is no model to draw from.")
     if model.cluster:
         raise InputError("The rows would be drawn independently, unlike this fit's clusters. Write a function instead.")
-    times = job.batch.stacked_weights().astype(np.int64)
-    if times.sum() > MAX_ROWS:
-        raise InputError(f"The weights stand for {times.sum():,} rows, and at most {MAX_ROWS:,} can be simulated.")
     names = [name for design in job.source.designs.values() for name in design.coding.variables]
     names += [name for name in model.row_columns if name != model.weights]
-    rows = np.repeat(job.table_rows(), times)
+    rows = np.repeat(job.table_rows(), resample.frequencies(job.batch))
     return {name: job.source.frame.raw(name).take(rows) for name in names} or {"row": rows}
 
 
@@ -101,7 +95,7 @@ class Simulator:
         else:
             draw, rng, codings = sampler(self.covariates, scenario, self.n), np.random.default_rng(0), Codings()
             pilot = [columns_of(draw(rng))]
-            pilot += [columns_of(draw(rng)) for _ in range(1, min(_PILOT_REPLICATES, _PILOT_ROWS // pilot[0][1]))]
+            pilot += [columns_of(draw(rng)) for _ in range(1, pilot_size(pilot[0][1]))]
             run = stated.blank(self._job(stack(pilot), codings).take([0]), values)
         self._latest = latest = scenario.key, stated.state(run, values), codings
         return latest[1:]

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..errors import InputError
-from ..tables.saving import replacing
+from ..files.atomic import replacing
 from .block import Tables
 
 _NAME = re.compile(r"(\d+)-(\d+)\.parquet")

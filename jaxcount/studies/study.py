@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..api import pages
-from ..api.common import keyed_table
+from ..api.results import keyed_table
 from ..errors import FitWarning, InputError, unknown
 from ..tables import summary, tidy
 from ..tables.messages import STATUS_NAMES

@@ -41,6 +41,13 @@ def trials_of(model: Model, frame: Frame) -> dict[str, np.ndarray]:
     return {"trials": values}
 
 
+def weights_of(model: Model, frame: Frame) -> dict[str, np.ndarray]:
+    if (name := model.weights or model.sampling_weights) is None:
+        return {}
+    checks.weights(values := frame.numbers(name, "weights"), f"The weights {name!r}", sampling=model.weights is None)
+    return {"weights": values}
+
+
 def _ranks(frame: Frame, name: str, order: Sequence[str]) -> np.ndarray:
     codes, labels = frame.labels(name)
     spelt = pd.Index([as_typed(label) for label in labels])
@@ -124,12 +131,9 @@ class TableJobs:
         return self._outcomes[key]
 
     def _row_columns(self, model: Model, count: Design) -> dict[str, np.ndarray]:
-        columns = trials_of(model, self.frame)
+        columns = trials_of(model, self.frame) | weights_of(model, self.frame)
         if (offset := offset_of(model, self.frame, count)) is not None:
             columns["offset"] = offset
-        if (name := model.weights or model.sampling_weights) is not None:
-            columns["weights"] = self.frame.numbers(name, "weights")
-            checks.weights(columns["weights"], f"The weights {name!r}", sampling=model.weights is None)
         if model.cluster is not None:
             columns["cluster"] = self.frame.labels(model.cluster)[0]
         return columns

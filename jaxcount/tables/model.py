@@ -192,14 +192,14 @@ class Model:
                 found[part] = parse_part(getattr(self, part), part, columns)
         if self.distribution.link == "cumulative":
             # The thresholds are its intercept, so its factors are coded as if it had one.
-            ordered = dict.fromkeys([*Formula("1"), *self._nominal_terms(columns), *parsed.count])
+            ordered = dict.fromkeys([*Formula("1"), *self._nominal_terms(), *parsed.count])
             found["count"] = SimpleFormula(ordered, _ordering="none")
         found |= {p.name: found.get(p.like) for p in self.distribution.predictors if p.like}
         absent = [part for part, terms in found.items() if terms is None or str(terms) == "1"]
         return {part: own for part, own in found.items() if part not in absent or part in self.distribution.mean_parts}
 
-    def _nominal_terms(self, columns: tuple[str, ...] = ()) -> list[Any]:
-        terms = () if self.nominal is None else parse_part(self.nominal, "nominal", columns)
+    def _nominal_terms(self) -> list[Any]:
+        terms = () if self.nominal is None else parse_part(self.nominal, "nominal", ())
         return [term for term in terms if str(term) != "1"]
 
     def nominal_columns(self, terms: Sequence[str]) -> int:

@@ -78,8 +78,10 @@ def check_kind(run: Run, kind: str) -> None:
         raise unknown("kind of prediction", kind, KINDS)
     mixed = family.components > 1
     lacking = {"zero_part": not family.zero_link, "count_mean": family.link != "log" or mixed, "linear": mixed}
-    if lacking.get(kind) or (kind.startswith("prob") and family.link == "identity"):
-        raise InputError(f"The family {run.job.model.family!r} has no prediction of kind {kind!r}.")
+    lacking |= dict.fromkeys(("prob_zero", "prob_positive"), family.link == "identity")
+    if lacking.get(kind):
+        kinds = ", ".join(own for own in KINDS if not lacking.get(own))
+        raise InputError(f"The family {run.job.model.family!r} has no prediction of kind {kind!r}. It has: {kinds}.")
 
 
 def quantity(run: Run, at: dict[str, np.ndarray], kind: str) -> np.ndarray:
@@ -160,7 +162,10 @@ def new_rows(run: Run, new: Any) -> Batch:
     else:
         # Among many fits, one that lacks a level gives NaN for it instead.
         seen = seen_levels(run) if len(run) == 1 and not matched else {}
-        columns, known = _table_columns(run, source, Frame(new.table if matched else new), seen)
+        frame = Frame(
+            new.table if matched else new, "New rows need every covariate, exposure, offset and trials column."
+        )
+        columns, known = _table_columns(run, source, frame, seen)
     columns["offset"] = np.where(known, columns.get("offset", 0.0), np.nan)
     start, size = (new.start, new.size) if matched else (np.zeros(len(run), int), np.full(len(run), len(known)))
     placed = {name: Column(values[new.order] if matched else values, start) for name, values in columns.items()}

@@ -111,7 +111,7 @@ class Results:
         *,
         by: str | Sequence[str] | None = None,
         at: Mapping[str, Any] | None = None,
-        part: str = "count",
+        part: str | None = None,
         level: float = 0.95,
         exponentiate: bool = False,
     ) -> pd.DataFrame:
@@ -119,10 +119,16 @@ class Results:
 
         Each level is set against the reference, or a number is raised by 1 about its mean, at each value
         of the ``by`` variables and at the values in ``at``. Other variables are averaged over the rows.
-        ``of`` may instead be a dict of weights on coefficients.
+        ``of`` may instead be a dict of weights on coefficients. The default ``part`` is the count part, or that of
+        every component of a mixture.
         """
         settings = dict.fromkeys(listed(by, "by")) | dict(at or {})
-        return self._table(effects.contrast, of, settings, part, level, exponentiate)
+        tables = (
+            (effects.contrast(run, of, settings, own, level, exponentiate), places)
+            for run, places in self._runs
+            for own in (run.layout.family.mean_parts if part is None else [part])
+        )
+        return keyed_table(self.keys, tables)
 
     def marginal_effects(self, discrete: bool = True, *, kind: str = "mean", level: float = 0.95) -> pd.DataFrame:
         """The average change in E[Y], or with kind="prob_positive" in P(Y > 0), per unit of each variable.
