@@ -14,7 +14,7 @@ from ..families import rowwise
 from ..families.names import BASES
 from ..tables.job import Run
 from ..tables.predict import at_rows, quantity
-from ..tables.tidy import Columns
+from ..tables.tidy import Columns, joined
 
 PIECE = 1 << 18
 # Pieces that run side by side leave room for their last fit within one block of ``rowwise``.
@@ -111,13 +111,13 @@ def in_pieces(
     """
 
     @np.errstate(all="ignore")
-    def table(fits: np.ndarray) -> pd.DataFrame:
+    def table(fits: np.ndarray) -> Columns:
         found = columns(fits)
-        return pd.DataFrame(found | {"fit": fits[found.get("fit", slice(None))]})
+        return found | {"fit": fits[found.get("fit", slice(None))]}
 
     chosen = list(pieces(run.job.batch.size if sizes is None else sizes, PIECE if in_order else _SMALL_PIECE))
-    tables = map(table, chosen) if in_order else side_by_side(table, chosen)
-    return {name: column.to_numpy() for name, column in pd.concat(tables).items()}
+    tables = list(map(table, chosen)) if in_order else side_by_side(table, chosen)
+    return {name: np.asarray(column) for name, column in joined(tables).items()}
 
 
 def on_own_rows(

@@ -22,14 +22,12 @@ if TYPE_CHECKING:
 
 def keyed_table(keys: pd.DataFrame, parts: Iterable[tuple[tidy.Columns, np.ndarray]]) -> pd.DataFrame:
     """Join runs' columns, given the places of each run's fits among the rows of ``keys``."""
-    pieces = [(places[columns.pop("fit")], columns) for columns, places in parts]
-    place, table = np.concatenate([owners for owners, _ in pieces]), pieces[0][1]
-    if len(pieces) > 1 or (place[1:] < place[:-1]).any():
-        joined = pd.concat([pd.DataFrame(columns, copy=False) for _, columns in pieces], ignore_index=True)
-        if (place[1:] < place[:-1]).any():
-            order = np.argsort(place, kind="stable")
-            place, joined = place[order], joined.take(order).reset_index(drop=True)
-        table = dict(joined.items())
+    pieces = [columns | {"fit": places[columns["fit"]]} for columns, places in parts]
+    table = pieces[0] if len(pieces) == 1 and (np.diff(pieces[0]["fit"]) >= 0).all() else tidy.joined(pieces)
+    if (np.diff(table["fit"]) < 0).any():
+        order = np.argsort(table["fit"], kind="stable")
+        table = {name: values.take(order) for name, values in table.items()}
+    place = table.pop("fit")
     if clash := [name for name in keys.columns if name in table]:
         raise InputError(f"The key {clash[0]!r} has the name of a column of this table. Rename it in the data.")
     return pd.DataFrame({name: own.array.take(place) for name, own in keys.items()} | table, copy=False)

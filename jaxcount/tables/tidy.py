@@ -23,6 +23,21 @@ def text(values: Sequence[str], codes: np.ndarray) -> Any:
     return pd.arrays.ArrowStringArray(pa.array(values, pa.large_string()).take(codes), dtype=_TEXT)
 
 
+def joined(tables: Sequence[Columns]) -> Columns:
+    """One table after another. A single value fills its table's rows, and so does NaN for a column that is absent."""
+
+    def column(name: str) -> Any:
+        parts = [(own.get(name, np.nan), len(own["fit"])) for own in tables]
+        # Through pandas, small tables take longer to join than to work out.
+        if all(isinstance(part, pd.arrays.ArrowStringArray) for part, _ in parts):
+            return pd.arrays.ArrowStringArray._concat_same_type([part for part, _ in parts])
+        if all(isinstance(part, np.ndarray | float) and np.asarray(part).dtype.kind in "if" for part, _ in parts):
+            return np.concatenate([np.broadcast_to(part, rows) for part, rows in parts])
+        return pd.concat([pd.Series(getattr(part, "array", part), range(rows)) for part, rows in parts]).array
+
+    return {name: column(name) for name in dict.fromkeys(name for own in tables for name in own)}
+
+
 def standard_errors(run: Run) -> np.ndarray:
     return np.sqrt(np.maximum(np.einsum("fii->fi", run.estimates.covariance), 0)) * np.abs(run.estimates.slope)
 
