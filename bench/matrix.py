@@ -11,11 +11,12 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import peers
 import statsmodels.formula.api as smf
-from workload import FAMILIES, TRIALS, as_table, simulate
+from workload import BASES, FAMILIES, TRIALS, as_table, lindley, simulate, wrapped
 
 import jaxcount as jc
 
@@ -60,8 +61,9 @@ def fastest(family, data, variant="logit", ours=None):
 def batch(family, fits, rows, interface=arrays, options=None, **kind):
     def prepare():
         data, given = simulate(family, fits, rows, **kind), options or {}
+        given = given | ({"trials": TRIALS} if family.endswith("binomial") else {})
         call = interface(family, data, **given)
-        variant = "nominal" if "nominal" in given else given.get("link", "logit")
+        variant = "nominal" if "nominal" in given else given.get("link", given.get("zero_link", "logit"))
         return Work(lambda: call().tidy(), lambda: fastest(family, data, variant, call()))
 
     return prepare
@@ -124,14 +126,15 @@ def checks(method, refits):
 
 MAIN = {family: 10 if family == "poisson" else 25 for family in FAMILIES}
 OTHERS = {
-    **{name: (name, {}) for name in ("negbin1", "genpoisson2", "pig", "compoisson", "continuation_ratio")},
-    "zi_ordinal, probit": ("zi_ordinal", {"link": "probit", "zero_link": "probit"}),
-    **{name: (name, {"trials": TRIALS}) for name in ("binomial", "betabinomial")},
-    **{name: (name, {}) for name in ("poisson_mixture", "negbin_mixture")},
+    **{name: (name, {}) for name in wrapped(BASES) if name not in MAIN},
+    "hurdle_poisson, cloglog": ("hurdle_poisson", {"zero_link": "cloglog"}),
+    **{name: (name, {}) for name in ("poisson_mixture", "negbin_mixture", "continuation_ratio")},
     **{f"ordinal, {link}": ("ordinal", {"link": link}) for link in ("probit", "cloglog")},
     "ordinal, one nominal term": ("ordinal", {"nominal": 1}),
+    "zi_ordinal, probit": ("zi_ordinal", {"link": "probit", "zero_link": "probit"}),
+    "a user's own, lindley": ("lindley", {}),
 }
-SLOW = ("compoisson", "poisson_mixture", "negbin_mixture")
+SLOW = ("poisson_mixture", "negbin_mixture", *wrapped(["compoisson"]))
 # Each case's target, and how to prepare it.
 CASES = {
     **{f"arrays, 2,000 x 1,000 rows, {f}": (MAIN[f], batch(f, 2000, 1000)) for f in MAIN},
@@ -200,10 +203,7 @@ CASES = {
     },
     # Its lead is the smallest, and depends on the shape.
     **{
-        f"further families, {fits:,} x {rows:,} rows, binomial": (
-            10,
-            batch("binomial", fits, rows, options={"trials": TRIALS}),
-        )
+        f"further families, {fits:,} x {rows:,} rows, binomial": (10, batch("binomial", fits, rows))
         for fits, rows in ((5000, 200), (10_000, 1000))
     },
 }
@@ -215,6 +215,7 @@ def main():
     parser.add_argument("--no-peers", action="store_true")
     args, missed = parser.parse_args(), False
     warnings.simplefilter("ignore")
+    jc.add_family(lambda y, count: lindley(y, count, jnp), name="lindley")
     print("| work | ms | fastest peer | its ms | ratio | target |\n|---|---|---|---|---|---|")
     for name, (target, prepare) in CASES.items():
         if any(text in name for text in args.only):

@@ -18,19 +18,26 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from workload import FAMILIES, TWO_PART
+from workload import FAMILIES, TWO_PART, lindley, parts, wrapped
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 CAN_FIT = {
-    "fastglm": ("poisson", "negbin", "binomial", *TWO_PART),
-    "pscl": TWO_PART,
+    "fastglm": ("poisson", "negbin", "binomial", "geometric", "truncated_geometric", "hurdle_poisson", *TWO_PART),
+    "pscl": wrapped(("poisson", "negbin", "geometric"), ("zi_", "hurdle_")),
     "ordinal": ("ordinal",),
-    "gamlss": ("pig", "genpoisson2", "betabinomial"),
-    "glmmTMB": ("compoisson", "betabinomial", "negbin1"),
-    "VGAM": ("continuation_ratio",),
+    # Its ZIBI and ZABI give every zero the first row's probability, and its ZIPIG and ZAPIG stop far from the maximum.
+    "gamlss": ("genpoisson2", "pig", *wrapped(["betabinomial"])),
+    "gamlss.dist": wrapped(("pig", "genpoisson2"), ("zi_", "hurdle_", "truncated_")),
+    "glmmTMB": ("betabinomial", "zi_betabinomial", "zi_binomial", *wrapped(("compoisson", "negbin1"))),
+    "VGAM": ("continuation_ratio", "truncated_poisson", "zi_binomial", "hurdle_binomial", "truncated_binomial"),
     "flexmix": ("poisson_mixture", "negbin_mixture"),
     "IDCeMPy": ("zi_ordinal",),
-    "statsmodels": (*FAMILIES, "negbin1", "genpoisson2"),
+    # Its truncated models stop far from the maximum with any but their default power.
+    "statsmodels": (
+        *wrapped(("poisson", "negbin", "genpoisson")),
+        *wrapped(("negbin1", "genpoisson2"), ("", "zi_")),
+        *("ordinal", "lindley"),
+    ),
     "plain jaxopt": FAMILIES,
 }
 # A peer's time is linear in the number of fits, so each pass stops after about this many seconds.
@@ -62,7 +69,16 @@ def in_r(peer, family, data, variant):
     with tempfile.TemporaryDirectory() as folder:
         for name, values in data.items():
             values.astype(float).tofile(Path(folder, name))
-        arguments = [Path(__file__).with_suffix(".R"), peer, family, variant, folder, *data["y"].shape, CORES, BUDGET]
+        arguments = [
+            Path(__file__).with_suffix(".R"),
+            peer,
+            *parts(family),
+            variant,
+            folder,
+            *data["y"].shape,
+            CORES,
+            BUDGET,
+        ]
         threads = {"OPENBLAS_NUM_THREADS": "1"} if len(data["y"]) > 1 else {}
         command = ["Rscript", *map(str, arguments)]
         done = subprocess.run(command, stdout=subprocess.PIPE, env=os.environ | threads, check=True)
@@ -72,24 +88,32 @@ def in_r(peer, family, data, variant):
 
 def _statsmodels_fit(family, y, X, Z=None):
     import statsmodels.api as sm
-    from statsmodels.discrete.truncated_model import TruncatedLFNegativeBinomialP
+    from statsmodels.base.model import GenericLikelihoodModel
+    from statsmodels.discrete import truncated_model
     from statsmodels.miscmodels.ordinal_model import OrderedModel
 
-    if family == "hurdle_negbin":
-        zeros, counts = sm.Logit(y == 0, Z).fit(disp=0), TruncatedLFNegativeBinomialP(y, X).fit(disp=0, maxiter=200)
-        return zeros.llf + counts.llf, counts.params[1], counts.bse[1]
-    model, method, slope = {
-        "poisson": (lambda: sm.Poisson(y, X), "newton", 1),
-        "negbin": (lambda: sm.NegativeBinomial(y, X), "bfgs", 1),
-        "negbin1": (lambda: sm.NegativeBinomial(y, X, "nb1"), "bfgs", 1),
-        "genpoisson": (lambda: sm.GeneralizedPoisson(y, X), "bfgs", 1),
-        "genpoisson2": (lambda: sm.GeneralizedPoisson(y, X, p=2), "bfgs", 1),
-        "zip": (lambda: sm.ZeroInflatedPoisson(y, X, Z), "bfgs", 3),
-        "zinb": (lambda: sm.ZeroInflatedNegativeBinomialP(y, X, Z), "bfgs", 3),
-        "ordinal": (lambda: OrderedModel(y, X, distr="logit"), "bfgs", 0),
-    }[family]
-    fit = model().fit(method=method, disp=0, maxiter=200)
-    return fit.llf, fit.params[slope], fit.bse[slope]
+    class Lindley(GenericLikelihoodModel):
+        def loglikeobs(self, params):
+            return lindley(self.endog, self.exog @ params, np)
+
+    (wrapper, base), zeros = parts(family), 0.0
+    if wrapper == "hurdle":
+        wrapper, zeros = "truncated", sm.Logit(y == 0, Z).fit(disp=0).llf
+    power = {} if base == "poisson" else {"p": 2 if base in ("negbin", "genpoisson2") else 1}
+    kind = {"poi": "Poisson", "neg": "NegativeBinomialP", "gen": "GeneralizedPoisson"}.get(base[:3])
+    if wrapper == "truncated":
+        model = getattr(truncated_model, f"TruncatedLF{kind}")(y, X, **power)
+    elif wrapper:
+        model = getattr(sm, f"ZeroInflated{kind}")(y, X, Z, **power)
+    elif base.startswith("negbin"):
+        model = sm.NegativeBinomial(y, X, f"nb{power['p']}")
+    elif kind:
+        model = getattr(sm, kind)(y, X, **power)
+    else:
+        model = OrderedModel(y, X, distr="logit") if base == "ordinal" else Lindley(y, X)
+    fit = model.fit(method="newton" if family == "poisson" else "bfgs", disp=0, maxiter=200)
+    slope = 3 if wrapper == "zi" else int(base != "ordinal")
+    return zeros + fit.llf, fit.params[slope], fit.bse[slope]
 
 
 def _idcempy_fit(_, y, X, Z):
@@ -235,4 +259,4 @@ def agreement(ours, theirs):
     ours, (_, loglik, slope, _) = ours[theirs[:, 0].astype(int)], theirs.T
     lead, apart = np.nan_to_num(ours[:, 0] - loglik), np.abs(ours[:, 1] - slope) / ours[:, 2]
     agree = (np.abs(lead) < LOGLIK) & ~(apart > SLOPE) & ~np.isnan(slope)
-    return agree.mean(), bool((agree | (lead > 1e-6) | np.isnan(slope)).all())
+    return agree.mean(), bool((agree | (lead > 1e-6) | np.isnan(slope)).all() and not np.isnan(slope).all())

@@ -18,14 +18,17 @@ def _centred(found: Survey, target: str) -> np.ndarray:
     return found.fits[target] - found.means[target][:, None] * found.fits["ones"]
 
 
-def log_link(found: Survey, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def log_link(found: Survey, shift: np.ndarray, from_one: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Coefficients of the log mean, and the log of E[mu^2] / E[mu]^2 that they imply.
 
-    For small counts the slopes are those of y / mean(y), and for large ones those of log(y).
+    For small counts the slopes are those of y / mean(y), and for large ones those of log(y). With
+    ``from_one``, it is y - 1 that has the mean.
     """
     means, fits = found.means, found.fits
     exposure = means.get("exposure", 1.0)
     linear = fits["y"] / means["y"][:, None] - fits.get("exposure", fits["ones"]) / np.reshape(exposure, (-1, 1))
+    if from_one:
+        linear += _centred(found, "y") * (1 / np.maximum(means["y"] - 1, 0.05) - 1 / means["y"])[:, None]
     # A straight line exaggerates large effects on the log scale.
     steepness = np.maximum(np.sqrt(_variance(found, linear)) - 0.5, 1e-9)
     linear *= (np.log1p(steepness) / steepness)[:, None]

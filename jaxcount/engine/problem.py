@@ -113,7 +113,7 @@ class Problem:
         elif self.family.counts:
             logit = self.family.link == "logit"
             theta[:, spans["count"]], spread = (
-                guesses.logit_link(found) if logit else guesses.log_link(found, self.shift)
+                guesses.logit_link(found) if logit else guesses.log_link(found, self.shift, self.family.from_one)
             )
             if self.family.inflated and not logit and found is self.whole:
                 # Among large counts every zero is structural, and would only drag the slopes.

@@ -95,6 +95,8 @@ class Family(ABC):
     settles: bool = False
     # Whether a tiny mean is rare bursts of any size, so that the positive counts keep a distribution as it vanishes.
     in_bursts: bool = False
+    # Whether a positive count, less one, has the same distribution as any count.
+    memoryless: bool = False
     components: int = 1
 
     def __eq__(self, other: object) -> bool:
@@ -111,6 +113,11 @@ class Family(ABC):
     @property
     def mean_parts(self) -> list[str]:
         return self.sharing("count")
+
+    @property
+    def from_one(self) -> bool:
+        """Whether exp(count) is the mean of the positive counts, less one."""
+        return False
 
     def sharing(self, part: str) -> list[str]:
         """The predictors that have this part's design, itself included."""

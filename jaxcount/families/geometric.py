@@ -1,4 +1,7 @@
-"""The geometric distribution: variance mu + mu^2. It is NB2 with alpha = 1."""
+"""The geometric distribution: variance mu + mu^2. It is NB2 with alpha = 1.
+
+A count is the successes before the first failure, at odds of mu.
+"""
 
 from dataclasses import dataclass
 
@@ -7,6 +10,7 @@ from jax import Array
 
 from .contract import At, Family
 from .negbin import NegBin
+from .special import log_sigmoids
 
 
 def _as_nb2(at: At) -> At:
@@ -15,11 +19,11 @@ def _as_nb2(at: At) -> At:
 
 @dataclass(frozen=True)
 class Geometric(Family):
-    def kernel(self, y: Array, at: At) -> Array:
-        return NegBin().kernel(y, _as_nb2(at))
+    memoryless = True
 
-    def count_term(self, y: Array, at: At) -> Array:
-        return NegBin().count_term(y, _as_nb2(at))
+    def kernel(self, y: Array, at: At) -> Array:
+        success, failure = log_sigmoids(at["count"])
+        return y * success + failure
 
     def moments(self, at: At) -> tuple[Array, Array]:
         return NegBin().moments(_as_nb2(at))

@@ -35,6 +35,10 @@ class _Wrapper(Family):
     def _predictors(self) -> tuple[Predictor, ...]:
         return self.base.predictors
 
+    @property
+    def from_one(self) -> bool:
+        return self.base.memoryless and not self.inflated
+
     def count_term(self, y: Array, at: At) -> Array:
         return self.base.count_term(y, at)
 
@@ -56,6 +60,8 @@ class Truncated(_Wrapper):
         return inner(self.base, self.base.kernel, zero, {**at, "log_y": zero} if "log_y" in at else at)
 
     def kernel(self, y: Array, at: At) -> Array:
+        if self.from_one:
+            return jnp.where(y > 0, self.base.kernel(y - 1, at), -jnp.inf)
         at = {**at, "count": saturate(at["count"], -1, (y < 2) | self.base.in_bursts, NEARER_END)}
         return jnp.where(y > 0, inner(self.base, self.base.kernel, y, at) - log1mexp(self._log_zero(at)), -jnp.inf)
 
@@ -85,6 +91,8 @@ class Truncated(_Wrapper):
         return draws
 
     def guess(self, sketch: Sketch) -> Guess:
+        if self.from_one:
+            return self._guess_base(sketch, np.maximum(sketch.mean - 1, 0.05))
         # Overdispersion raises the factorial ratio above the mean, so lean below it.
         lean = 0.8 if len(self.base.predictors) > 1 else 1.0
         return self._guess_base(sketch, np.clip(lean * sketch.factorial_ratio, 0.05, lean**0.5 * sketch.mean))
