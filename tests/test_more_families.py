@@ -209,6 +209,18 @@ def test_a_truncated_beta_binomial_can_tend_to_its_log_series():
     assert fit.tidy().estimate.tolist() == pytest.approx([-np.inf, 1 / best.x], rel=1e-5)
 
 
+def test_truncated_bursts_find_the_maximum_at_which_some_means_vanish():
+    rows = simulated("truncated", n=25, seed=96, mean=1.0).assign(y=lambda d: np.where(d.y > 2, d.y**2, d.y))
+    fit = jc.fit("y ~ x + g", rows, family="truncated_negbin1")
+    *slopes, log_alpha = fit._run.estimates.theta[0]
+    log_size = np.c_[np.ones(25), rows.x, rows.g == "b", rows.g == "c"] @ slopes - log_alpha
+    base = stats.nbinom(np.exp(np.maximum(log_size, -40)), special.expit(-log_alpha))
+    textbook = base.logpmf(rows.y) - np.log(base.sf(0))
+    # A climb from gentle slopes converges at -68.055.
+    assert [fit.loglik, textbook.sum()] == pytest.approx([-66.439824] * 2, abs=1e-6)
+    assert fit.status == "separated"
+
+
 def test_one_trial_a_row_leaves_no_dispersion_to_estimate():
     with pytest.raises(jc.InputError, match="Use family='binomial'"):
         jc.fit("y ~ 1", {"y": [0, 1, 1]}, family="betabinomial", trials=1)

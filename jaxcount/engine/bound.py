@@ -17,7 +17,7 @@ from .problem import Problem
 
 # Of the penalty on rows beyond the bound. It is 0 inside, so a maximum there is exact at once.
 _STIFFNESS = (1e1, 3e2, 1e4, 3e5, 1e7)
-_TOUCHING, _NEAR = 1e-7, 1e-3
+_TOUCHING, _HAIR, _NEAR = 1e-7, 1e-4, 1e-3
 
 
 class Summit(NamedTuple):
@@ -41,12 +41,15 @@ def _closer_than(problem: Problem, fits: np.ndarray, theta: np.ndarray, margin: 
 
 
 def maximise(problem: Problem, fits: np.ndarray, theta: np.ndarray, held: np.ndarray) -> Summit:
-    found = problem.climb(fits, theta, held, stiffness=_STIFFNESS[0])
-    at_bound = np.zeros(len(fits), bool)
-    if problem.family.bound and len(outside := np.flatnonzero(_closer_than(problem, fits, found.theta, 0.0))):
-        inside, at_bound[outside] = _back_to_bound(problem, fits[outside], take(found, outside), held[outside])
-        put(found, outside, inside)
-    return Summit(found, at_bound)
+    summit = Summit(problem.climb(fits, theta, held, stiffness=_STIFFNESS[0]), np.zeros(len(fits), bool))
+    if not problem.family.bound:
+        return summit
+    if (outside := _closer_than(problem, fits, summit.climb.theta, 0.0)).any():
+        put(summit, outside, _back_to_bound(problem, fits[outside], take(summit.climb, outside), held[outside]))
+    for part in problem.family.predictors:
+        for stop in part.stops:
+            _settle(problem, fits, summit, outside | ~summit.climb.finished, held, part.name, stop)
+    return summit
 
 
 def _back_to_bound(problem: Problem, fits: np.ndarray, found: Climb, held: np.ndarray) -> Summit:
@@ -64,21 +67,24 @@ def _back_to_bound(problem: Problem, fits: np.ndarray, found: Climb, held: np.nd
     # With everything held, a climb is one evaluation.
     final = problem.climb(fits, theta, np.ones_like(held), limit=1)
     final = final._replace(finished=found.finished & final.finished)
-    for part in problem.family.predictors:
-        for stop in part.stops:
-            _settle(problem, fits, Summit(final, at_bound), held, part.name, stop)
     return Summit(final._replace(regular=np.zeros(len(fits), bool), evaluations=evaluations), at_bound)
 
 
-def _settle(problem: Problem, fits: np.ndarray, summit: Summit, held: np.ndarray, part: str, stop: float) -> None:
+def _settle(
+    problem: Problem, fits: np.ndarray, summit: Summit, creeping: np.ndarray, held: np.ndarray, part: str, stop: float
+) -> None:
     """The penalty creeps towards a corner of the bound, so hold the part exactly there and finish the rest."""
     exact = problem.with_constant(fits, summit.climb.theta, part, stop)
-    if not len(near := np.flatnonzero(np.abs(exact - summit.climb.theta).max(axis=1) < _NEAR)):
+    if not len(near := np.flatnonzero(creeping & (np.abs(exact - summit.climb.theta).max(axis=1) < _NEAR))):
         return
     held = held[near]
     held[:, problem.layout.spans[part]] = True
     found = problem.climb(fits[near], exact[near], held)
+    found.regular[:] = False
+    found.evaluations[:] += summit.climb.evaluations[near]
     better = found.finished & (found.loglik > summit.climb.loglik[near] - _TOUCHING)
     better &= ~_closer_than(problem, fits[near], found.theta, -1e-12)
-    put(summit.climb, near[better], take(found, better))
-    summit.at_bound[near[better]] = _closer_than(problem, fits[near], found.theta, _TOUCHING)[better]
+    # A huge mean puts the bound within a hair of the stop, though its slack there is 1.
+    below = problem.with_constant(fits[near], found.theta, part, stop - _HAIR)
+    better &= _closer_than(problem, fits[near], below, _TOUCHING)
+    put(summit, near[better], take(Summit(found, better), better))

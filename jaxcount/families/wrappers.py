@@ -18,7 +18,7 @@ from .special import NEARER_END, exp, expm1, log1mexp, logaddexp, reciprocal, sa
 
 _INHERITED = (
     *("row_data", "count_term_reads", "link", "bound", "when_stuck"),
-    *("uncharted", "settles", "on_scale", "fingerprint"),
+    *("uncharted", "in_bursts", "on_scale", "fingerprint"),
 )
 
 
@@ -31,6 +31,8 @@ class _Wrapper(Family):
         for name in _INHERITED:
             object.__setattr__(self, name, getattr(self.base, name))
         object.__setattr__(self, "predictors", self._predictors())
+        runs_off = self.link == "logit" if self.inflated else self.in_bursts
+        object.__setattr__(self, "settles", self.base.settles or runs_off)
 
     def _predictors(self) -> tuple[Predictor, ...]:
         return self.base.predictors
@@ -62,7 +64,7 @@ class Truncated(_Wrapper):
     def kernel(self, y: Array, at: At) -> Array:
         if self.from_one:
             return jnp.where(y > 0, self.base.kernel(y - 1, at), -jnp.inf)
-        at = {**at, "count": saturate(at["count"], -1, (y < 2) | self.base.in_bursts, NEARER_END)}
+        at = {**at, "count": saturate(at["count"], -1, (y < 2) | self.in_bursts, NEARER_END)}
         return jnp.where(y > 0, inner(self.base, self.base.kernel, y, at) - log1mexp(self._log_zero(at)), -jnp.inf)
 
     def moments(self, at: At) -> tuple[Array, Array]:
@@ -143,10 +145,6 @@ class Inflated(TwoPart):
     """P(0) = pi + (1 - pi) f(0), and P(y) = (1 - pi) f(y) for y > 0."""
 
     inflated = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        object.__setattr__(self, "settles", self.settles or self.link == "logit")
 
     def _predictors(self) -> tuple[Predictor, ...]:
         count, *others = self.base.predictors
