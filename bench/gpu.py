@@ -86,8 +86,10 @@ def main():
             speeds = f"{rate:,.0f}{', MISSED' * short} | {cores:,.0f} | {rate / cores:.1f}"
             print(f"| {name} | {first:.1f} | {speeds} | {wrong} of {len(slow):,} |", flush=True)
             missed |= short or wrong > 0
-    extra = host_memory()
-    return report([(f"host memory beyond input and results: {extra:,.0f} MB (1,000)", extra < 1000)]) | missed
+    if any(text in "host memory" for text in only):
+        extra = host_memory()
+        missed |= report([(f"host memory beyond input and results: {extra:,.0f} MB (1,000)", extra < 1000)])
+    return int(missed)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """Tables, formulas, arrays and results as users meet them."""
 
-import pickle
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -193,10 +191,3 @@ def test_results_do_not_follow_later_changes_to_the_table():
     before = fit.predict()
     data.loc[:, ["x", "y"]] = np.nan
     np.testing.assert_array_equal(fit.predict(), before)
-
-
-def test_results_can_be_sent_to_another_process():
-    fits = jc.fit_many("y ~ x + C(g) | x", pl.from_pandas(DATA), family="zinb", by="site")
-    copy = pickle.loads(pickle.dumps(fits))
-    pd.testing.assert_frame_equal(copy.tidy(), fits.tidy())
-    np.testing.assert_array_equal(copy[0].predict(DATA), fits[0].predict(DATA))

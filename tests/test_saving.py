@@ -177,6 +177,7 @@ def test_results_survive_pickling():
         (study, "tests"),
     ):
         assert_frame_equal(getattr(pickle.loads(pickle.dumps(result)), table)(), getattr(result, table)())
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(fits))[1].predict(DATA), fits[1].predict(DATA))
 
 
 def fit_in_child(_):

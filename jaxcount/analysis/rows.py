@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from ..engine.batch import Batch
 from ..engine.estimates import Status
@@ -130,5 +129,4 @@ def long_table(rows: list[Columns], fits: int) -> Columns:
     """Stack tables that each have a row per fit, and single values as labels."""
     if not rows:
         raise InputError("The model has no covariates.")
-    table = pd.concat([pd.DataFrame({"fit": np.arange(fits), **row}) for row in rows])
-    return {name: column.to_numpy() for name, column in table.items()}
+    return joined([{"fit": np.arange(fits), **row} for row in rows])

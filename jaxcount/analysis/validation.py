@@ -82,8 +82,8 @@ def outcome_columns(run: Run, new: Any) -> dict[str, np.ndarray]:
         return {"y": y}
     if len(set(job.outcomes)) > 1:
         raise InputError("These fits have different outcomes. Choose one with select(outcome=...).")
-    table, left = TableJobs(new, (), None), job.model.parsed().outcome
-    table.frame.lacking = "These rows need the outcome too, and any weights. An outcome may be NaN."
+    lacking = "These rows need the outcome too, and any weights. An outcome may be NaN."
+    table, left = TableJobs(new, (), None, lacking=lacking), job.model.parsed().outcome
     weights = {name: np.nan_to_num(values) for name, values in weights_of(job.model, table.frame).items()}
     return {"y": table.outcome(job.model, job.outcomes[0], left)[0], **weights}
 

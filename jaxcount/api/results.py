@@ -23,10 +23,10 @@ if TYPE_CHECKING:
 def keyed_table(keys: pd.DataFrame, parts: Iterable[tuple[tidy.Columns, np.ndarray]]) -> pd.DataFrame:
     """Join runs' columns, given the places of each run's fits among the rows of ``keys``."""
     pieces = [columns | {"fit": places[columns["fit"]]} for columns, places in parts]
-    table = pieces[0] if len(pieces) == 1 and (np.diff(pieces[0]["fit"]) >= 0).all() else tidy.joined(pieces)
+    table = pieces[0] if len(pieces) == 1 else tidy.joined(pieces)
     if (np.diff(table["fit"]) < 0).any():
         order = np.argsort(table["fit"], kind="stable")
-        table = {name: values.take(order) for name, values in table.items()}
+        table = {name: values.take(order) if np.ndim(values) else values for name, values in table.items()}
     place = table.pop("fit")
     if clash := [name for name in keys.columns if name in table]:
         raise InputError(f"The key {clash[0]!r} has the name of a column of this table. Rename it in the data.")

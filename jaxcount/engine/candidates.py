@@ -12,7 +12,7 @@ from .newton import Climb
 from .problem import Problem
 
 # A larger model must beat a smaller one by more than this, and two maxima must differ by more than that.
-_TIE, DISTINCT = 1e-7, 1e-3
+TIE, DISTINCT = 1e-7, 1e-3
 
 
 class Best(NamedTuple):
@@ -39,7 +39,7 @@ def choose(owners: list[np.ndarray], candidates: list[Best], own: int) -> Best:
     climbs = pool.climb
     score = np.nan_to_num(climbs.loglik, nan=-np.inf, neginf=-np.inf)
     # An unfinished climb wins only if it is clearly higher: then the others are known not to be the answer.
-    score += np.where(climbs.finished, _TIE * pool.vanished.sum(axis=1), -1e-5)
+    score += np.where(climbs.finished, TIE * pool.vanished.sum(axis=1), -1e-5)
     order = np.lexsort((-score, owner))
     best = take(pool, order[np.flatnonzero(np.diff(owner[order], prepend=-1))])
     lower = climbs.finished & climbs.regular & (climbs.loglik < best.climb.loglik[owner] - DISTINCT)

@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from . import mixtures, starts
-from .candidates import Best, choose, climb
+from .candidates import TIE, Best, choose, climb
 from .doubt import doubts
 from .estimates import put, take
 from .problem import Problem
@@ -63,7 +63,7 @@ def _rivalled(problem: Problem, fits: np.ndarray, first: Best) -> np.ndarray:
         if len(owner):
             found = climb(problem, fits[owner], theta).climb
             lead = first.climb.loglik[owner] - found.loglik
-            rivalled[owner[~found.finished | ((lead < _CLOSE) & (np.abs(lead) > 1e-7))]] = True
+            rivalled[owner[~found.finished | ((lead < _CLOSE) & (np.abs(lead) > TIE))]] = True
             np.add.at(spent, owner, found.evaluations)
     first.climb.evaluations[:] += spent
     return rivalled

@@ -20,7 +20,7 @@ class Frame:
 
     def __init__(self, data: Any, lacking: str = "") -> None:
         """``lacking`` is what to add when a column is not there."""
-        self.lacking = lacking
+        self._lacking = lacking
         self._source: Any = _from_dict(data) if isinstance(data, Mapping) else data
         if isinstance(self._source, pd.DataFrame):
             # With a second reference, pandas copies before the caller's next change to it.
@@ -42,7 +42,7 @@ class Frame:
 
     def raw(self, name: str) -> pd.Series:
         if name not in self.names:
-            raise InputError(f"{unknown('column', name, self.names)} {self.lacking}".strip())
+            raise InputError(f"{unknown('column', name, self.names)} {self._lacking}".strip())
         if self.names[name] > 1:
             raise InputError(f"The table has more than one column called {name!r}. Rename or drop the others.")
         self.read.add(name)

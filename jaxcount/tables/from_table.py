@@ -66,10 +66,11 @@ class TableJobs:
         outcomes: Sequence[str] | None,
         sizes: np.ndarray | None = None,
         codings: Codings | None = None,
+        lacking: str = "",
     ) -> None:
         """A study's replicates come one after another with their ``sizes``, and share its ``codings``."""
         self._build = build if codings is None else codings.build
-        self.frame, self.by, self.outcomes = Frame(data), by, outcomes
+        self.frame, self.by, self.outcomes = Frame(data, lacking), by, outcomes
         if not self.frame.rows:
             raise InputError("The table has no rows.")
         self.groups = group(self.frame, by) if sizes is None else Groups(pd.DataFrame(), sizes, None)
