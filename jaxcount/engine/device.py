@@ -18,6 +18,7 @@ from ..families.special import gpu_tile
 from .buffers import arrived
 from .cache import traced
 from .plan import Plan
+from .tiles import apart
 
 Kernel = Callable[[Any, Mapping[str, Array], Mapping[str, Any]], Any]
 # The axis along which a GPU's tasks lie.
@@ -75,20 +76,22 @@ def _compile(
             return jax.vmap(one, axis_name=TASKS)(tasks)
         return jax.tree.map(lambda result: result[None], one(jax.tree.map(lambda task: task[0], tasks)))
 
-    def loop(columns: int, data: Mapping[str, Array], packed: Array, count: Array) -> Array:
+    def loop(results: Array, data: Mapping[str, Array], packed: Array, count: Array) -> Array:
         def store(index: Array, results: Array) -> Array:
-            new = _flat(group(data, lax.dynamic_slice_in_dim(packed, index * width, width)))
-            return lax.dynamic_update_slice_in_dim(results, jnp.concatenate(new, 1, dtype=float), index * width, 0)
+            # XLA makes no single function of a loop in which several steps could read a large array at once.
+            tasks = apart(index, lambda: lax.dynamic_slice_in_dim(packed, index * width, width))
+            new = jnp.concatenate(_flat(group(data, tasks)), 1, dtype=float)
+            return lax.dynamic_update_slice_in_dim(results, new, index * width, 0)
 
         # XLA aborts on a single function with an argument that nothing reads, so seem to read them all.
         unread = jnp.where(count < 0, sum(values.ravel()[0] for values in (packed, *data.values())), 0.0)
-        empty = jnp.full((len(packed), columns), unread)
-        return lax.fori_loop(jnp.zeros_like(count), (count + width - 1) // width, store, empty)
+        results = lax.dynamic_update_slice(results, unread[None, None], (0, 0))
+        return lax.fori_loop(jnp.zeros_like(count), (count + width - 1) // width, store, results)
 
     def program(whole: bool, *arguments: Any) -> tuple[Array, Any]:
         """The packed results, and empty arrays that show their form."""
         form = group.eval_shape(arguments[0], jax.ShapeDtypeStruct((width, inputs.ends[-1]), float))
-        results = jax.jit(partial(loop, _Packing(form).ends[-1]))(*arguments)
+        results = jax.jit(loop)(jnp.zeros((len(arguments[1]), _Packing(form).ends[-1])), *arguments)
         empty = jax.tree.map(lambda leaf: jnp.zeros((0, *leaf.shape[1:]), leaf.dtype), form)
         return set_xla_metadata(results, **_ONE_FUNCTION) if whole else results, empty
 

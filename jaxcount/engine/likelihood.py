@@ -124,7 +124,7 @@ def _by_distinct_count(
     """The summed count term as a function of constant predictors, from a tally where counts are small."""
     row_data = layout.family.row_data
     counts = {name: data[name] for name in ("y", "weights", *row_data) if name in data}
-    usual = {name: lax.dynamic_index_in_dim(data[name], task["start"][name], keepdims=False) for name in row_data}
+    usual = tiles.apart(task["size"], lambda: {name: data[name][task["start"][name]] for name in row_data})
 
     def add_tile(index: Array, tally: Array) -> Array:
         tile = tiles.load(counts, task, index, tiles.length(data))
