@@ -2,11 +2,12 @@
 
 XLA keeps a floating-point sum in order, which rules out SIMD. The way round that works everywhere is to keep several
 partial sums side by side, in lanes. Before JAX 0.12 there is a faster one on a CPU: a reduction with several outputs
-is vectorised, and holds its running sums in registers.
+is vectorised, and holds its running sums in registers. From then on, such a reduction still fills several sums' lanes
+from one reading of the rows.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -23,6 +24,8 @@ from .tiles import IN_REGISTERS, NARROW, apart
 _LANES, _STRIP = 16, 4
 # Sums in one reduction, and the side of a square block of them.
 _AT_ONCE, _SIDE = 10, 3
+# For a reduction into lanes: its sums, and the rows that each lane gets. With more of either, LLVM does not vectorise.
+_LANES_AT_ONCE, _DEPTH = 5, 8
 # A matrix with more sums than this loops over blocks. That is a fifth slower, but its code does not grow.
 _WRITTEN_OUT = 36
 
@@ -56,6 +59,11 @@ def _summed(rows: list[Array]) -> list[Array]:
     # A lone sum would be rewritten as a tree, which does not vectorise.
     padded = rows * 2 if len(rows) == 1 else rows
     return lax.reduce(padded, [0.0] * len(padded), lambda a, b: list(map(operator.add, a, b)), [0])[: len(rows)]
+
+
+def _in_groups(rows: list[Array], at_once: int) -> Iterator[Array]:
+    for group in np.array_split(np.arange(len(rows)), -(-len(rows) // at_once)) if rows else []:
+        yield from _summed([rows[place] for place in group])
 
 
 def _written_out(own: Products) -> dict[tuple[int, int], Array]:
@@ -110,8 +118,12 @@ def _lanes(value: Array, left: Array | None, right: Array | None) -> Array:
     return total.sum(axis=-1, keepdims=True) if gpu_tile.value else total
 
 
-def _in_lanes(own: Products) -> list[Array]:
-    """Strips of the matrix. Those of a symmetric one start at its diagonal."""
+def _in_lanes(own: Products) -> Any:
+    """The entries of a small matrix, or else strips of it. Those of a symmetric one start at its diagonal."""
+    if not gpu_tile.value and 2 < own.distinct <= _WRITTEN_OUT:
+        entries = _written_out(own)
+        rows = [row.reshape(_DEPTH, -1) for row in entries.values()]
+        return dict(zip(entries, _in_groups(rows, _LANES_AT_ONCE), strict=True))
     if own.left is None or not own.symmetric or gpu_tile.value or len(own.left) > NARROW:
         return [_lanes(own.value, own.left, own.right)]
     return [_lanes(own.value, own.left[low : low + _STRIP], own.left[low:]) for low in range(0, len(own.left), _STRIP)]
@@ -122,9 +134,7 @@ def _of_tile(wanted: list[Products], index: Array) -> list[Any]:
     if gpu_tile.value or not IN_REGISTERS:
         return list(map(_in_lanes, wanted))
     small = [_written_out(own) if own.distinct <= _WRITTEN_OUT else {} for own in wanted]
-    rows = [row for entries in small for row in entries.values()]
-    groups = np.array_split(np.arange(len(rows)), -(-len(rows) // _AT_ONCE)) if rows else []
-    sums = (one for group in groups for one in _summed([rows[place] for place in group]))
+    sums = _in_groups([row for entries in small for row in entries.values()], _AT_ONCE)
     return [
         {place: next(sums) for place in entries} or _in_blocks(own, index)
         for own, entries in zip(wanted, small, strict=True)
@@ -134,7 +144,7 @@ def _of_tile(wanted: list[Products], index: Array) -> list[Any]:
 def _matrix(total: Any, shape: tuple[int, int], symmetric: bool) -> Array:
     if isinstance(total, dict):
         entries = [total[place if place in total else place[::-1]] for place in np.ndindex(shape)]
-        return jnp.stack(entries).reshape(shape)
+        return jnp.stack(entries).reshape(*shape, -1).sum(axis=-1)
     if isinstance(total, list):
         strips = [jnp.pad(lanes.sum(axis=-1), ((0, 0), (shape[1] - lanes.shape[1], 0))) for lanes in total]
         total, symmetric = jnp.concatenate(strips), len(strips) > 1

@@ -49,17 +49,17 @@ def survey(link: str | None, data: Mapping[str, Array], task: Mapping[str, Any])
         elif link == "identity":
             targets["linked"], others["linked^2"] = y - offset, (y - offset) ** 2
         elif link is None:
-            targets["zero"] = 1.0 * (y == 0)
+            targets["zero"] = jnp.where(y == 0, 1.0, 0.0)
         else:
             targets |= {"share": y * reciprocal(tile["trials"])} if link == "logit" else {"y": y}
             targets |= {"linked": -offset} if "offset" in tile else {}
         if link not in ("identity", None):
             others |= {
-                name: own for name, own in {"y": y, "y^2": y * y, "zero": 1.0 * (y == 0)}.items() if name not in targets
+                name: own for name, own in {"y": y, "y^2": y * y, "zero": jnp.where(y == 0, 1.0, 0.0)}.items() if name not in targets
             }
         targets, others = tiles.weigh(weights, (targets, others))
         return (
-            Products(1.0 * (weights > 0)),
+            Products(jnp.where(weights > 0, 1.0, 0.0)),
             Products(targets["ones"], x, x),
             {name: Products(target, x) for name, target in targets.items()},
             {name: Products(values) for name, values in (targets | others).items()},
