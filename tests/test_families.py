@@ -275,6 +275,7 @@ NEAR_ZERO = np.concatenate([np.geomspace(1e-30, 0.99, 1000), -np.geomspace(1e-30
         ("expm1", mp.expm1, np.concatenate([NEAR_ZERO, np.linspace(-50, 50, 1000)])),
         ("log", mp.log, np.concatenate([WIDE, np.linspace(0.5, 2, 1000)])),
         ("log1p", mp.log1p, NEAR_ZERO),
+        ("log1p_of_share", mp.log1p, np.concatenate([np.abs(NEAR_ZERO), np.linspace(0, 1, 1000)])),
         ("inverse_root", lambda x: x**-0.5, WIDE),
         ("reciprocal", lambda x: 1 / x, np.concatenate([WIDE, -WIDE])),
     ],

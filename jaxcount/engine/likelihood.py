@@ -127,7 +127,7 @@ def _by_distinct_count(
     usual = tiles.apart(task["size"], lambda: {name: data[name][task["start"][name]] for name in row_data})
 
     def add_tile(index: Array, tally: Array) -> Array:
-        tile = tiles.load(counts, task, index, tiles.length(data))
+        tile = tiles.apart(index, lambda: tiles.load(counts, task, index, tiles.length(data)))
         bins = jnp.minimum(tile["y"], _TALLY_BINS - 1)
         for name, value in usual.items():
             bins = jnp.where(tile[name] == value, bins, _TALLY_BINS - 1)

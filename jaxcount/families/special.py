@@ -14,17 +14,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
+from numpy.polynomial import Chebyshev, Polynomial
 from scipy.special import erfcx
 
 # log 2 in two parts, the first short enough for its multiples to be exact.
 _LOG2_HIGH, _LOG2_LOW = 0.693145751953125, 1.42860682030941723212e-6
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
-_EXPM1_SERIES = [1 / math.factorial(k) for k in range(1, 14)]
-_ATANH_SERIES = [2 / k for k in range(1, 21, 2)]
 _STIRLING_SERIES = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400]
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 # While a kernel is traced for a GPU, the rows in its tiles. What steers a CPU's compiler is then left out.
 gpu_tile = jax.make_user_context(0)
+
+
+def _economised(series: list[float], terms: int, low: float, high: float) -> list[float]:
+    """A power series cut short, with what was cut off folded into the rest as well as it can be on an interval."""
+    tail = Polynomial([0] * terms + series[terms:]).convert([low, high], Chebyshev)
+    return (series[:terms] + tail.truncate(terms).convert(kind=Polynomial).coef).tolist()
+
+
+_EXPM1_SERIES = _economised([1 / math.factorial(k) for k in range(1, 20)], 11, -0.347, 0.347)
+# Of 2 atanh(s) / s in powers of s^2, for the logs of ratios within a factor of sqrt(2) of 1, and of 2.
+_ATANH_SERIES, _WIDER_ATANH_SERIES = (
+    _economised([2 / k for k in range(1, 50, 2)], terms, 0, most) for terms, most in ((8, 0.0295), (10, 1 / 9))
+)
 
 
 def polynomial(x: Array, coefficients: Sequence[Any]) -> Array:
@@ -130,6 +142,17 @@ def log1p(x: Array) -> Array:
     return log_ratio(1 + x, x)
 
 
+@jax.custom_jvp
+@jax.jit
+def log1p_of_share(x: Array) -> Array:
+    """``log1p`` for x from 0 to 1, where there is no exponent to take out."""
+    s = x * reciprocal(2 + x)
+    return together(s * polynomial(s * s, _WIDER_ATANH_SERIES))
+
+
+log1p_of_share.defjvp(lambda x, change: (log1p_of_share(x[0]), change[0] * reciprocal(1 + x[0])))
+
+
 def log1mexp(x: Array) -> Array:
     """log(1 - exp(x)) for x < 0."""
     value, excess = exp_and_expm1(x)
@@ -155,7 +178,7 @@ def _sigmoids_rule(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple
 
 @jax.custom_jvp
 def _log_sigmoids(x: Array) -> tuple[Array, Array]:
-    shared = log1p(_lesser_odds(x))
+    shared = log1p_of_share(_lesser_odds(x))
     return jnp.where(x > 0, 0.0, x) - shared, jnp.where(x > 0, -x, 0.0) - shared
 
 
@@ -204,7 +227,7 @@ def log_normal_tails(x: Array) -> tuple[Array, Array]:
 
 def logaddexp(a: Array, b: Array) -> Array:
     high = a > b
-    return jnp.where(high, a, b) + log1p(exp(jnp.where(high, b - a, a - b)))
+    return jnp.where(high, a, b) + log1p_of_share(exp(jnp.where(high, b - a, a - b)))
 
 
 @of_one
