@@ -22,6 +22,7 @@ import jaxcount as jc
 
 # Never the fastest on any case here, and slow to run.
 SLOWER = {("pscl", "zip"), ("pscl", "zinb"), ("pscl", "hurdle_negbin"), ("statsmodels", "ordinal")}
+SLOWER |= {("statsmodels", "hurdle_poisson"), ("gamlss.dist", "zi_genpoisson2")}
 
 
 class Work(NamedTuple):
@@ -195,16 +196,16 @@ CASES = {
         )
     },
     **{
-        f"further families, {100 if f in SLOW else 1000:,} x 1,000 rows, {name}": (
+        f"further families, {100 if f in SLOW else 2000:,} x 1,000 rows, {name}": (
             10,
-            batch(f, 100 if f in SLOW else 1000, 1000, options=options),
+            batch(f, 100 if f in SLOW else 2000, 1000, options=options),
         )
         for name, (f, options) in OTHERS.items()
     },
     # Its lead is the smallest, and depends on the shape.
     **{
         f"further families, {fits:,} x {rows:,} rows, binomial": (10, batch("binomial", fits, rows))
-        for fits, rows in ((5000, 200), (10_000, 1000))
+        for fits, rows in ((1000, 1000), (5000, 200), (10_000, 1000))
     },
 }
 

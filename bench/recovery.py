@@ -8,23 +8,32 @@ import warnings
 
 from process import report
 from scipy import stats
+from workload import BASES, TRIALS, parts, wrapped
 
 import jaxcount as jc
 
-COUNT = {"Intercept": 1.0, "x": 0.3}
-ODDS = {"Intercept": -1.0, "x": 0.3}
+COUNT = {"Intercept": 1.5, "x": 0.3}
+ODDS = {"Intercept": -0.5, "x": 0.3}
+DISPERSIONS = {
+    **{"negbin": {"alpha": 0.4}, "negbin1": {"alpha": 1.0}, "pig": {"alpha": 0.4}, "compoisson": {"nu": 1.8}},
+    **{"genpoisson": {"delta": 0.3}, "genpoisson2": {"alpha": 0.1}, "betabinomial": {"sigma": 0.15}},
+}
 LEVELS = {"x": 0.8, "0|1": -1.0, "1|2": 0.3, "2|3": 1.2}
 ZERO = {("zero", "Intercept"): -0.7, ("zero", "x"): 0.5}
-SECOND = {("count2", "Intercept"): 3.0, ("count2", "x"): -0.2, ("weight2", "Intercept"): -0.5}
+SECOND = {("count2", "Intercept"): 3.5, ("count2", "x"): -0.2, ("weight2", "Intercept"): -0.5}
+
+
+def truth_of(family):
+    wrapper, base = parts(family)
+    options, truth = ({"trials": TRIALS}, ODDS) if base.endswith("binomial") else ({}, COUNT)
+    if wrapper in ("zi", "hurdle"):
+        options, truth = options | {"zero": "~ x"}, truth | ZERO
+    return options, truth | DISPERSIONS.get(base, {})
+
+
 # A name, then the family's options and true coefficients.
 TRUTHS = {
-    "genpoisson2": ({}, COUNT | {"alpha": 0.2}),
-    "pig": ({}, COUNT | {"alpha": 0.6}),
-    "zi_pig": ({"zero": "~ x"}, COUNT | ZERO | {"Intercept": 2.0, "alpha": 0.4}),
-    "compoisson": ({}, COUNT | {"nu": 1.8}),
-    "binomial": ({"trials": 13}, ODDS),
-    "betabinomial": ({"trials": 13}, ODDS | {"sigma": 0.15}),
-    "hurdle_binomial": ({"trials": 13, "zero": "~ x"}, ODDS | ZERO),
+    **{family: truth_of(family) for family in wrapped(BASES)},
     "hurdle_poisson, cloglog": ({"zero": "~ x", "zero_link": "cloglog"}, COUNT | ZERO),
     "poisson_mixture": ({}, COUNT | SECOND),
     "negbin_mixture": ({}, COUNT | SECOND | {("dispersion", "alpha"): 0.3, ("dispersion2", "alpha"): 0.08}),

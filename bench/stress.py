@@ -14,7 +14,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 from process import report
-from workload import ORDINAL
+from workload import BASES, ORDINAL, TRIALS, wrapped
 
 import jaxcount as jc
 from jaxcount.engine import bound
@@ -27,14 +27,17 @@ FAMILIES = [
     *("poisson", "quasipoisson", "negbin", "negbin1", "geometric", "genpoisson", "zip", "zinb"),
     *("hurdle_poisson", "hurdle_negbin", "truncated_poisson", "truncated_negbin", "ordinal", "ols"),
 ]
+# The first three are there to be nested in the others.
 FURTHER = [
-    *("poisson", "geometric", "negbin", "genpoisson2", "pig", "zi_pig", "hurdle_pig", "compoisson", "binomial"),
-    *("betabinomial", "zi_binomial", "hurdle_betabinomial", "poisson_mixture", "negbin_mixture"),
-    *("ordinal", "continuation_ratio", "zi_ordinal"),
+    *("poisson", "geometric", "negbin", "poisson_mixture", "negbin_mixture", *ORDINAL),
+    *(family for family in wrapped(BASES) if family not in FAMILIES),
 ]
 NESTED = [
     *[("poisson", larger) for larger in ("genpoisson2", "pig", "compoisson", "poisson_mixture")],
-    *[("geometric", "compoisson"), ("pig", "zi_pig"), ("binomial", "betabinomial"), ("binomial", "zi_binomial")],
+    *[("geometric", "compoisson"), ("binomial", "betabinomial")],
+    *[(base, f"zi_{base}") for base in BASES],
+    *[(f"{w}_binomial", f"{w}_betabinomial") for w in ("zi", "hurdle", "truncated")],
+    *[(f"{w}_geometric", f"{w}_compoisson") for w in ("zi", "hurdle", "truncated")],
     *[("poisson_mixture", "negbin_mixture"), ("negbin", "negbin_mixture"), ("ordinal", "zi_ordinal")],
     *[("poisson", larger) for larger in ("negbin", "negbin1", "genpoisson", "zip", "zinb")],
     *[("geometric", "negbin"), ("negbin", "zinb"), ("zip", "zinb")],
@@ -77,16 +80,16 @@ def table(rng, count):
     data["g"] = pd.Categorical.from_codes(data.g, ["a", "b", "c"])
     data["positive"] = data.y.where(data.y > 0)
     data["grade"] = np.floor(np.log2(data.y + 1))
-    data["grade13"] = data.y.clip(upper=13)
+    data["y_capped"], data["positive_capped"] = data.y.clip(upper=TRIALS), data.positive.clip(upper=TRIALS)
     return data
 
 
 def models(zero, families):
     def model(family):
         outcome = "positive" if family.startswith("truncated") else "grade" if family in ORDINAL else "y"
-        trials = 13 if family.endswith("binomial") else None
+        trials = TRIALS if family.endswith("binomial") else None
         part = zero if family.startswith(("zi", "hurdle")) else None
-        return jc.Model(f"{'grade13' if trials else outcome} ~ x + v + g", family=family, zero=part, trials=trials)
+        return jc.Model(f"{outcome}{'_capped' * bool(trials)} ~ x + v + g", family=family, zero=part, trials=trials)
 
     return {family: model(family) for family in families}
 
