@@ -187,6 +187,13 @@ def test_a_mixture_finds_the_maximum_that_rests_on_a_few_rows(seed, loglik):
     assert "a few rows" in fit.message
 
 
+def test_a_mixture_tries_each_pairing_of_its_components_across_a_factor():
+    rng, level = np.random.default_rng(67), np.arange(300) % 2
+    rows = {"y": rng.poisson(np.exp(1 + 0.3 * level + 2 * (rng.random(300) < 0.3))), "level": level}
+    # Splitting either of the two true components stops at -858.559.
+    assert jc.fit("y ~ level", rows, family="poisson_mixture", components=3).loglik > -857.493777
+
+
 def test_genpoisson2_can_be_underdispersed():
     table = public("nitrofen").assign(dose=lambda d: d.conc / 100, odd=lambda d: d.index % 2)
     theirs = sm.GeneralizedPoisson(table.brood1, sm.add_constant(table[["dose", "odd"]]), p=2)

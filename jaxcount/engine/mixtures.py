@@ -54,7 +54,8 @@ def _grown(problem: Problem, fits: np.ndarray, fewer: Best, new: int, without: s
     first = best.climb.loglik
     if len(some := np.flatnonzero(weak | (agreed < 0.7))):
         more = range(_TILTS, _TILTS + _MORE_TILTS)
-        best = attempt(some, list(splits.tilted(problem, fits[some], theta[some], new, more)))
+        own = problem, fits[some], theta[some], new
+        best = attempt(some, [*splits.tilted(*own, more), *splits.halved(*own)])
     some = np.flatnonzero(weak | (agreed < 0.5) | (best.climb.loglik > first + DISTINCT))
     if len(small := some[problem.whole.rows[fits[some]] <= _MOST_ROWS]):
         best = attempt(small, list(splits.on_few_rows(problem, fits[small], theta[small], new, _SMALL_STARTS)))

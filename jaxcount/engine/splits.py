@@ -1,6 +1,7 @@
 """Starts for a mixture's newest component, each aimed at one kind of maximum."""
 
 from collections.abc import Iterator
+from itertools import combinations, permutations, product
 from typing import cast
 
 import numpy as np
@@ -81,16 +82,30 @@ def nudged(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int, tilt
         yield start
 
 
-def exchanged(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int) -> Iterator[np.ndarray]:
-    """On the rows of one level of a factor, the first and the new component trade means, or both take one."""
-    found, one, other = take(problem.surveys["count"], fits), spans(problem, 0)[0], spans(problem, new)[0]
+def _traded(
+    problem: Problem, fits: np.ndarray, theta: np.ndarray, pair: tuple[int, int], shares: tuple[int, int]
+) -> Iterator[np.ndarray]:
+    """For each level of a factor: on its rows, each of two components moves by its share towards the other."""
+    found, (one, other) = take(problem.surveys["count"], fits), (spans(problem, k)[0] for k in pair)
     indicator = problem.indicator[fits, one] & (found.centre < 1 - 1e-9)
     levels = list(axes(len(indicator.T))[:, None] * indicator)
     for level in [*levels, found.fits["ones"] - sum(levels)]:
         pull = np.einsum("fi,fij->fj", level, found.gram)
         gap = (pull * (theta[:, other] - theta[:, one])).sum(axis=1) / (pull * level).sum(axis=1)
-        for shares in ((1, 1), (1, 0), (0, 1)):
-            start = theta.copy()
-            start[:, one] += shares[0] * np.nan_to_num(gap)[:, None] * level
-            start[:, other] -= shares[1] * np.nan_to_num(gap)[:, None] * level
-            yield start
+        start = theta.copy()
+        start[:, one] += shares[0] * np.nan_to_num(gap)[:, None] * level
+        start[:, other] -= shares[1] * np.nan_to_num(gap)[:, None] * level
+        yield start
+
+
+def exchanged(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int) -> Iterator[np.ndarray]:
+    """On the rows of one level of a factor, two components trade means, or both take one."""
+    for pair, shares in product(combinations(range(new + 1), 2), ((1, 1), (1, 0), (0, 1))):
+        yield from _traded(problem, fits, theta, pair, shares)
+
+
+def halved(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int) -> Iterator[np.ndarray]:
+    """The new component is half of an old one, and on one level of a factor trades means with another."""
+    for old, other in permutations(range(new), 2):
+        start = _split(problem, theta, old, new, 0.0, 0.1 * problem.ones("count")[fits])
+        yield from _traded(problem, fits, start, (other, new), (1, 1))
