@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from datasets import FAMILIES, assert_same_fit, assert_same_table, formula, simulated
+from datasets import FAMILIES, TRIALS, assert_same_fit, assert_same_table, formula, largest, simulated, slow
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,10 +15,17 @@ import jaxcount as jc
 from jaxcount.engine import buffers, device, plan, run
 from jaxcount.engine.batch import Batch, Layout
 from jaxcount.engine.plan import default_plan
-from jaxcount.families.names import BASES
+from jaxcount.families.names import BASES, SHORT_NAMES, families
 
-each_family = pytest.mark.parametrize("family", FAMILIES)
+FURTHER = [name for name in families() if name not in (*FAMILIES, *SHORT_NAMES.values())]
+each_family = pytest.mark.parametrize("family", [*FAMILIES, *map(slow, FURTHER)])
+# Weights compile a family anew, and these meet them in no way that the others do not.
+ALIKE = ["negbin1", "geometric", "zip", "hurdle_poisson", "truncated_poisson", "truncated_negbin"]
 seeds, sizes, means = st.integers(0, 10**6), st.integers(80, 700), st.sampled_from([1.5, 4, 300])
+
+
+def model(family, **options):
+    return jc.Model(formula(family), family=family, trials=TRIALS if family.endswith("binomial") else None, **options)
 
 
 def with_plan(monkeypatch, **changes):
@@ -34,7 +41,7 @@ def poisoned(family, seed):
         base.assign(y=np.nan),
         base.head(2),
         base.assign(y=np.where(base.g == "b", least, base.y)),
-        base.assign(x=1e90 * base.x, y=base.y * (1 if family == "ordinal" else 10**9)),
+        base.assign(x=1e90 * base.x, y=base.y * (1 if largest(family) <= TRIALS else 10**9)),
         base.assign(x=7.0),
     ]
 
@@ -46,18 +53,18 @@ def test_a_fit_in_a_batch_is_the_fit_alone(family, seed, n, mean):
     padding = data.head(seed % 300).assign(y=np.nan)
     groups = [*poisoned(family, seed), pd.concat([padding, data]), simulated(family, 1000, seed + 1)]
     mixed = pd.concat(group.assign(group=i) for i, group in enumerate(groups)).sample(frac=1, random_state=seed)
-    inside = jc.fit_many(formula(family), mixed, family=family, by="group").get(group=6)
-    assert_same_fit(inside, jc.fit(formula(family), data, family=family))
+    inside = jc.fit_many(model(family), mixed, by="group").get(group=6)
+    assert_same_fit(inside, jc.fit(model(family), data))
     assert inside.glance().n_dropped[0] == len(padding)
 
 
-@each_family
+@pytest.mark.parametrize("family", [slow(name) if name in ALIKE + FURTHER else name for name in FAMILIES + FURTHER])
 @given(seed=seeds, n=sizes, mean=means)
 def test_weights_are_repeated_rows(family, seed, n, mean):
     data = simulated(family, n, seed, mean).assign(w=np.random.default_rng(seed).integers(4, size=n))
     repeated = data.loc[data.index.repeat(data.w)].assign(w=1)
     for options in ({}, {"cov": "sandwich"}, {"cluster": "site"}):
-        fits = [jc.fit(formula(family), rows, family=family, weights="w", **options) for rows in (data, repeated)]
+        fits = [jc.fit(model(family, weights="w", **options), rows) for rows in (data, repeated)]
         assert_same_fit(*fits)
 
 
@@ -65,9 +72,7 @@ def test_weights_are_repeated_rows(family, seed, n, mean):
 @given(seed=seeds, unit=st.sampled_from([1e-40, 1e-6, 1e5, 1e40]), origin=st.sampled_from([0, 2000]))
 def test_results_do_not_depend_on_a_covariates_units(family, seed, unit, origin):
     data = simulated(family, 300, seed)
-    plain, scaled = (
-        jc.fit(formula(family), rows, family=family) for rows in (data, data.assign(x=(data.x + origin) * unit))
-    )
+    plain, scaled = (jc.fit(model(family), rows) for rows in (data, data.assign(x=(data.x + origin) * unit)))
     assert scaled.status == plain.status
     assert scaled.loglik == pytest.approx(plain.loglik, abs=1e-7, nan_ok=True)
     np.testing.assert_allclose(scaled.predict(), plain.predict(), rtol=1e-6, atol=1e-9)

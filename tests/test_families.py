@@ -3,6 +3,7 @@
 import mpmath as mp
 import numpy as np
 import pytest
+from datasets import TRIALS, slow
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -16,17 +17,15 @@ from jaxcount.families.names import SHORT_NAMES, families
 from jaxcount.families.ordinal import FAR
 
 mp.mp.dps = 80
-TRIALS = 13
-# Each wrapper is the same code for any base, so the costly bases get one or two of them.
+# Each wrapper is the same code for any base, so the costly bases get one or two of them by default.
 COSTLY = ("genpoisson2", "pig", "compoisson", "binomial", "betabinomial")
 CHOSEN = ("zi_genpoisson2", "hurdle_pig", "truncated_compoisson", "zi_compoisson", "zi_binomial", "hurdle_betabinomial")
 LINKS = {"zi_negbin": ["logit", "probit"], "hurdle_poisson": ZERO_LINKS}
 COUNT_FAMILIES = [
-    (name, link)
+    (name, link) if name in CHOSEN or name.partition("_")[2] not in COSTLY else slow(name, link)
     for name, family in families().items()
     for link in LINKS.get(name, ["logit"])
     if family.counts and name not in (*SHORT_NAMES, "quasipoisson")
-    if name in CHOSEN or name.partition("_")[2] not in COSTLY
 ]
 each_family = pytest.mark.parametrize(("name", "link"), COUNT_FAMILIES)
 

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from datasets import FOLDER, assert_same_fit, public, simulated
+from datasets import FOLDER, assert_same_fit, public, simulated, slow
 from pandas.testing import assert_frame_equal
 from scipy import optimize, special, stats
 
 import jaxcount as jc
 from jaxcount.api import comparison
 from jaxcount.cli.main import main
-from jaxcount.families.names import BASES, families
+from jaxcount.families.names import BASES, WRAPPERS, families
 
 PINNED = json.loads((FOLDER / "packages.json").read_text())
 BIO, HERDS, WINE = "art ~ fem + I(ment / 10)", "incidence ~ period", "rating ~ temp + contact"
@@ -40,15 +40,28 @@ CASES = {
     "continuation_ratio cloglog": (WINE, "wine", {"family": "continuation_ratio", "link": "cloglog"}),
     "zi_ordinal": ("np.minimum(art, 3) ~ fem + I(ment / 10) | I(ment / 10)", "bioChemists", {}),
 }
+FURTHER = {
+    **{f"zi_{base}": CASES["zi_pig"] for base in ("negbin1", "genpoisson2")},
+    **{
+        f"{wrapper}_{base}": CASES["hurdle_pig"]
+        for wrapper in ("hurdle", "truncated")
+        for base in ("negbin1", "geometric", "genpoisson", "genpoisson2")
+    },
+    "truncated_pig": CASES["hurdle_pig"],
+    "zi_geometric": ("nvisits ~ gender | gender", "NMES1988", {}),
+    "hurdle_compoisson": CASES["truncated_compoisson"],
+    **{f"{wrapper}_betabinomial": ("school ~ gender", "NMES1988", {"trials": 18}) for wrapper in WRAPPERS},
+    "truncated_binomial": CASES["binomial"],
+}
 
 
 def case(name):
-    formula, data, options = CASES[name]
-    table = public(data).query("Days > 0") if name.startswith("truncated") else public(data)
+    formula, data, options = (CASES | FURTHER)[name]
+    table = public(data).query(f"{formula.split()[0]} > 0") if name.startswith("truncated") else public(data)
     return jc.Model(formula, **{"family": name} | options), table
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [*CASES, *map(slow, FURTHER)])
 def test_matches_r(name):
     fit, want = jc.fit(*case(name)), PINNED[name]
     assert (fit.status, fit.k) == ("converged", len(want["estimate"]))

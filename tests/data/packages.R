@@ -26,8 +26,6 @@ inflated <- function(y, pi, log_f) ifelse(y == 0, log(pi + (1 - pi) * exp(log_f)
 y <- bio$art; X <- model.matrix(~ fem + I(ment / 10), bio); mu <- function(p) exp(drop(X %*% p)); b <- c(0.4, -0.2, 0.25)
 counts <- art ~ fem + I(ment / 10)
 pin("genpoisson2", function(p) dgenpois2(y, mu(p[1:3]), p[4], log = TRUE), c(b, 0.2), 4, vglm(counts, genpoisson2, bio))
-pin("zi_pig", function(p) dZIPIG(y, mu(p[1:3]), p[6], plogis(p[4] + p[5] * X[, 3]), log = TRUE), c(b, -1, -6, 0.4), 6)
-pin("hurdle_pig", function(p) dZAPIG(y, mu(p[1:3]), p[5], plogis(p[4]), log = TRUE), c(b, -1, 0.4), 5)
 mix <- function(w, ...) log(drop(cbind(...) %*% exp(c(0, w))) / sum(exp(c(0, w))))
 best_of <- function(loglik, draw) {
   runs <- lapply(1:40, function(i) try(optim(draw(), function(p) -sum(loglik(p)), method = "BFGS"), silent = TRUE))
@@ -51,15 +49,35 @@ of_tmb <- function(id, m) {
   pin(id, function(p) -m$obj$fn(replace(p, nu, -log(p[nu]))), replace(p, nu, exp(-p[nu])), which(nu), m)
 }
 of_tmb("truncated_compoisson", glmmTMB(Days ~ Eth, quine[quine$Days > 0, ], family = truncated_compois))
+of_tmb("hurdle_compoisson", glmmTMB(Days ~ Eth, quine, family = truncated_compois, ziformula = ~1))
 of_tmb("zi_compoisson", glmmTMB(brood3 ~ I(conc / 100), read("nitrofen"), family = compois, ziformula = ~1))
 
 herds <- cbind(incidence, size - incidence) ~ period
 P <- model.matrix(~ period, cbpp); k <- cbpp$incidence; n <- cbpp$size; chance <- function(p) plogis(drop(P %*% p[1:2]))
 pin("binomial", function(p) dbinom(k, n, chance(p), log = TRUE), c(-1, 0), theirs = glm(herds, binomial, cbpp))
 pin("betabinomial", function(p) dBB(k, chance(p), p[3], n, log = TRUE), c(-1, 0, 0.1), 3, glmmTMB(herds, cbpp, betabinomial))
-pin("zi_binomial", function(p) inflated(k, plogis(p[3]), dbinom(k, n, chance(p), log = TRUE)), c(-1, 0, -1),
-    theirs = glmmTMB(herds, cbpp, binomial, ziformula = ~1))
-pin("hurdle_binomial", function(p) dzabinom(k, n, chance(p), plogis(p[3]), log = TRUE), c(-1, 0, -1))
+
+# Each wrapper on each base. A density takes the counts, the linear predictor and the dispersion.
+wrap <- function(base, y, X, Z, density, start, dispersion = NULL, wrappers = c("zi", "hurdle", "truncated")) for (wrapper in wrappers) {
+  zero <- switch(wrapper, zi = seq_len(ncol(Z)), hurdle = 1); rows <- y > 0 | wrapper != "truncated"
+  first <- c(start, if (wrapper == "zi") c(-1, -3)[zero] else -as.numeric(zero), dispersion)
+  pin(paste0(wrapper, "_", base), function(p) {
+    log_f <- function(y) density(y, drop(X %*% p[seq_along(start)]), p[length(p)])
+    pi <- if (length(zero)) plogis(drop(Z[, zero, drop = FALSE] %*% p[length(start) + zero])) else 0
+    (if (wrapper == "zi") inflated(y, pi, log_f(y)) else ifelse(y == 0, log(pi), log1p(-pi) + log_f(y) - log(-expm1(log_f(0 * y)))))[rows]
+  }, first, if (length(dispersion)) length(first))
+}
+of_articles <- function(base, density, ...) wrap(base, y, X, X[, c(1, 3)], function(y, eta, a) density(y, exp(eta), a, log = TRUE), b, ...)
+of_articles("pig", dPIG, 0.4)
+of_articles("negbin1", dNBII, 0.7)
+of_articles("genpoisson2", dgenpois2, 0.2)
+of_articles("genpoisson", function(y, mu, delta, log) dgenpois1(y, mu, 1 / (1 - delta)^2, log), 0.2, c("hurdle", "truncated"))
+of_articles("geometric", function(y, mu, a, log) dgeom(y, 1 / (1 + mu), log), NULL, c("hurdle", "truncated"))
+nmes <- read("NMES1988"); V <- model.matrix(~ gender, nmes)
+wrap("geometric", nmes$nvisits, V, V, function(y, eta, a) dgeom(y, plogis(-eta), TRUE), c(1.5, 0), NULL, "zi")
+wrap("binomial", k, P, P[, 1, drop = FALSE], function(y, eta, a) dbinom(y, n, plogis(eta), TRUE), c(-1, 0))
+wrap("betabinomial", nmes$school, V, V[, 1, drop = FALSE], function(y, eta, a) dBB(y, plogis(eta), a, 18, TRUE), c(0.3, 0), 0.1)
+stopifnot(abs(found$zi_binomial$loglik - logLik(glmmTMB(herds, cbpp, binomial, ziformula = ~1))) < 1e-4)
 
 m <- hurdle(incidents ~ I(year - 68) + offset(log(service)) | I(year - 68) + offset(log(service)), ships, zero.dist = "poisson")
 rate <- function(p) ships$service * exp(p[1] + p[2] * (ships$year - 68)); hit <- ships$incidents
