@@ -193,6 +193,13 @@ def test_truncated_bursts_keep_their_distribution_however_small_the_mean(name):
     np.testing.assert_allclose([first["count"], second["count", "count"]], 0, atol=1e-13)
 
 
+@pytest.mark.parametrize("name", ["poisson", "negbin", "geometric"])
+def test_a_truncated_count_that_is_nearly_sure_to_be_one_has_a_small_residual(name):
+    at = rows(200, count=0, dispersion=0.5) | {"count": -np.linspace(30, 130, 200)}
+    mean, variance = rowwise.moments(families()[f"truncated_{name}"], at)
+    assert ((mean - 1) ** 2 <= 1e-12 * variance).all()
+
+
 def test_a_beta_binomials_unlikely_counts_fall_in_step_with_its_odds():
     y, count = np.repeat([3.0, 13, 3, 0], 3), np.outer([-1, -1, 1, 1], [60, 400, 5000]).ravel()
     at = rows(12, count=0, dispersion=-1.0, trials=TRIALS) | {"count": count}

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from datasets import FOLDER, assert_same_fit, public, simulated, slow
+from datasets import FOLDER, assert_same_fit, formula, public, simulated, slow
 from pandas.testing import assert_frame_equal
 from scipy import optimize, special, stats
 
@@ -56,9 +56,9 @@ FURTHER = {
 
 
 def case(name):
-    formula, data, options = (CASES | FURTHER)[name]
-    table = public(data).query(f"{formula.split()[0]} > 0") if name.startswith("truncated") else public(data)
-    return jc.Model(formula, **{"family": name} | options), table
+    terms, data, options = (CASES | FURTHER)[name]
+    table = public(data).query(f"{terms.split()[0]} > 0") if name.startswith("truncated") else public(data)
+    return jc.Model(terms, **{"family": name} | options), table
 
 
 @pytest.mark.parametrize("name", [*CASES, *map(slow, FURTHER)])
@@ -153,6 +153,29 @@ def test_poisson_is_nested_in_the_cloglog_hurdle_with_its_terms():
         jc.lr_test(poisson, jc.fit(model, ships, exposure=None))
 
 
+def test_the_geometric_is_nested_in_the_logit_hurdle_with_its_terms():
+    rows = simulated()
+    plain, hurdle = (jc.fit(formula(name), rows, family=name) for name in ("geometric", "hurdle_geometric"))
+    with pytest.raises(jc.InputError, match="not nested"):
+        jc.lr_test(plain, hurdle)
+    test = jc.lr_test(plain := jc.fit("y ~ x", rows, family="geometric"), hurdle)
+    assert (test.statistic, test.df) == (pytest.approx(2 * (hurdle.loglik - plain.loglik)), 4)
+
+
+def test_a_vuong_test_of_equivalent_models_says_so():
+    fits = (jc.fit(*case(name)) for name in ("cloglog", "continuation_ratio cloglog"))
+    assert "give every row the same probability" in jc.vuong_test(*fits).conclusion
+
+
+def test_a_truncated_count_out_of_one_trial_is_sure():
+    rows = pd.DataFrame({"x": np.linspace(-1, 1, 12), "m": [1, 1, 1, 5, 5, 5] * 2, "y": [1, 1, 1, 2, 3, 4] * 2})
+    fit, rest = (jc.fit("y ~ x", own, family="truncated_binomial", trials="m") for own in (rows, rows[rows.m > 1]))
+    assert_frame_equal(*(own.goodness_of_fit() for own in (fit, rest)))
+    assert fit.predictions(kind="outcome").loc[rows.m == 1, ["low", "high"]].eq(1).all(axis=None)
+    assert fit.predictions().loc[rows.m == 1, ["conf_low", "conf_high"]].eq(1).all(axis=None)
+    assert fit.predictions(kind="prob_zero").conf_high.eq(0).all()
+
+
 def test_class_probabilities_follow_bayes_rule():
     model, quine = case("poisson_mixture")
     fit = jc.fit(model, quine)
@@ -238,7 +261,7 @@ def test_truncated_bursts_find_the_maximum_at_which_some_means_vanish():
     textbook = base.logpmf(rows.y) - np.log(base.sf(0))
     # A climb from gentle slopes converges at -68.055.
     assert [fit.loglik, textbook.sum()] == pytest.approx([-66.439824] * 2, abs=1e-6)
-    assert fit.status == "separated"
+    assert (fit.status, "as mu runs to 0" in fit.message) == ("separated", True)
 
 
 def test_one_trial_a_row_leaves_no_dispersion_to_estimate():

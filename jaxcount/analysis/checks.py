@@ -220,6 +220,9 @@ def pearson_dispersion(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     # Separated rows are fitted exactly whatever the dispersion, so they are no degrees of freedom.
     separated = estimates.status == Status.SEPARATED
     exact = rows.total(rows.predicted("variance") < 1e-9) * separated if separated.any() else 0
+    if rows.family.smallest_count and "trials" in rows.at:
+        # So is a truncated count out of one trial.
+        exact = np.maximum(exact, rows.total(rows.at["trials"] == 1))
     spent = estimates.k - (estimates.state == State.INFINITE).sum(axis=1)
     df = np.where(np.isnan(estimates.df), estimates.n_obs - exact - spent, estimates.df)
     return np.where(rows.usable, statistic, np.nan), statistic / np.where(df > 0, df, np.nan)

@@ -5,7 +5,7 @@ import numpy as np
 from ..engine.batch import Batch
 from ..errors import InputError
 from ..families.contract import Family
-from ..families.links import NO_EVENT
+from ..families.links import LOGIT, NO_EVENT
 from ..families.mixture import Mixture
 from ..families.names import BASES
 from ..families.ordinal import InflatedOrdinal, Ordinal
@@ -24,6 +24,8 @@ _WITHIN = {
         ("binomial", "betabinomial", True),
     )
 }
+# A base whose own chance of a zero is a hurdle's zero part with this link.
+_OWN_ZEROS = {(BASES["poisson"], NO_EVENT), (BASES["geometric"], LOGIT)}
 
 
 def same_rows(a: Run, b: Run) -> np.ndarray:
@@ -101,7 +103,7 @@ def nesting(null: Run, alternative: Run) -> set[str] | None:
     pairs = {part: part for part in (*null.layout.designs, *alternative.layout.designs) if part not in copies}
     if (wrapper, larger_wrapper) == (None, Inflated):
         vanishing.add("zero")
-    elif (small, larger_wrapper, large.zero_link) == (BASES["poisson"], Hurdle, NO_EVENT):
+    elif larger_wrapper is Hurdle and (small, large.zero_link) in _OWN_ZEROS:
         pairs["zero"] = "count"
     elif wrapper != larger_wrapper and (wrapper, larger_wrapper) != (None, Mixture):
         return None

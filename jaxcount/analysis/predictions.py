@@ -107,6 +107,7 @@ def with_intervals(run: Run, new: Any, kind: str, level: float) -> Columns:
             ends = [estimate - margin, estimate + margin]
         else:
             ends = [estimate * np.exp(s * margin / estimate) for s in (-1, 1)]
+        ends = [np.where(error == 0, estimate, end) for end in ends]
         # A prediction at a separated limit has no Wald interval: it would claim certainty.
         edge = np.minimum(estimate, np.inf if top is None else top - estimate)
         separated = np.isin(estimates.status, (Status.SEPARATED, Status.BOUNDARY))[rows.owners]

@@ -27,15 +27,20 @@ class HypothesisTest:
 
     def __repr__(self) -> str:
         if np.isnan(self.p_value):
-            spare = "the two sides have the same parameters, as with a single threshold"
-            return f"{self.name}: no result, because {spare if self.df == 0 else 'a fit has no usable estimates'}."
+            return f"{self.name}: {self.conclusion}."
         df = "" if np.isnan(self.df) else f" on {self.df:g} df"
         return f"{self.name}: statistic {self.statistic:.4g}{df}, {p_clause(self.p_value)}; {self.conclusion}."
 
 
-def _sentence(name: str, row: pd.Series, fit: Fit, rejected: str, kept: str, **details: Any) -> HypothesisTest:
+def _sentence(
+    name: str, row: pd.Series, fit: Fit, rejected: str, kept: str, void: str = "", **details: Any
+) -> HypothesisTest:
+    """``void`` is why there is no p-value, if the test knows."""
     details = row.drop([*fit.keys, "statistic", "df", "p_value"], errors="ignore").to_dict() | details
     conclusion = rejected if row.p_value < 0.05 else kept
+    if np.isnan(row.p_value):
+        spare = "the two sides have the same parameters, as with a single threshold"
+        conclusion = f"no result, because {void or (spare if row.df == 0 else 'a fit has no usable estimates')}"
     return HypothesisTest(name, float(row.statistic), float(row.df), float(row.p_value), conclusion, details)
 
 
@@ -94,9 +99,9 @@ def vuong_test(a: Any, b: Any, correction: str | None = None) -> Any:
     row = table.iloc[0]
     better, worse = _names(a, b)[:: 1 if row.statistic > 0 else -1]
     name = "Vuong test" + (f" ({correction.upper()}-corrected)" if correction else "")
-    return _sentence(
-        name, row, a, f"{better} fits better than {worse}", " and ".join(_names(a, b)) + " fit about equally well"
-    )
+    rejected, kept = f"{better} fits better than {worse}", " and ".join(_names(a, b)) + " fit about equally well"
+    usable = {a.status, b.status}.isdisjoint(("degenerate", "not_converged"))
+    return _sentence(name, row, a, rejected, kept, "the two fits give every row the same probability" * usable)
 
 
 def dispersion_test(fit: Any, method: str = "dean", form: str = "nb2") -> Any:
@@ -129,6 +134,6 @@ def proportional_odds_test(fit: Any) -> Any:
     table = _checked(fit)._table(likelihood_tests.proportional_odds)
     if not isinstance(fit, Fit):
         return table
-    rejected, kept = "the slopes differ between thresholds", "no evidence against proportional odds"
+    rejected, kept = "the slopes differ between thresholds", "no evidence that the slopes differ between thresholds"
     terms = table[1:].reset_index(drop=True)
     return _sentence("Proportional odds test", table.iloc[0].drop("term"), fit, rejected, kept, terms=terms)

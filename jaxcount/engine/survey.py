@@ -55,7 +55,9 @@ def survey(link: str | None, data: Mapping[str, Array], task: Mapping[str, Any])
             targets |= {"linked": -offset} if "offset" in tile else {}
         if link not in ("identity", None):
             others |= {
-                name: own for name, own in {"y": y, "y^2": y * y, "zero": jnp.where(y == 0, 1.0, 0.0)}.items() if name not in targets
+                name: own
+                for name, own in {"y": y, "y^2": y * y, "zero": jnp.where(y == 0, 1.0, 0.0)}.items()
+                if name not in targets
             }
         targets, others = tiles.weigh(weights, (targets, others))
         return (

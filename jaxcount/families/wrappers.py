@@ -71,7 +71,10 @@ class Truncated(_Wrapper):
         at = {**at, "count": saturate(at["count"], -1, end=NEARER_END)}
         mean, variance = self.base.moments(at)
         scale = reciprocal(-expm1(self._log_zero(at)))
-        return mean * scale, (variance + mean**2 * (1 - scale)) * scale
+        mean, variance = jnp.maximum(mean * scale, 1), (variance + mean**2 * (1 - scale)) * scale
+        # Where a count is nearly sure to be 1, only rounding is left. No count with that mean varies less than this.
+        variance, sure = jnp.maximum(variance, (mean - 1) * (2 - mean).clip(0)), at.get("trials", 0) == 1
+        return jnp.where(sure, 1.0, mean), jnp.where(sure, 0.0, variance)
 
     def cdf(self, y: np.ndarray, at: At) -> np.ndarray:
         positive = -np.expm1(rowwise.log_prob(self.base, np.zeros(len(y)), at))[:, None]

@@ -53,9 +53,11 @@ def _separation(run: Run, named: list[str], parts: set[str], dispersion_runs_up:
     elif "zero" in parts:
         cause = "the covariates pick out rows that are all zeros, or that have none"
     elif "count" in parts:
-        least = "ones" if family.smallest_count or family.predictors[0].positives_only else "zeros"
-        cause = f"the covariates pick out rows whose counts are all {least}"
+        truncated = family.smallest_count or family.predictors[0].positives_only
+        cause = f"the covariates pick out rows whose counts are all {'ones' if truncated else 'zeros'}"
         cause += ", or that succeed in every trial" * (family.link == "logit")
+        if family.settles and (limit := "0" if truncated and family.in_bursts else "infinity" * (family.link == "log")):
+            cause += f", or that fit best in the limiting distribution that this family has as mu runs to {limit}"
     else:
         cause = "the dispersion of some rows runs to a limit"
     return f"{start} (separation): {cause}. {rest} Merge sparse levels or drop the term, or report it as infinite."
