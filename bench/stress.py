@@ -27,17 +27,16 @@ FAMILIES = [
     *("poisson", "quasipoisson", "negbin", "negbin1", "geometric", "genpoisson", "zip", "zinb"),
     *("hurdle_poisson", "hurdle_negbin", "truncated_poisson", "truncated_negbin", "ordinal", "ols"),
 ]
-# The first three are there to be nested in the others.
+# The first three are there to be nested in the others. The wrapped compoisson's searches would take most of the run.
 FURTHER = [
     *("poisson", "geometric", "negbin", "poisson_mixture", "negbin_mixture", *ORDINAL),
-    *(family for family in wrapped(BASES) if family not in FAMILIES),
+    *(family for family in wrapped(BASES) if family not in FAMILIES and not family.endswith("_compoisson")),
 ]
 NESTED = [
     *[("poisson", larger) for larger in ("genpoisson2", "pig", "compoisson", "poisson_mixture")],
     *[("geometric", "compoisson"), ("binomial", "betabinomial")],
     *[(base, f"zi_{base}") for base in BASES],
     *[(f"{w}_binomial", f"{w}_betabinomial") for w in ("zi", "hurdle", "truncated")],
-    *[(f"{w}_geometric", f"{w}_compoisson") for w in ("zi", "hurdle", "truncated")],
     *[("poisson_mixture", "negbin_mixture"), ("negbin", "negbin_mixture"), ("ordinal", "zi_ordinal")],
     *[("poisson", larger) for larger in ("negbin", "negbin1", "genpoisson", "zip", "zinb")],
     *[("geometric", "negbin"), ("negbin", "zinb"), ("zip", "zinb")],

@@ -230,6 +230,13 @@ def test_a_mixture_tries_each_pairing_of_its_components_across_a_factor():
     assert jc.fit("y ~ level", rows, family="poisson_mixture", components=3).loglik > -857.493777
 
 
+@pytest.mark.slow
+def test_a_mixtures_component_of_zeros_comes_first():
+    tables = [simulated(n=80, seed=seed, mean=300).assign(site=seed) for seed in (15, 42)]
+    found = jc.fit_many("y ~ x + g", pd.concat(tables), family="negbin_mixture", by="site").tidy()
+    assert found.query("part == 'count2' and term == 'Intercept'").estimate.between(4.5, 6.5).all()
+
+
 def test_genpoisson2_can_be_underdispersed():
     table = public("nitrofen").assign(dose=lambda d: d.conc / 100, odd=lambda d: d.index % 2)
     theirs = sm.GeneralizedPoisson(table.brood1, sm.add_constant(table[["dose", "odd"]]), p=2)

@@ -17,6 +17,8 @@ _TILTS, _MORE_TILTS = 2, 20
 _SMALL_STARTS, _MOST_ROWS = 96, 5000
 # Tilts about the best maximum so far, and the most rounds of them while it rises.
 _NUDGES, _ROUNDS = 16, 3
+# A log dispersion beyond this leaves only zeros, whatever the mean.
+_ONLY_ZEROS = 15.0
 
 
 def _with_dispersions(problem: Problem, fits: np.ndarray, theta: np.ndarray, count: int, value: float) -> np.ndarray:
@@ -74,6 +76,9 @@ def _in_order(problem: Problem, fits: np.ndarray, best: Best) -> Best:
     count, theta, held = problem.family.components, best.climb.theta, best.vanished
     each, weights, centre = np.arange(len(fits))[:, None], splits.weights(problem), problem.whole.centre[fits]
     level = np.stack([(theta[:, splits.spans(problem, k)[0]] * centre).sum(axis=1) for k in range(count)], axis=1)
+    for k in range(count):
+        for span in splits.spans(problem, k)[1:]:
+            level[theta[:, span.start] > _ONLY_ZEROS, k] = -np.inf
     spare = np.pad(held[:, weights], ((0, 0), (1, 0)))
     order = np.argsort(np.where(spare, np.inf, level), axis=1, kind="stable")
     if len(moved := np.flatnonzero((order != np.arange(count)).any(axis=1))):
