@@ -52,7 +52,8 @@ def fastest(family, data, variant="logit", ours=None):
     runs = {
         peer: peers.run(peer, family, data, variant) for peer in peers.available(family) if (peer, family) not in SLOWER
     }
-    if not runs:
+    # A peer that fails on every fit may well be quick about it.
+    if not (runs := {peer: run for peer, run in runs.items() if not np.isnan(run[1][:, 2]).all()}):
         return "none", np.nan, ""
     peer = min(runs, key=lambda peer: runs[peer][0])
     sound = ours is None or peers.agreement(peers.answers(ours), runs[peer][1])[1]

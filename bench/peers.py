@@ -4,6 +4,7 @@ Each returns its best seconds per fit, and for the fits that it had time for: th
 and its error.
 """
 
+import atexit
 import contextlib
 import multiprocessing
 import os
@@ -157,6 +158,7 @@ def _workers():
     context = multiprocessing.get_context("spawn")
     found = context.Manager(), context.Pool(CORES)
     del os.environ["OPENBLAS_NUM_THREADS"]
+    atexit.register(found[1].terminate)
     return found
 
 
@@ -259,4 +261,4 @@ def agreement(ours, theirs):
     ours, (_, loglik, slope, _) = ours[theirs[:, 0].astype(int)], theirs.T
     lead, apart = np.nan_to_num(ours[:, 0] - loglik), np.abs(ours[:, 1] - slope) / ours[:, 2]
     agree = (np.abs(lead) < LOGLIK) & ~(apart > SLOPE) & ~np.isnan(slope)
-    return agree.mean(), bool((agree | (lead > 1e-6) | np.isnan(slope)).all() and not np.isnan(slope).all())
+    return agree.mean(), bool((agree | (lead > 1e-6) | np.isnan(slope)).all())
