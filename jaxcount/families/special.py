@@ -29,7 +29,7 @@ gpu_tile = jax.make_user_context(0)
 def _economised(series: list[float], terms: int, low: float, high: float) -> list[float]:
     """A power series cut short, with what was cut off folded into the rest as well as it can be on an interval."""
     tail = Polynomial([0] * terms + series[terms:]).convert([low, high], Chebyshev)
-    return (series[:terms] + tail.truncate(terms).convert(kind=Polynomial).coef).tolist()
+    return np.add(series[:terms], tail.truncate(terms).convert(kind=Polynomial).coef).tolist()
 
 
 _EXPM1_SERIES = _economised([1 / math.factorial(k) for k in range(1, 20)], 11, -0.347, 0.347)
