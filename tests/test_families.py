@@ -17,9 +17,9 @@ from jaxcount.families.names import SHORT_NAMES, families
 from jaxcount.families.ordinal import FAR
 
 mp.mp.dps = 80
-# Each wrapper is the same code for any base, so the costly bases get one or two of them by default.
+# Each wrapper is the same code for any base, so the costly bases get few of them by default.
 COSTLY = ("genpoisson2", "pig", "compoisson", "binomial", "betabinomial")
-CHOSEN = ("zi_genpoisson2", "hurdle_pig", "truncated_compoisson", "zi_compoisson", "zi_binomial", "hurdle_betabinomial")
+CHOSEN = ("zi_genpoisson2", "hurdle_pig", "zi_binomial")
 LINKS = {"zi_negbin": ["logit", "probit"], "hurdle_poisson": ZERO_LINKS}
 COUNT_FAMILIES = [
     (name, link) if name in CHOSEN or name.partition("_")[2] not in COSTLY else slow(name, link)

@@ -20,12 +20,9 @@ PINNED = json.loads((FOLDER / "packages.json").read_text())
 BIO, HERDS, WINE = "art ~ fem + I(ment / 10)", "incidence ~ period", "rating ~ temp + contact"
 CASES = {
     "genpoisson2": (BIO, "bioChemists", {}),
-    "zi_pig": (f"{BIO} | I(ment / 10)", "bioChemists", {}),
-    "hurdle_pig": (BIO, "bioChemists", {}),
     "poisson_mixture": ("Days ~ Eth", "quine", {"components": 3}),
     "negbin_mixture": (BIO, "bioChemists", {}),
     "truncated_compoisson": ("Days ~ Eth", "quine", {}),
-    "zi_compoisson": ("brood3 ~ I(conc / 100)", "nitrofen", {}),
     **dict.fromkeys(
         ("binomial", "betabinomial", "zi_binomial", "hurdle_binomial"), (HERDS, "cbpp", {"trials": "size"})
     ),
@@ -41,13 +38,13 @@ CASES = {
     "zi_ordinal": ("np.minimum(art, 3) ~ fem + I(ment / 10) | I(ment / 10)", "bioChemists", {}),
 }
 FURTHER = {
-    **{f"zi_{base}": CASES["zi_pig"] for base in ("negbin1", "genpoisson2")},
+    **{f"zi_{base}": (f"{BIO} | I(ment / 10)", "bioChemists", {}) for base in ("negbin1", "genpoisson2", "pig")},
     **{
-        f"{wrapper}_{base}": CASES["hurdle_pig"]
+        f"{wrapper}_{base}": (BIO, "bioChemists", {})
         for wrapper in ("hurdle", "truncated")
-        for base in ("negbin1", "geometric", "genpoisson", "genpoisson2")
+        for base in ("negbin1", "geometric", "genpoisson", "genpoisson2", "pig")
     },
-    "truncated_pig": CASES["hurdle_pig"],
+    "zi_compoisson": ("brood3 ~ I(conc / 100)", "nitrofen", {}),
     "zi_geometric": ("nvisits ~ gender | gender", "NMES1988", {}),
     "hurdle_compoisson": CASES["truncated_compoisson"],
     **{f"{wrapper}_betabinomial": ("school ~ gender", "NMES1988", {"trials": 18}) for wrapper in WRAPPERS},
@@ -245,6 +242,7 @@ def test_genpoisson2_can_be_underdispersed():
     np.testing.assert_allclose(ours[["estimate", "std_error"]].T, [theirs.params, theirs.bse], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_truncated_beta_binomial_can_tend_to_its_log_series():
     rows = pd.DataFrame({"y": [1] * 30 + [2] * 5 + [3, 4, 7, 9, 12, 13]})
     fit = jc.fit("y ~ 1", rows, family="truncated_betabinomial", trials=13)
@@ -422,6 +420,7 @@ def test_compoisson_with_the_least_possible_spread(counts, status):
     assert fit.status == status
 
 
+@pytest.mark.slow
 def test_compoisson_says_why_it_stops_on_events_that_never_repeat():
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"x": rng.normal(size=2000), "site": np.arange(2000) % 40})
