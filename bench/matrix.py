@@ -1,6 +1,6 @@
 """Time each interface and kind of data, warm and as far as a table, beside the fastest packaged peer.
 
-    python bench/matrix.py [--only TEXT]
+    python bench/matrix.py [--only TEXT] [--rounds 1]
 
 A peer is charged only for the fits that the work needs. It prints a Markdown table, and exits with 1 on a miss.
 """
@@ -214,6 +214,7 @@ CASES = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", default=[""], nargs="+", help="the cases whose names contain one of these")
+    parser.add_argument("--rounds", type=int, default=1, help="take turns, and keep each side's best: for a busy host")
     parser.add_argument("--no-peers", action="store_true")
     args, missed = parser.parse_args(), False
     warnings.simplefilter("ignore")
@@ -224,8 +225,11 @@ def main():
             call, against = prepare()
             call()
             seconds = peers.best_of(call, 1)[0]
-            seconds = min(seconds, peers.best_of(call, int(np.clip(0.6 / seconds, 1, 30)))[0])
-            peer, theirs, remark = ("none", np.nan, "") if args.no_peers else against()
+            rounds = []
+            for _ in range(args.rounds):
+                seconds = min(seconds, peers.best_of(call, int(np.clip(0.6 / seconds, 1, 30)))[0])
+                rounds.append(("none", np.nan, "") if args.no_peers else against())
+            peer, theirs, remark = min(rounds, key=lambda found: found[1])
             verdict = f"{target}{', MISSED' * int(theirs / seconds < target)} {remark}".strip()
             times = f"{1e3 * seconds:,.0f} | {peer} | {1e3 * theirs:,.0f} | {theirs / seconds:.1f}".replace("nan", "")
             print(f"| {name} | {times} | {verdict} |", flush=True)
