@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 
-from . import mixtures, starts
+from . import starts
 from .candidates import TIE, Best, choose, climb
 from .doubt import doubts
 from .estimates import put, take
@@ -70,8 +70,6 @@ def _rivalled(problem: Problem, fits: np.ndarray, first: Best) -> np.ndarray:
 
 
 def search(problem: Problem, fits: np.ndarray) -> Best:
-    if problem.family.components > 1:
-        return mixtures.search(problem, fits)
     best = climb(problem, fits, problem.start[fits])
     serious, slight = doubts(problem, fits, best.climb)
     if slight.any():

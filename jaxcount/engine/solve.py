@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 
-from . import thresholds
+from . import mixtures, thresholds
 from .basis import Frame, information_basis, orthonormal_frame, plain_frame, rebased
 from .batch import Batch, Options
 from .bound import maximise
@@ -26,7 +26,7 @@ def _on_rows(problem: Problem, fits: np.ndarray, batch: Batch) -> Problem:
 
 
 def _finish(problem: Problem, fits: np.ndarray, frame: Frame) -> Estimates:
-    best = search(problem, fits)
+    best = mixtures.search(problem, fits, frame) if problem.family.components > 1 else search(problem, fits)
     out, blurred = judge(problem, fits, best, frame)
     if problem.options.profile is not None:
         out.low[:], out.high[:] = profile(problem, fits, best, reporting_basis(problem, frame), out)

@@ -7,9 +7,10 @@ from typing import cast
 import numpy as np
 
 from ..families.mixture import Mixture
+from .basis import Frame
 from .directions import axes, mixes, standardised
 from .estimates import take
-from .problem import Problem
+from .problem import Problem, diagonal
 
 # The new component's log odds against the one that it leaves, and its distance in log mean.
 _SPLITS = ((0.0, 1.0), (-2.0, 1.2), (-2.0, -2.0), (-4.0, 2.0))
@@ -82,30 +83,37 @@ def nudged(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int, tilt
         yield start
 
 
+def factor_levels(problem: Problem, fits: np.ndarray, frame: Frame) -> np.ndarray:
+    """Coefficients that pick out the rows of each of the caller's indicators, and then the rest. Some are all 0."""
+    span = spans(problem, 0)[0]
+    basis, varying = frame.basis[:, span, span], frame.indicator[:, span] & ~frame.intercept[:, span]
+    absent = diagonal(basis) == 0
+    columns = np.linalg.inv(basis + absent[:, None] * np.eye(span.stop)).mT * (varying & ~absent)[..., None]
+    levels = axes(span.stop) @ columns
+    return np.concatenate([levels, (problem.ones("count")[fits] - levels.sum(axis=1))[:, None]], axis=1)
+
+
 def _traded(
-    problem: Problem, fits: np.ndarray, theta: np.ndarray, pair: tuple[int, int], shares: tuple[int, int]
-) -> Iterator[np.ndarray]:
+    problem: Problem, fits: np.ndarray, theta: np.ndarray, levels: np.ndarray, pair: tuple[int, int], shares: tuple[int, int]
+) -> np.ndarray:
     """For each level of a factor: on its rows, each of two components moves by its share towards the other."""
-    found, (one, other) = take(problem.surveys["count"], fits), (spans(problem, k)[0] for k in pair)
-    indicator = problem.indicator[fits, one] & (found.centre < 1 - 1e-9)
-    levels = list(axes(len(indicator.T))[:, None] * indicator)
-    for level in [*levels, found.fits["ones"] - sum(levels)]:
-        pull = np.einsum("fi,fij->fj", level, found.gram)
-        gap = (pull * (theta[:, other] - theta[:, one])).sum(axis=1) / (pull * level).sum(axis=1)
-        start = theta.copy()
-        start[:, one] += shares[0] * np.nan_to_num(gap)[:, None] * level
-        start[:, other] -= shares[1] * np.nan_to_num(gap)[:, None] * level
-        yield start
+    one, other = (spans(problem, k)[0] for k in pair)
+    pull = levels @ problem.whole.gram[fits]
+    gap = np.einsum("fli,fi->lf", pull, theta[:, other] - theta[:, one]) / np.einsum("fli,fli->lf", pull, levels)
+    starts, move = np.tile(theta, (len(gap), 1, 1)), gap[..., None] * levels.swapaxes(0, 1)
+    starts[..., one] += shares[0] * move
+    starts[..., other] -= shares[1] * move
+    return starts
 
 
-def exchanged(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int) -> Iterator[np.ndarray]:
+def exchanged(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int, levels: np.ndarray) -> Iterator[np.ndarray]:
     """On the rows of one level of a factor, two components trade means, or both take one."""
     for pair, shares in product(combinations(range(new + 1), 2), ((1, 1), (1, 0), (0, 1))):
-        yield from _traded(problem, fits, theta, pair, shares)
+        yield from _traded(problem, fits, theta, levels, pair, shares)
 
 
-def halved(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int) -> Iterator[np.ndarray]:
+def halved(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int, levels: np.ndarray) -> Iterator[np.ndarray]:
     """The new component is half of an old one, and on one level of a factor trades means with another."""
     for old, other in permutations(range(new), 2):
         start = _split(problem, theta, old, new, 0.0, 0.1 * problem.ones("count")[fits])
-        yield from _traded(problem, fits, start, (other, new), (1, 1))
+        yield from _traded(problem, fits, start, levels, (other, new), (1, 1))
