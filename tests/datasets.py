@@ -63,9 +63,7 @@ def simulated(family="zinb", n=300, seed=0, mean=3.0):
     rng = np.random.default_rng(seed)
     x, g = rng.normal(size=n), rng.integers(3, size=n)
     y = rng.poisson(mean * np.exp(0.3 * x + 0.2 * g - 0.2) * rng.gamma(3, 1 / 3, n))
-    other = rng.logistic(size=n) <= -1 + 0.5 * x
-    # A mixture gets a real second component. With one of zeros, which maximum it finds can turn on rounding.
-    y = np.where(other, rng.poisson(20 * mean * rng.gamma(9, 1 / 9, n)) if family.endswith("mixture") else 0, y)
+    y *= rng.logistic(size=n) > -1 + 0.5 * x
     y = np.minimum(y + family.startswith("truncated"), largest(family))
     return pd.DataFrame({"y": y, "x": x, "g": np.array(["a", "b", "c"])[g], "site": rng.integers(6, size=n)})
 

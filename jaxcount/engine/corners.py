@@ -20,7 +20,7 @@ _WALKS, _SWEEPS, _STARTS = 192, 4, 32
 # The noise in a walk's choices, against what a good row is worth.
 _HEAT = 0.2
 # A component is thin up to this many positive rows for each coefficient.
-_FEW = 3
+_FEW = 5
 # Of a fit with more distinct rows than this, only the outermost are searched.
 _MOST_ROWS = 1000
 _NEARLY_POISSON = -12.0
@@ -40,25 +40,35 @@ def _joint(batch: Batch, at: dict[str, np.ndarray]) -> np.ndarray:
     return np.stack(rowwise.on_rows(Mixture.joint, batch.layout.family, batch.stacked("y"), at))
 
 
-def thin(problem: Problem, fits: np.ndarray, theta: np.ndarray, count: int) -> np.ndarray:
-    """Which of each fit's first ``count`` components hold only a few positive rows."""
+class Holdings(NamedTuple):
+    """By fit and component."""
+
+    # It holds only a few positive rows.
+    thin: np.ndarray
+    zero_share: np.ndarray
+
+
+def holdings(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int) -> Holdings:
+    """Of the components up to the new one."""
     batch = problem.chunk.batch.take(fits)
-    positive = (batch.stacked("y") > 0) & (batch.stacked_weights() > 0)
-    shares = np.where(positive, softmax(_joint(batch, batch.predictors(theta)), axis=0)[:count], 0)
-    return np.add.reduceat(shares, batch.size.cumsum() - batch.size, axis=1).T <= _FEW * problem.layout.widths[0]
+    shares = softmax(_joint(batch, batch.predictors(theta)), axis=0)[: new + 1] * batch.stacked("weights")
+    whole, positive = (
+        np.add.reduceat(own, batch.size.cumsum() - batch.size, axis=1).T
+        for own in (shares, shares * (batch.stacked("y") > 0))
+    )
+    return Holdings(positive <= _FEW * problem.layout.widths[0], 1 - positive / whole)
 
 
 def _distinct(batch: Batch, theta: np.ndarray, component: int, basis: np.ndarray) -> _Rows:
-    """Sorted and merged, so that neither their order nor their repeats can matter."""
+    """Merged across clusters, and in an order that a covariate's units do not change."""
     mean, *others = cast(Mixture, batch.layout.family).names(component)
     weights, y, design = batch.stacked_weights(), batch.stacked("y"), batch.stacked("count")
     offset = batch.stacked("offset") if "offset" in batch.columns else np.zeros(len(y))
     exact = {mean: np.log(y + 1e-20)} | {name: np.full(len(y), _NEARLY_POISSON) for name in others}
     joint = _joint(batch, batch.predictors(theta[None]) | exact)
     worth = np.logaddexp(0, joint[component] - logsumexp(np.delete(joint, component, axis=0), axis=0))
-    used = np.flatnonzero(weights > 0)
-    _, first, same = np.unique(np.c_[y, offset, design][used], axis=0, return_index=True, return_inverse=True)
-    kept, weights = used[first], np.bincount(same, weights[used])
+    _, kept, same = np.unique(np.c_[y, offset, design], axis=0, return_index=True, return_inverse=True)
+    weights = np.bincount(same, weights)
     return _Rows(y[kept], offset[kept], design[kept] @ basis, weights, weights * worth[kept])
 
 
@@ -69,7 +79,9 @@ def _outermost(rows: _Rows) -> _Rows:
     kept = [np.argsort(np.where(rows.y > 0, -rows.worth, 0), kind="stable")[:100]]
     for kind in (np.flatnonzero(rows.y == 0), np.flatnonzero(rows.y > 0)):
         design, rest = rows.design[kind], max(len(kind) - 4, 0)
-        kept += [kind[np.argpartition(design @ way, rest - 1)[rest:]] for way in mixes(200, design.shape[1]) if len(kind)]
+        kept += [
+            kind[np.argpartition(design @ way, rest - 1)[rest:]] for way in mixes(200, design.shape[1]) if len(kind)
+        ]
     return _Rows(*(column[np.unique(np.concatenate(kept))] for column in rows))
 
 
@@ -108,7 +120,7 @@ def _walk(rows: _Rows, ones: np.ndarray, rng: np.random.Generator) -> np.ndarray
     return best[np.unique(-record.round(3), return_index=True)[1][:_STARTS]]
 
 
-def steep(problem: Problem, fit: int, theta: np.ndarray, component: int, seed: int) -> np.ndarray:
+def _steep(problem: Problem, fit: int, theta: np.ndarray, component: int, seed: int) -> np.ndarray:
     """Starts that differ from ``theta`` in one component."""
     gram, (mean, *others) = problem.whole.gram[fit], cast(Mixture, problem.family).names(component)
     present = np.diagonal(gram) > 0
@@ -121,3 +133,10 @@ def steep(problem: Problem, fit: int, theta: np.ndarray, component: int, seed: i
     for name in others:
         starts[:, problem.layout.spans[name]] = _NEARLY_POISSON * problem.ones(name)[fit]
     return starts
+
+
+def steep(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Starts for each thin component, and their positions among the fits."""
+    places, components = np.nonzero(holdings(problem, fits, theta, new).thin)
+    starts = [_steep(problem, fits[f], theta[f], k, seed) for f, k in zip(places, components.tolist(), strict=True)]
+    return np.repeat(places, list(map(len, starts))), np.concatenate([theta[:0], *starts])

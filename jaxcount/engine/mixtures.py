@@ -1,7 +1,9 @@
 """The search of a finite mixture, which nearly always has several maxima. Components are added one at a time."""
 
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import cast
+from itertools import chain
+from typing import Any, cast
 
 import numpy as np
 
@@ -23,11 +25,13 @@ _TILTS, _MORE_TILTS = 2, 20
 _SMALL_STARTS, _MOST_ROWS = 96, 5000
 # Tilts about the best maximum so far, and the most rounds of them while it rises.
 _NUDGES, _ROUNDS = 16, 3
+# A component with this share of zeros may do better with nothing else.
+_MANY_ZEROS = 0.5
 # A log dispersion beyond this leaves only zeros, whatever the mean.
 _ONLY_ZEROS = 15.0
 
 
-def _with_dispersions(problem: Problem, fits: np.ndarray, theta: np.ndarray, count: int, value: float) -> np.ndarray:
+def _with_dispersions(problem: Problem, fits: np.ndarray, theta: np.ndarray, count: int, value: Any) -> np.ndarray:
     for component in range(count):
         for name in cast(Mixture, problem.family).names(component)[1:]:
             theta = problem.with_constant(fits, theta, name, value)
@@ -42,53 +46,89 @@ def _weights_in_reach(problem: Problem, theta: np.ndarray) -> np.ndarray:
 
 def _spare(problem: Problem, count: int) -> set[str]:
     """The predictors of all but the first ``count`` components."""
-    return {name for weight, names in list(problem.family.by_weight().items())[count - 1 :] for name in (weight, *names)}
+    return {
+        name for weight, names in list(problem.family.by_weight().items())[count - 1 :] for name in (weight, *names)
+    }
 
 
-def _grown(problem: Problem, fits: np.ndarray, levels: np.ndarray, fewer: Best, new: int, plain: Best | None) -> Best:
-    """The best fit with one more component. ``plain`` is the best with as many but no dispersions."""
-    each, owners, found = np.arange(len(fits)), list[np.ndarray](), list[Best]()
-    theta = _weights_in_reach(problem, _with_dispersions(problem, fits, fewer.climb.theta, new, -2.0))
+class _Climbs:
+    """All that were made with a new component, and each fit's best so far."""
 
-    def climbed(owner: np.ndarray, starts: np.ndarray) -> Best:
-        owners.append(owner)
-        found.append(climb(problem, fits[owner], starts, _spare(problem, new + 1)))
-        nested = [fewer] if plain is None else [fewer, plain]
-        return choose([*owners, *[each] * len(nested)], [*found, *nested], len(owners))
+    def __init__(self, problem: Problem, fits: np.ndarray, new: int, nested: list[Best]) -> None:
+        self.problem, self.fits, self.new, self.nested = problem, fits, new, nested
+        self.owners, self.found, self.best = list[np.ndarray](), list[Best](), nested[0]
 
-    def attempt(some: np.ndarray, starts: list[np.ndarray]) -> Best:
-        """Each array has a start for every fit, or NaN."""
-        real = ~np.isnan(stacked := np.concatenate(starts)).any(axis=1)
-        return climbed(np.tile(some, len(starts))[real], stacked[real])
+    @property
+    def loglik(self) -> np.ndarray:
+        return self.best.climb.loglik
 
-    starts = list(splits.tilted(problem, fits, theta, new, range(_TILTS)))
-    if plain is not None:
-        starts += [_with_dispersions(problem, fits, plain.climb.theta, new + 1, value) for value in (-4.0, -1.0)]
-    best = climbed(np.tile(each, len(starts)), np.concatenate(starts))
-    agreed = (found[0].climb.loglik.reshape(len(starts), -1) > best.climb.loglik - DISTINCT).mean(axis=0)
-    few = (problem.whole.weight * (1 - problem.sketch.zero_share))[fits] < 15 * problem.layout.size
-    # A component that gains little may do worse than one that merely fits a few rows well.
-    weak = few | ~best.climb.regular | (best.climb.loglik < fewer.climb.loglik + 2 * problem.layout.size)
-    weak |= corners.thin(problem, fits, best.climb.theta, new + 1).any(axis=1)
-    first = best.climb.loglik
-    if len(some := np.flatnonzero(weak | (agreed < 0.7))):
-        more = range(_TILTS, _TILTS + _MORE_TILTS)
-        own = problem, fits[some], theta[some], new
-        best = attempt(some, [*splits.tilted(*own, more), *splits.halved(*own, levels[some])])
-    some = np.flatnonzero(weak | (agreed < 0.5) | (best.climb.loglik > first + DISTINCT))
-    if len(small := some[problem.whole.rows[fits[some]] <= _MOST_ROWS]):
-        best = attempt(small, list(splits.on_few_rows(problem, fits[small], theta[small], new, _SMALL_STARTS)))
+    def near_best(self, some: np.ndarray) -> tuple[Problem, np.ndarray, np.ndarray, int]:
+        """The first arguments of a maker of starts."""
+        return self.problem, self.fits[some], _weights_in_reach(self.problem, self.best.climb.theta[some]), self.new
+
+    def add(self, owner: np.ndarray, starts: np.ndarray) -> None:
+        if len(owner):
+            self.owners.append(owner)
+            self.found.append(climb(self.problem, self.fits[owner], starts, _spare(self.problem, self.new + 1)))
+            everyone = [np.arange(len(self.fits))] * len(self.nested)
+            self.best = choose(self.owners + everyone, self.found + self.nested, len(self.owners))
+
+    def add_rounds(self, some: np.ndarray, rounds: Iterable[np.ndarray]) -> None:
+        """A round has a start for each of these fits, or NaN."""
+        if len(some):
+            starts = np.stack(list(rounds))
+            real = ~np.isnan(starts).any(axis=2)
+            self.add(some[np.nonzero(real)[1]], starts[real])
+
+
+def _about_best(climbs: _Climbs, some: np.ndarray, levels: np.ndarray) -> None:
+    """Try the neighbours of each best maximum, for as long as it rises."""
     for low in range(0, _ROUNDS * _NUDGES, _NUDGES):
         if not len(some):
             break
-        last, own = best.climb.loglik, (problem, fits[some], _weights_in_reach(problem, best.climb.theta[some]), new)
-        best = attempt(some, [*splits.nudged(*own, range(low, low + _NUDGES)), *splits.exchanged(*own, levels[some])])
-        near = _weights_in_reach(problem, best.climb.theta)
-        places, components = np.nonzero(corners.thin(problem, fits[some], near[some], new + 1))
-        if starts := [corners.steep(problem, fits[f], near[f], k, low) for f, k in zip(some[places], components, strict=True)]:
-            best = climbed(np.repeat(some[places], list(map(len, starts))), np.concatenate(starts))
-        some = np.flatnonzero(best.climb.loglik > last + DISTINCT)
-    return best
+        last, near = climbs.loglik, climbs.near_best(some)
+        climbs.add_rounds(
+            some, chain(splits.nudged(*near, range(low, low + _NUDGES)), splits.exchanged(*near, levels[some]))
+        )
+        owner, starts = corners.steep(*climbs.near_best(some), seed=low)
+        climbs.add(some[owner], starts)
+        some = np.flatnonzero(climbs.loglik > last + DISTINCT)
+
+
+def _grown(problem: Problem, fits: np.ndarray, levels: np.ndarray, new: int, nested: list[Best]) -> Best:
+    """The best fit with one more component than ``nested[0]``. Any other has as many, but no dispersions."""
+    climbs, (fewer, *plain) = _Climbs(problem, fits, new, nested), nested
+    theta = _weights_in_reach(problem, _with_dispersions(problem, fits, fewer.climb.theta, new, -2.0))
+
+    def near_fewer(some: np.ndarray) -> tuple[Problem, np.ndarray, np.ndarray, int]:
+        return problem, fits[some], theta[some], new
+
+    starts = list(splits.tilted(problem, fits, theta, new, range(_TILTS)))
+    starts += [_with_dispersions(problem, fits, own.climb.theta, new + 1, value) for own in plain for value in (-4, -1)]
+    climbs.add(np.tile(np.arange(len(fits)), len(starts)), np.concatenate(starts))
+    first, held = climbs.loglik, corners.holdings(problem, fits, climbs.best.climb.theta, new)
+    agreed = (climbs.found[0].climb.loglik.reshape(len(starts), -1) > first - DISTINCT).mean(axis=0)
+    few = (problem.whole.weight * (1 - problem.sketch.zero_share))[fits] < 15 * problem.layout.size
+    # A component that gains little may do worse than one that merely fits a few rows well.
+    weak = (
+        few
+        | held.thin.any(axis=1)
+        | ~climbs.best.climb.regular
+        | (first < fewer.climb.loglik + 2 * problem.layout.size)
+    )
+
+    some = np.flatnonzero(weak | (held.zero_share > _MANY_ZEROS).any(axis=1))
+    climbs.add_rounds(some, splits.of_zeros(*near_fewer(some)))
+    some = np.flatnonzero(weak | (agreed < 0.7) | (climbs.loglik > first + DISTINCT))
+    more = splits.tilted(*near_fewer(some), range(_TILTS, _TILTS + _MORE_TILTS))
+    climbs.add_rounds(some, chain(more, splits.halved(*near_fewer(some), levels[some])))
+    some = np.flatnonzero(np.isfinite(climbs.best.runner_up))
+    climbs.add_rounds(some, splits.exchanged(*climbs.near_best(some), levels[some]))
+    some = np.flatnonzero(weak | (agreed < 0.5) | (climbs.loglik > first + DISTINCT))
+    small = some[problem.whole.rows[fits[some]] <= _MOST_ROWS]
+    climbs.add_rounds(small, splits.on_few_rows(*near_fewer(small), _SMALL_STARTS))
+    _about_best(climbs, some, levels)
+    return climbs.best
 
 
 def _in_order(problem: Problem, fits: np.ndarray, best: Best) -> Best:
@@ -97,8 +137,9 @@ def _in_order(problem: Problem, fits: np.ndarray, best: Best) -> Best:
     each, weights, centre = np.arange(len(fits))[:, None], splits.weights(problem), problem.whole.centre[fits]
     level = np.stack([(theta[:, splits.spans(problem, k)[0]] * centre).sum(axis=1) for k in range(count)], axis=1)
     for k in range(count):
-        for span in splits.spans(problem, k)[1:]:
-            level[theta[:, span.start] > _ONLY_ZEROS, k] = -np.inf
+        for name in cast(Mixture, problem.family).names(k)[1:]:
+            middle = problem.surveys[name].centre[fits] if name in problem.surveys else 1
+            level[(theta[:, problem.layout.spans[name]] * middle).sum(axis=1) > _ONLY_ZEROS, k] = -np.inf
     spare = np.pad(held[:, weights], ((0, 0), (1, 0)))
     order = np.argsort(np.where(spare, np.inf, level), axis=1, kind="stable")
     if len(moved := np.flatnonzero((order != np.arange(count)).any(axis=1))):
@@ -115,7 +156,9 @@ def _as_poisson(problem: Problem, fits: np.ndarray, levels: np.ndarray) -> list[
     """What ``poisson_mixture`` finds, by the very same steps, so that no other mixture can end below it."""
     family, batch = Mixture(Poisson(), problem.family.components), problem.chunk.batch
     layout = Layout.of(family, dict.fromkeys(family.mean_parts, problem.layout.widths[0]))
-    simpler = Problem(Chunk(replace(batch, layout=layout), problem.chunk.plan, problem.chunk.cancelled), problem.options, None)
+    simpler = Problem(
+        Chunk(replace(batch, layout=layout), problem.chunk.plan, problem.chunk.cancelled), problem.options, None
+    )
     shared, solved = np.r_[tuple(problem.layout.spans[name] for name in layout.spans)], list[Best]()
     for best in _by_size(simpler, fits, levels):
         theta = _with_dispersions(problem, fits, problem.start[fits], family.components, ALPHA.vanishes_at)
@@ -134,7 +177,7 @@ def _by_size(problem: Problem, fits: np.ndarray, levels: np.ndarray) -> list[Bes
     if plain:
         solved = [choose([np.arange(len(fits))] * 2, [solved[0], plain[0]], 1)]
     for new in range(1, problem.family.components):
-        solved.append(_grown(problem, fits, levels, solved[-1], new, plain[new] if plain else None))
+        solved.append(_grown(problem, fits, levels, new, [solved[-1], *plain[new : new + 1]]))
     return solved
 
 

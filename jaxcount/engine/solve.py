@@ -9,6 +9,7 @@ from .basis import Frame, information_basis, orthonormal_frame, plain_frame, reb
 from .batch import Batch, Options
 from .bound import maximise
 from .chunk import Chunk
+from .distinct import distinct_rows
 from .estimates import Estimates, Status, Void, put, take
 from .levels import recode
 from .outliers import pulled_in
@@ -68,7 +69,9 @@ def _solve(problem: Problem) -> Estimates:
 
 @np.errstate(all="ignore")
 def solve(batch: Batch, options: Options, plan: Plan, cancelled: threading.Event) -> Estimates:
-    levels = None
+    levels, given = None, batch
+    if batch.layout.family.components > 1:
+        batch = distinct_rows(batch, options.sampling)
     if options.sampling:
         batch = _with_mean_weight_one(batch)
     if batch.layout.ordinal:
@@ -84,4 +87,6 @@ def solve(batch: Batch, options: Options, plan: Plan, cancelled: threading.Event
         near, far = (_solve(_on_rows(problem, fits, rows)) for rows in tamed)
         same = (np.abs(near.loglik - far.loglik) < 1e-7) & (near.loglik > out.loglik[fits] - 1e-6)
         put(out, fits[same], take(near, same))
+    if batch.layout.family.components > 1:
+        out.rows[:] = np.bincount(given.owners, given.stacked_weights() > 0)
     return out

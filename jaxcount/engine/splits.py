@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import combinations, permutations, product
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -25,7 +25,7 @@ def weights(problem: Problem) -> slice:
     return slice(problem.layout.spans["weight2"].start, problem.layout.size)
 
 
-def _split(problem: Problem, theta: np.ndarray, old: int, new: int, odds: float, move: np.ndarray) -> np.ndarray:
+def _split(problem: Problem, theta: np.ndarray, old: int, new: int, odds: Any, move: np.ndarray) -> np.ndarray:
     """A component gives some of its weight to the new one, whose coefficients differ by ``move``."""
     start, first = theta.copy(), weights(problem).start
     for source, target in zip(spans(problem, old), spans(problem, new), strict=True):
@@ -51,17 +51,25 @@ def tilted(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int, tilt
             yield start
 
 
+def of_zeros(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int) -> Iterator[np.ndarray]:
+    """The new component takes most of the zeros, and no other rows. NaN where there are none."""
+    ones, share = problem.ones("count")[fits], 0.9 * problem.sketch.zero_share[fits]
+    start = _split(problem, theta, 0, new, np.where(share > 0, np.log(share / (1 - share)), np.nan), 0 * ones)
+    start[:, spans(problem, 0)[0]] -= np.log1p(-share)[:, None] * ones
+    start[:, spans(problem, new)[0]] = -(4 + problem.sketch.log_exposure[fits])[:, None] * ones
+    yield start
+
+
 def _through_rows(problem: Problem, fit: int, theta: np.ndarray, count: int) -> np.ndarray:
     """Changes of the first mean that each take it through a few rows, chosen mostly among the worst fitted."""
     batch = problem.chunk.batch.take([fit])
-    used = np.flatnonzero(batch.stacked_weights() > 0)
-    y, linear = batch.stacked("y")[used], batch.predictors(theta[None])["count"][used].clip(-30, 30)
+    y, linear = batch.stacked("y"), batch.predictors(theta[None])["count"].clip(-30, 30)
     gap = np.where(y > 0, np.log(y) - linear, np.minimum(-1 - linear, -1))
     worst = np.argsort(-np.abs(np.sqrt(y + 0.1) - np.sqrt(np.exp(linear) + 0.1)), kind="stable")
     rng, gram = np.random.default_rng(0), problem.surveys["count"].gram[fit]
     rows = worst[(len(y) * rng.random((count, len(gram))) ** rng.choice([1, 3, 6], (count, 1))).astype(int)]
     kept = np.arange(len(gram)) < rng.integers(2, len(gram) + 2, (count, 1))
-    chosen = batch.stacked("count")[used[rows]] * kept[..., None]
+    chosen = batch.stacked("count")[rows] * kept[..., None]
     ridge = 0.03 * gram + np.diag(np.diagonal(gram) == 0)
     return np.linalg.solve(chosen.mT @ chosen + ridge, chosen.mT @ gap[rows][..., None])[..., 0]
 
@@ -94,7 +102,12 @@ def factor_levels(problem: Problem, fits: np.ndarray, frame: Frame) -> np.ndarra
 
 
 def _traded(
-    problem: Problem, fits: np.ndarray, theta: np.ndarray, levels: np.ndarray, pair: tuple[int, int], shares: tuple[int, int]
+    problem: Problem,
+    fits: np.ndarray,
+    theta: np.ndarray,
+    levels: np.ndarray,
+    pair: tuple[int, int],
+    shares: tuple[int, int],
 ) -> np.ndarray:
     """For each level of a factor: on its rows, each of two components moves by its share towards the other."""
     one, other = (spans(problem, k)[0] for k in pair)
@@ -106,7 +119,9 @@ def _traded(
     return starts
 
 
-def exchanged(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int, levels: np.ndarray) -> Iterator[np.ndarray]:
+def exchanged(
+    problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int, levels: np.ndarray
+) -> Iterator[np.ndarray]:
     """On the rows of one level of a factor, two components trade means, or both take one."""
     for pair, shares in product(combinations(range(new + 1), 2), ((1, 1), (1, 0), (0, 1))):
         yield from _traded(problem, fits, theta, levels, pair, shares)
