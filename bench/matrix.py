@@ -16,9 +16,10 @@ import numpy as np
 import pandas as pd
 import peers
 import statsmodels.formula.api as smf
-from workload import BASES, FAMILIES, TRIALS, as_table, lindley, simulate, wrapped
+from workload import FAMILIES, TRIALS, as_table, lindley, simulate, wrapped
 
 import jaxcount as jc
+from jaxcount.families.names import BASES
 
 # Never the fastest on any case here, and slow to run.
 SLOWER = {("pscl", "zip"), ("pscl", "zinb"), ("pscl", "hurdle_negbin"), ("statsmodels", "ordinal")}

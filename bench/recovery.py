@@ -8,9 +8,10 @@ import warnings
 
 from process import report
 from scipy import stats
-from workload import BASES, TRIALS, parts, wrapped
+from workload import TRIALS, parts, wrapped
 
 import jaxcount as jc
+from jaxcount.families.names import BASES
 
 COUNT = {"Intercept": 1.5, "x": 0.3}
 ODDS = {"Intercept": -0.5, "x": 0.3}

@@ -14,7 +14,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 from process import report
-from workload import BASES, ORDINAL, TRIALS, wrapped
+from workload import ORDINAL, TRIALS, wrapped
 
 import jaxcount as jc
 from jaxcount.engine import bound
@@ -22,6 +22,7 @@ from jaxcount.engine.chunk import Chunk
 from jaxcount.engine.levels import recode
 from jaxcount.engine.plan import default_plan
 from jaxcount.engine.problem import Problem
+from jaxcount.families.names import BASES
 
 FAMILIES = [
     *("poisson", "quasipoisson", "negbin", "negbin1", "geometric", "genpoisson", "zip", "zinb"),

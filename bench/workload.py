@@ -6,10 +6,6 @@ import pandas as pd
 FAMILIES = ["poisson", "negbin", "genpoisson", "zip", "zinb", "hurdle_negbin", "ordinal"]
 TWO_PART = ("zip", "zinb", "hurdle_negbin")
 ORDINAL = ("ordinal", "continuation_ratio", "zi_ordinal")
-BASES = (
-    *("poisson", "negbin", "negbin1", "geometric", "genpoisson", "genpoisson2"),
-    *("pig", "compoisson", "binomial", "betabinomial"),
-)
 SHORT_NAMES = {"zi_poisson": "zip", "zi_negbin": "zinb"}
 TRIALS = 13
 

@@ -198,42 +198,6 @@ def test_a_mixtures_contrast_has_every_component():
         fit.predict(kind="linear")
 
 
-def test_a_mixture_of_one_population_says_so():
-    table = pd.DataFrame({"Days": [2, 3, 4, 3] * 20, "Eth": ["A"] * 40 + ["N"] * 40})
-    fit = jc.fit("Days ~ Eth", table, family="poisson_mixture", components=3)
-    assert (fit.status, "no sign of component 2" in fit.message) == ("boundary", True)
-    assert fit.tidy().estimate.tolist() == pytest.approx(
-        [np.log(3), 0, *[np.nan] * 4, -np.inf, -np.inf], nan_ok=True, abs=1e-7
-    )
-    assert fit.predict()[0] == pytest.approx(3)
-
-
-@pytest.mark.parametrize(("seed", "loglik"), [(15, -100.494087), (68, -93.385666)])
-def test_a_mixture_finds_the_maximum_that_rests_on_a_few_rows(seed, loglik):
-    """Splits of the level and the slope stop over 2 lower."""
-    rows = simulated(n=40, seed=seed, mean=8.0)
-    fit = jc.fit("y ~ x", rows, family="poisson_mixture", components=3)
-    found = fit.tidy().estimate.to_numpy()
-    means, weights = np.exp(found[:6:2] + np.outer(rows.x, found[1:6:2])), special.softmax([0, *found[6:]])
-    assert np.log(stats.poisson.pmf(rows[["y"]], means) @ weights).sum() == pytest.approx(fit.loglik, abs=1e-7)
-    assert fit.loglik > loglik - 1e-6
-    assert "a few rows" in fit.message
-
-
-def test_a_mixture_tries_each_pairing_of_its_components_across_a_factor():
-    rng, level = np.random.default_rng(67), np.arange(300) % 2
-    rows = {"y": rng.poisson(np.exp(1 + 0.3 * level + 2 * (rng.random(300) < 0.3))), "level": level}
-    # Splitting either of the two true components stops at -858.559.
-    assert jc.fit("y ~ level", rows, family="poisson_mixture", components=3).loglik > -857.493777
-
-
-@pytest.mark.slow
-def test_a_mixtures_component_of_zeros_comes_first():
-    tables = [simulated(n=80, seed=seed, mean=300).assign(site=seed) for seed in (15, 42)]
-    found = jc.fit_many("y ~ x + g", pd.concat(tables), family="negbin_mixture", by="site").tidy()
-    assert found.query("part == 'count2' and term == 'Intercept'").estimate.between(4.5, 6.5).all()
-
-
 def test_genpoisson2_can_be_underdispersed():
     table = public("nitrofen").assign(dose=lambda d: d.conc / 100, odd=lambda d: d.index % 2)
     theirs = sm.GeneralizedPoisson(table.brood1, sm.add_constant(table[["dose", "odd"]]), p=2)

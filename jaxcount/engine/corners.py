@@ -77,11 +77,10 @@ def _outermost(rows: _Rows) -> _Rows:
     if len(rows.y) <= _MOST_ROWS:
         return rows
     kept = [np.argsort(np.where(rows.y > 0, -rows.worth, 0), kind="stable")[:100]]
-    for kind in (np.flatnonzero(rows.y == 0), np.flatnonzero(rows.y > 0)):
-        design, rest = rows.design[kind], max(len(kind) - 4, 0)
-        kept += [
-            kind[np.argpartition(design @ way, rest - 1)[rest:]] for way in mixes(200, design.shape[1]) if len(kind)
-        ]
+    for kind, depth in ((np.flatnonzero(rows.y == 0), 3), (np.flatnonzero(rows.y > 0), 12)):
+        design, rest = rows.design[kind], len(kind) - depth
+        for way in mixes(200, design.shape[1]):
+            kept.append(kind[np.argpartition(design @ way, rest)[rest:]] if rest > 0 else kind)
     return _Rows(*(column[np.unique(np.concatenate(kept))] for column in rows))
 
 

@@ -62,7 +62,6 @@ class Estimates(NamedTuple):
     # The log-likelihood of the second-best maximum, where several were found.
     runner_up: np.ndarray
     n_obs: np.ndarray
-    rows: np.ndarray
     k: np.ndarray
     # The estimated variance scale and its degrees of freedom, for least squares and quasi-likelihood.
     scale: np.ndarray

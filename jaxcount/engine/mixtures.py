@@ -15,7 +15,6 @@ from .basis import Frame
 from .batch import Layout
 from .bound import maximise
 from .candidates import DISTINCT, Best, choose, climb
-from .chunk import Chunk
 from .estimates import put
 from .problem import Problem
 
@@ -46,9 +45,8 @@ def _weights_in_reach(problem: Problem, theta: np.ndarray) -> np.ndarray:
 
 def _spare(problem: Problem, count: int) -> set[str]:
     """The predictors of all but the first ``count`` components."""
-    return {
-        name for weight, names in list(problem.family.by_weight().items())[count - 1 :] for name in (weight, *names)
-    }
+    spare = list(problem.family.by_weight().items())[count - 1 :]
+    return {name for weight, names in spare for name in (weight, *names)}
 
 
 class _Climbs:
@@ -87,9 +85,8 @@ def _about_best(climbs: _Climbs, some: np.ndarray, levels: np.ndarray) -> None:
         if not len(some):
             break
         last, near = climbs.loglik, climbs.near_best(some)
-        climbs.add_rounds(
-            some, chain(splits.nudged(*near, range(low, low + _NUDGES)), splits.exchanged(*near, levels[some]))
-        )
+        nudged = splits.nudged(*near, range(low, low + _NUDGES))
+        climbs.add_rounds(some, chain(nudged, splits.exchanged(*near, levels[some])))
         owner, starts = corners.steep(*climbs.near_best(some), seed=low)
         climbs.add(some[owner], starts)
         some = np.flatnonzero(climbs.loglik > last + DISTINCT)
@@ -110,12 +107,8 @@ def _grown(problem: Problem, fits: np.ndarray, levels: np.ndarray, new: int, nes
     agreed = (climbs.found[0].climb.loglik.reshape(len(starts), -1) > first - DISTINCT).mean(axis=0)
     few = (problem.whole.weight * (1 - problem.sketch.zero_share))[fits] < 15 * problem.layout.size
     # A component that gains little may do worse than one that merely fits a few rows well.
-    weak = (
-        few
-        | held.thin.any(axis=1)
-        | ~climbs.best.climb.regular
-        | (first < fewer.climb.loglik + 2 * problem.layout.size)
-    )
+    weak = first < fewer.climb.loglik + 2 * problem.layout.size
+    weak |= few | held.thin.any(axis=1) | ~climbs.best.climb.regular
 
     some = np.flatnonzero(weak | (held.zero_share > _MANY_ZEROS).any(axis=1))
     climbs.add_rounds(some, splits.of_zeros(*near_fewer(some)))
@@ -156,9 +149,7 @@ def _as_poisson(problem: Problem, fits: np.ndarray, levels: np.ndarray) -> list[
     """What ``poisson_mixture`` finds, by the very same steps, so that no other mixture can end below it."""
     family, batch = Mixture(Poisson(), problem.family.components), problem.chunk.batch
     layout = Layout.of(family, dict.fromkeys(family.mean_parts, problem.layout.widths[0]))
-    simpler = Problem(
-        Chunk(replace(batch, layout=layout), problem.chunk.plan, problem.chunk.cancelled), problem.options, None
-    )
+    simpler = problem.on_rows(problem.fits, replace(batch, layout=layout))
     shared, solved = np.r_[tuple(problem.layout.spans[name] for name in layout.spans)], list[Best]()
     for best in _by_size(simpler, fits, levels):
         theta = _with_dispersions(problem, fits, problem.start[fits], family.components, ALPHA.vanishes_at)

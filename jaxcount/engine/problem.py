@@ -71,6 +71,11 @@ class Problem:
         self.start, self.sketch, self.spread = self.first_start(self.surveys["count"])
         self.geometry = self._geometry()
 
+    def on_rows(self, fits: np.ndarray, batch: Batch) -> "Problem":
+        """Some of these fits, with other designs or another family."""
+        chunk = Chunk(batch, self.chunk.plan, self.chunk.cancelled)
+        return Problem(chunk, self.options, None if self.levels is None else take(self.levels, fits))
+
     def _survey(self, name: str, positives: bool) -> Survey:
         columns = {"y": "y", "weights": "weights", "design": name}
         columns |= {own: own for own in ("offset", "log_y", "trials")} if name == "count" else {}

@@ -61,7 +61,7 @@ def _summed(rows: list[Array]) -> list[Array]:
     return lax.reduce(padded, [0.0] * len(padded), lambda a, b: list(map(operator.add, a, b)), [0])[: len(rows)]
 
 
-def _in_groups(rows: list[Array], at_once: int) -> Iterator[Array]:
+def _summed_by_few(rows: list[Array], at_once: int) -> Iterator[Array]:
     for group in np.array_split(np.arange(len(rows)), -(-len(rows) // at_once)) if rows else []:
         yield from _summed([rows[place] for place in group])
 
@@ -123,7 +123,7 @@ def _in_lanes(own: Products) -> Any:
     if not gpu_tile.value and 2 < own.distinct <= _WRITTEN_OUT:
         entries = _written_out(own)
         rows = [row.reshape(_DEPTH, -1) for row in entries.values()]
-        return dict(zip(entries, _in_groups(rows, _LANES_AT_ONCE), strict=True))
+        return dict(zip(entries, _summed_by_few(rows, _LANES_AT_ONCE), strict=True))
     if own.left is None or not own.symmetric or gpu_tile.value or len(own.left) > NARROW:
         return [_lanes(own.value, own.left, own.right)]
     return [_lanes(own.value, own.left[low : low + _STRIP], own.left[low:]) for low in range(0, len(own.left), _STRIP)]
@@ -134,7 +134,7 @@ def _of_tile(wanted: list[Products], index: Array) -> list[Any]:
     if gpu_tile.value or not IN_REGISTERS:
         return list(map(_in_lanes, wanted))
     small = [_written_out(own) if own.distinct <= _WRITTEN_OUT else {} for own in wanted]
-    sums = _in_groups([row for entries in small for row in entries.values()], _AT_ONCE)
+    sums = _summed_by_few([row for entries in small for row in entries.values()], _AT_ONCE)
     return [
         {place: next(sums) for place in entries} or _in_blocks(own, index)
         for own, entries in zip(wanted, small, strict=True)

@@ -20,12 +20,6 @@ from .search import search
 from .verdict import judge, reporting_basis
 
 
-def _on_rows(problem: Problem, fits: np.ndarray, batch: Batch) -> Problem:
-    """Some of a problem's fits, with other designs."""
-    chunk = Chunk(batch, problem.chunk.plan, problem.chunk.cancelled)
-    return Problem(chunk, problem.options, None if problem.levels is None else take(problem.levels, fits))
-
-
 def _finish(problem: Problem, fits: np.ndarray, frame: Frame) -> Estimates:
     best = mixtures.search(problem, fits, frame) if problem.family.components > 1 else search(problem, fits)
     out, blurred = judge(problem, fits, best, frame)
@@ -34,7 +28,7 @@ def _finish(problem: Problem, fits: np.ndarray, frame: Frame) -> Estimates:
     if blurred.any() and not problem.layout.nominal:
         # Counts in the billions beside counts near 0 leave the information too ill-conditioned to read.
         basis = information_basis(problem, fits[blurred], best.climb.information[blurred])
-        sharper = _on_rows(problem, fits[blurred], rebased(problem.chunk.batch.take(fits[blurred]), basis))
+        sharper = problem.on_rows(fits[blurred], rebased(problem.chunk.batch.take(fits[blurred]), basis))
         outer = take(frame, blurred)
         theta = np.linalg.solve(basis, best.climb.theta[blurred][..., None])[..., 0]
         climb, at_bound = maximise(sharper, sharper.fits, theta, best.vanished[blurred])
@@ -55,12 +49,12 @@ def _with_mean_weight_one(batch: Batch) -> Batch:
 def _solve(problem: Problem) -> Estimates:
     frame, levels = plain_frame(problem), problem.levels
     out = Estimates.blank(len(problem.fits), problem.layout.size, 0 if levels is None else levels.values.shape[1])
-    out.void[:], out.n_obs[:], out.rows[:] = problem.void, np.round(problem.whole.weight), problem.whole.rows
+    out.void[:], out.n_obs[:] = problem.void, np.round(problem.whole.weight)
     if len(easy := np.flatnonzero((problem.void == 0) & ~problem.awkward)):
         put(out, easy, _finish(problem, easy, take(frame, easy)))
     if len(awkward := np.flatnonzero((problem.void == 0) & problem.awkward)):
         better = orthonormal_frame(problem, awkward, take(frame, awkward))
-        sound = _on_rows(problem, awkward, rebased(problem.chunk.batch.take(awkward), better.basis))
+        sound = problem.on_rows(awkward, rebased(problem.chunk.batch.take(awkward), better.basis))
         put(out, awkward, _finish(sound, sound.fits, better))
     if levels is not None:
         out.levels[:] = levels.values
@@ -69,7 +63,7 @@ def _solve(problem: Problem) -> Estimates:
 
 @np.errstate(all="ignore")
 def solve(batch: Batch, options: Options, plan: Plan, cancelled: threading.Event) -> Estimates:
-    levels, given = None, batch
+    levels = None
     if batch.layout.family.components > 1:
         batch = distinct_rows(batch, options.sampling)
     if options.sampling:
@@ -84,9 +78,7 @@ def solve(batch: Batch, options: Options, plan: Plan, cancelled: threading.Event
     fits, tamed = pulled_in(batch, out, ~problem.indicator)
     if len(fits):
         # If it makes no difference how far out the wild values are, the fit is that of the true ones.
-        near, far = (_solve(_on_rows(problem, fits, rows)) for rows in tamed)
+        near, far = (_solve(problem.on_rows(fits, rows)) for rows in tamed)
         same = (np.abs(near.loglik - far.loglik) < 1e-7) & (near.loglik > out.loglik[fits] - 1e-6)
         put(out, fits[same], take(near, same))
-    if batch.layout.family.components > 1:
-        out.rows[:] = np.bincount(given.owners, given.stacked_weights() > 0)
     return out

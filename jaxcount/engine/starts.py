@@ -90,8 +90,7 @@ def _steep(problem: Problem, fits: np.ndarray, base: Climb) -> Starts:
     found, first = take(problem.surveys["count"], fits[loose]), problem.start[fits[loose]]
     if problem.family.inflated:
         first = problem.with_constant(fits[loose], first, "zero", _mostly_structural(problem, fits[loose]))
-    # Truncated bursts settle as their mean falls, and all else as it rises.
-    level = found.fits["ones"] * (-1 if problem.family.in_bursts and not problem.family.inflated else 1)
+    level = found.fits["ones"] * problem.family.settles
     for number, slope in enumerate(standardised(found, mixes(_STEEP, span.stop - span.start))):
         wider = "dispersion" in problem.layout.spans and number >= _STEEP
         theta = problem.with_constant(fits[loose], first, "dispersion", 1.5) if wider else first.copy()

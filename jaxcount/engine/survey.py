@@ -41,6 +41,7 @@ def survey(link: str | None, data: Mapping[str, Array], task: Mapping[str, Any])
         y, x, offset = tile["y"], tile["design"], tile.get("offset", 0.0)
         weights = jnp.where(y > task["above"], tile["weights"], 0.0)
         targets, others = {"ones": jnp.ones_like(y)}, dict[str, Array]()
+        moments = {"y": y, "y^2": y * y, "zero": jnp.where(y == 0, 1.0, 0.0)}
         if link == "log":
             targets |= {"y": y, "linked": jnp.where(y > 0, log_count(y, tile), -0.7) - offset}
             if "offset" in tile:
@@ -49,16 +50,12 @@ def survey(link: str | None, data: Mapping[str, Array], task: Mapping[str, Any])
         elif link == "identity":
             targets["linked"], others["linked^2"] = y - offset, (y - offset) ** 2
         elif link is None:
-            targets["zero"] = jnp.where(y == 0, 1.0, 0.0)
+            targets["zero"] = moments["zero"]
         else:
             targets |= {"share": y * reciprocal(tile["trials"])} if link == "logit" else {"y": y}
             targets |= {"linked": -offset} if "offset" in tile else {}
         if link not in ("identity", None):
-            others |= {
-                name: own
-                for name, own in {"y": y, "y^2": y * y, "zero": jnp.where(y == 0, 1.0, 0.0)}.items()
-                if name not in targets
-            }
+            others |= {name: own for name, own in moments.items() if name not in targets}
         targets, others = tiles.weigh(weights, (targets, others))
         return (
             Products(jnp.where(weights > 0, 1.0, 0.0)),

@@ -95,7 +95,7 @@ def judge(problem: Problem, fits: np.ndarray, best: Best, frame: Frame) -> tuple
     out = Estimates.blank(len(fits), layout.size)._replace(state=state, runner_up=best.runner_up)
     out.theta[:] = out.params[:] = np.einsum("fij,fj->fi", basis, climb.theta)
     out.loglik[:], out.evaluations[:] = climb.loglik, climb.evaluations
-    out.n_obs[:], out.rows[:] = np.round(geometry.weight), problem.whole.rows[fits]
+    out.n_obs[:] = np.round(geometry.weight)
     out.k[:] = rank = (geometry.rulers > 0).sum(axis=1)
 
     vanished, bound = _held(problem, best)

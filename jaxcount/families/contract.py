@@ -91,12 +91,10 @@ class Family(ABC):
     inflated: bool = False
     # Whether its maxima are unknown ground, so that every fit gets several starts.
     uncharted: bool = False
-    # Whether rows with a positive count keep a chance as the count predictor runs off, so that steep slopes can win.
-    settles: bool = False
+    # 1 or -1 if positive counts keep a chance as the count predictor runs off that way, so that steep slopes can win.
+    settles: int = 0
     # Whether a tiny mean is rare bursts of any size, so that the positive counts keep a distribution as it vanishes.
     in_bursts: bool = False
-    # Whether a positive count, less one, has the same distribution as any count.
-    memoryless: bool = False
     components: int = 1
 
     def __eq__(self, other: object) -> bool:

@@ -21,7 +21,7 @@ def _stretch(at: At) -> Array:
 @dataclass(frozen=True)
 class GenPoisson2(Family):
     predictors = (COUNT, Predictor("dispersion", term="alpha", natural=np.expm1, stops=(math.log(3 / 4), 0.0)))
-    settles = True
+    settles = 1
     bound = "alpha is at its lower bound, max(-1 / 4, -1 / (2 max(mu)))"
 
     def kernel(self, y: Array, at: At) -> Array:

@@ -19,8 +19,6 @@ def _as_nb2(at: At) -> At:
 
 @dataclass(frozen=True)
 class Geometric(Family):
-    memoryless = True
-
     def kernel(self, y: Array, at: At) -> Array:
         success, failure = log_sigmoids(at["count"])
         return y * success + failure

@@ -83,7 +83,8 @@ class InflatedOrdinal(Ordinal):
     """The lowest level with probability pi, and otherwise a draw from the cumulative model."""
 
     zero_link: Link = LOGIT
-    inflated = settles = True
+    inflated = True
+    settles = 1
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "predictors", (COUNT, inflation(self.zero_link), THRESHOLD))

@@ -13,6 +13,7 @@ from jax import Array
 from . import rowwise
 from .contract import At, Family, Guess, Predictor, Sketch
 from .derivatives import inner
+from .geometric import Geometric
 from .links import LOGIT, NO_EVENT, Link
 from .special import NEARER_END, exp, expm1, log1mexp, logaddexp, reciprocal, saturate
 
@@ -31,7 +32,7 @@ class _Wrapper(Family):
         for name in _INHERITED:
             object.__setattr__(self, name, getattr(self.base, name))
         object.__setattr__(self, "predictors", self._predictors())
-        runs_off = self.link == "logit" if self.inflated else self.in_bursts
+        runs_off = int(self.link == "logit") if self.inflated else -self.in_bursts
         object.__setattr__(self, "settles", self.base.settles or runs_off)
 
     def _predictors(self) -> tuple[Predictor, ...]:
@@ -39,7 +40,7 @@ class _Wrapper(Family):
 
     @property
     def from_one(self) -> bool:
-        return self.base.memoryless and not self.inflated
+        return type(self.base) is Geometric and not self.inflated
 
     def count_term(self, y: Array, at: At) -> Array:
         return self.base.count_term(y, at)

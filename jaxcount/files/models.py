@@ -28,7 +28,7 @@ _KINDS = {"integer": np.int64, "boolean": bool, "real": float}
 _NAMED: dict[str, Any] = {"status": Status, "void": Void, "state": State}
 _ESTIMATES = (
     *("params", "theta", "covariance", "slope", "levels", "loglik", "runner_up"),
-    *("n_obs", "rows", "k", "scale", "df", "clusters", "evaluations"),
+    *("n_obs", "k", "scale", "df", "clusters", "evaluations"),
 )
 
 

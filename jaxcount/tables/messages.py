@@ -56,7 +56,8 @@ def _separation(run: Run, named: list[str], parts: set[str], dispersion_runs_up:
         truncated = family.smallest_count or family.predictors[0].positives_only
         cause = f"the covariates pick out rows whose counts are all {'ones' if truncated else 'zeros'}"
         cause += ", or that succeed in every trial" * (family.link == "logit")
-        if family.settles and (limit := "0" if truncated and family.in_bursts else "infinity" * (family.link == "log")):
+        if family.settles < 0 or (family.settles and family.link == "log"):
+            limit = "0" if family.settles < 0 else "infinity"
             cause += f", or that fit best in the limiting distribution that this family has as mu runs to {limit}"
     else:
         cause = "the dispersion of some rows runs to a limit"
