@@ -28,10 +28,10 @@ FAMILIES = [
     *("poisson", "quasipoisson", "negbin", "negbin1", "geometric", "genpoisson", "zip", "zinb"),
     *("hurdle_poisson", "hurdle_negbin", "truncated_poisson", "truncated_negbin", "ordinal", "ols"),
 ]
-# The first three are there to be nested in the others. The wrapped compoisson's searches would take most of the run.
+# The first three are there to be nested in the others.
 FURTHER = [
     *("poisson", "geometric", "negbin", "poisson_mixture", "negbin_mixture", *ORDINAL),
-    *(family for family in wrapped(BASES) if family not in FAMILIES and not family.endswith("_compoisson")),
+    *(family for family in wrapped(BASES) if family not in FAMILIES),
 ]
 NESTED = [
     *[("poisson", larger) for larger in ("genpoisson2", "pig", "compoisson", "poisson_mixture")],

@@ -144,8 +144,8 @@ def _nu(at: At) -> Array:
 class ComPoisson(Family):
     predictors = (COUNT, NU)
     when_stuck = (
-        "Counts that are nearly all 0 or 1 send nu to infinity, where the likelihood has corners. "
-        "For those, use binomial, or poisson with sandwich errors."
+        "A handful of events, or counts that are nearly all 0 or 1, can send nu to infinity, where the likelihood "
+        "has corners. For a few events use poisson, and for 0s and 1s use binomial."
     )
 
     def kernel(self, y: Array, at: At) -> Array:
