@@ -16,6 +16,7 @@ from .batch import Layout
 from .bound import maximise
 from .candidates import DISTINCT, Best, choose, climb
 from .estimates import put
+from .order import lowest_first, relabelled, weights
 from .problem import Problem
 
 # Random tilts of the slopes, each tried both ways round: for every fit, and for one in doubt.
@@ -26,8 +27,6 @@ _SMALL_STARTS, _MOST_ROWS = 96, 5000
 _NUDGES, _ROUNDS = 16, 3
 # A component with this share of zeros may do better with nothing else.
 _MANY_ZEROS = 0.5
-# A log dispersion beyond this leaves only zeros, whatever the mean.
-_ONLY_ZEROS = 15.0
 
 
 def _with_dispersions(problem: Problem, fits: np.ndarray, theta: np.ndarray, count: int, value: Any) -> np.ndarray:
@@ -38,7 +37,7 @@ def _with_dispersions(problem: Problem, fits: np.ndarray, theta: np.ndarray, cou
 
 
 def _weights_in_reach(problem: Problem, theta: np.ndarray) -> np.ndarray:
-    theta, span = theta.copy(), splits.weights(problem)
+    theta, span = theta.copy(), weights(problem.layout)
     theta[:, span] = np.maximum(theta[:, span], -5)
     return theta
 
@@ -125,21 +124,11 @@ def _grown(problem: Problem, fits: np.ndarray, levels: np.ndarray, new: int, nes
 
 
 def _in_order(problem: Problem, fits: np.ndarray, best: Best) -> Best:
-    """By the average of each component's log mean, lowest first. Those with no weight stay last."""
-    count, theta, held = problem.family.components, best.climb.theta, best.vanished
-    each, weights, centre = np.arange(len(fits))[:, None], splits.weights(problem), problem.whole.centre[fits]
-    level = np.stack([(theta[:, splits.spans(problem, k)[0]] * centre).sum(axis=1) for k in range(count)], axis=1)
-    for k in range(count):
-        for name in cast(Mixture, problem.family).names(k)[1:]:
-            middle = problem.surveys[name].centre[fits] if name in problem.surveys else 1
-            level[(theta[:, problem.layout.spans[name]] * middle).sum(axis=1) > _ONLY_ZEROS, k] = -np.inf
-    spare = np.pad(held[:, weights], ((0, 0), (1, 0)))
-    order = np.argsort(np.where(spare, np.inf, level), axis=1, kind="stable")
-    if len(moved := np.flatnonzero((order != np.arange(count)).any(axis=1))):
-        theta, places = theta.copy(), np.array([np.r_[tuple(splits.spans(problem, k))] for k in range(count)])
-        theta[:, places] = theta[each[..., None], places[order]]
-        odds = np.pad(theta[:, weights], ((0, 0), (1, 0)))[each, order]
-        theta[:, weights] = odds[:, 1:] - odds[:, :1]
+    layout, held = problem.layout, best.vanished
+    centres = {name: problem.surveys[name].centre[fits] for name in layout.designs}
+    order = lowest_first(layout, best.climb.theta, centres, held)
+    if len(moved := np.flatnonzero((order != np.arange(layout.family.components)).any(axis=1))):
+        theta = relabelled(layout, best.climb.theta, order)
         again, _ = maximise(problem, fits[moved], theta[moved], held[moved])
         put(best.climb, moved, again._replace(evaluations=again.evaluations + best.climb.evaluations[moved]))
     return best

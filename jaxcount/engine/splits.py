@@ -10,6 +10,7 @@ from ..families.mixture import Mixture
 from .basis import Frame
 from .directions import axes, mixes, standardised
 from .estimates import take
+from .order import weights
 from .problem import Problem, diagonal
 
 # The new component's log odds against the one that it leaves, and its distance in log mean.
@@ -21,13 +22,9 @@ def spans(problem: Problem, component: int) -> list[slice]:
     return [problem.layout.spans[name] for name in cast(Mixture, problem.family).names(component)]
 
 
-def weights(problem: Problem) -> slice:
-    return slice(problem.layout.spans["weight2"].start, problem.layout.size)
-
-
 def _split(problem: Problem, theta: np.ndarray, old: int, new: int, odds: Any, move: np.ndarray) -> np.ndarray:
     """A component gives some of its weight to the new one, whose coefficients differ by ``move``."""
-    start, first = theta.copy(), weights(problem).start
+    start, first = theta.copy(), weights(problem.layout).start
     for source, target in zip(spans(problem, old), spans(problem, new), strict=True):
         start[:, target] = theta[:, source]
     start[:, spans(problem, new)[0]] += move

@@ -10,7 +10,8 @@ import pandas as pd
 from ..analysis import resample
 from ..analysis.rows import Rows
 from ..api.fit import Fit
-from ..engine.estimates import Status, take
+from ..engine.estimates import State, Status, take
+from ..engine.order import lowest_first, relabelled
 from ..errors import InputError
 from ..tables.design import Codings
 from ..tables.from_table import TableJobs
@@ -84,6 +85,12 @@ class Simulator:
         columns = covariates.columns | {self.outcome: filler}
         return TableJobs(columns, (), None, sizes=covariates.sizes, codings=codings).job(self.model)
 
+    def _pilot(self, scenario: Scenario, codings: Codings) -> Job:
+        draw, rng = sampler(self.covariates, scenario, self.n), np.random.default_rng(0)
+        pilot = [columns_of(draw(rng))]
+        pilot += [columns_of(draw(rng)) for _ in range(1, pilot_size(pilot[0][1]))]
+        return self._job(stack(pilot), codings)
+
     def stated(self, scenario: Scenario) -> tuple[Run, Codings]:
         """A scenario's true model, and how its covariates are coded."""
         if (latest := self._latest) is not None and latest[0] == scenario.key:
@@ -93,16 +100,21 @@ class Simulator:
             assert self._fitted.job.source is not None
             run, codings = self._fitted, Codings(design.coding for design in self._fitted.job.source.designs.values())
         else:
-            draw, rng, codings = sampler(self.covariates, scenario, self.n), np.random.default_rng(0), Codings()
-            pilot = [columns_of(draw(rng))]
-            pilot += [columns_of(draw(rng)) for _ in range(1, pilot_size(pilot[0][1]))]
-            run = stated.blank(self._job(stack(pilot), codings).take([0]), values)
+            codings = Codings()
+            run = stated.blank(self._pilot(scenario, codings).take([0]), values)
         self._latest = latest = scenario.key, stated.state(run, values), codings
         return latest[1:]
 
     def truth(self, scenario: Scenario) -> dict[tuple[str, str], float]:
-        run = self.stated(scenario)[0]
-        found = {cell: float(run.estimates.params[0, j]) for cell, j in stated.cells(run).items()}
+        """Under the names that a fit would give."""
+        run, codings = self.stated(scenario)
+        params, layout = run.estimates.params, run.layout
+        if layout.family.components > 1:
+            rows = self._pilot(scenario, codings).batch
+            centres = {name: rows.stacked(name)[rows.stacked_weights() > 0].mean(axis=0) for name in layout.designs}
+            order = lowest_first(layout, run.estimates.theta, centres, run.estimates.state == State.VANISHED)
+            params = relabelled(layout, params, order)
+        found = {cell: float(params[0, j]) for cell, j in stated.cells(run).items()}
         return {cell: value for cell, value in found.items() if np.isfinite(value) and cell[0] != "scale"}
 
     def draw(self, rngs: Sequence[np.random.Generator], scenario: Scenario) -> Stack:
