@@ -59,6 +59,8 @@ def _join(whole: Estimates | None, size: int, fits: np.ndarray, part: Estimates)
     """Put a chunk's estimates in their places. An ordinal chunk may have more levels than those before it."""
     if whole is None or whole.params.shape[1] < part.params.shape[1]:
         whole, narrow = Estimates.blank(size, part.params.shape[1], part.levels.shape[1]), whole
+        # Thresholds that a fit does not have must add nothing to the variance of what is derived from it.
+        whole.covariance[:] = 0
         if narrow is not None:
             put(whole, slice(None), narrow)
     put(whole, slice(fits[0], fits[-1] + 1) if (np.diff(fits) == 1).all() else fits, part)
