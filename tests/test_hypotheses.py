@@ -51,6 +51,11 @@ def test_the_bootstrap_agrees_with_the_chi_square_where_that_holds():
     )
 
 
+def test_too_few_replicates_are_not_a_lack_of_evidence():
+    said = str(jc.lr_test(fit("poisson"), fit("negbin"), method="bootstrap", replicates=9))
+    assert said.endswith("the smallest p-value that 9 replicates can give, so use more of them.")
+
+
 @pytest.mark.parametrize(
     ("pair", "said"),
     [

@@ -84,7 +84,8 @@ def lr_test(
     (small, large), row = _names(null, alternative), table.iloc[0]
     rejected, kept = f"{large} fits better than {small}", f"no evidence that {large} fits better than {small}"
     if row.method == "parametric bootstrap" and row.p_value < 1.5 / (replicates + 1):
-        rejected += f" (this is the smallest p-value that {replicates} replicates can give)"
+        floor = f"this is the smallest p-value that {replicates} replicates can give"
+        rejected, kept = f"{rejected} ({floor})", f"{floor}, so use more of them"
     return _sentence(f"Likelihood ratio test ({row.method})", row, null, rejected, kept)
 
 
