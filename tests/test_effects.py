@@ -144,3 +144,26 @@ def test_exact_rate_intervals_and_count_summaries():
     np.testing.assert_allclose(rates.conf_high, stats.chi2.ppf(0.975, [2, 16]) / [6, 20] * 100)
     summary = jc.describe_counts(data, "events").iloc[0]
     assert list(summary[["n_obs", "n_missing", "mean", "variance", "zero_share", "max"]]) == [4, 1, 1.75, 4.25, 0.5, 4]
+
+
+def test_a_mean_that_runs_to_infinity_is_infinite_and_has_no_interval(tmp_path):
+    # Events only at the largest x, so the slope is infinite.
+    fit = jc.fit("y ~ x", {"y": [0, 0, 0, 0, 2, 4], "x": [0, 0, 1, 1, 2, 2]}, family="poisson")
+    fit.save(tmp_path / "m.json")
+    new = {"x": [0, 1.9, 2, 2.1, 3]}
+    for model in (fit, jc.load(tmp_path / "m.json")):
+        found = model.predictions(new)
+        assert found.estimate.tolist() == model.predict(new).tolist()
+        assert found.estimate[[0, 2, 3, 4]].tolist() == pytest.approx([0, 3, np.inf, np.inf], abs=1e-7)
+        assert found.std_error.tolist() == pytest.approx([np.nan, np.nan, 1.5**0.5, np.nan, np.nan], nan_ok=True)
+    assert fit.predictions(new, "linear").conf_low.notna().tolist() == [False, False, True, False, False]
+    assert fit.predictions(new, "outcome").high.isna().tolist() == [False, False, False, True, True]
+
+
+def test_an_ordinal_fit_keeps_its_errors_in_a_batch_with_more_levels():
+    rows = simulated(n=10_000).assign(site=np.arange(10_000) // 5000)
+    rows["y"] = np.minimum(rows.y, 2 + 5 * rows.site)
+    among = jc.fit_many("y ~ x", rows, family="ordinal", by="site").get(site=0)
+    alone = jc.fit("y ~ x", rows[:5000], family="ordinal")
+    for table in (lambda f: f.predictions(rows[:3]), lambda f: f.marginal_effects(), lambda f: f.contrast("x")):
+        assert table(among).std_error.tolist() == pytest.approx(table(alone).std_error.tolist())

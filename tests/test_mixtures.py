@@ -94,3 +94,21 @@ def test_a_mixtures_component_of_zeros_comes_first():
     tables = [simulated(n=80, seed=seed, mean=300).assign(site=seed) for seed in (15, 42)]
     found = jc.fit_many("y ~ x + g", pd.concat(tables), family="negbin_mixture", by="site").tidy()
     assert found.query("part == 'count2' and term == 'Intercept'").estimate.between(4.5, 6.5).all()
+
+
+def test_a_component_that_runs_off_on_a_row_gives_it_an_infinite_mean():
+    # One component holds the zeros at x = 0 and the 60s at x = 1, so it must pass far above x = 2.
+    rows = {"y": [0, 9, 11] * 4 + [60, 9, 11] * 4 + [9, 11] * 4, "x": [0] * 12 + [1] * 12 + [2] * 8}
+    fit = jc.fit("y ~ x", rows, family="poisson_mixture")
+    assert fit.status == "separated"
+    assert np.isinf(fit.predict()).tolist() == [False] * 24 + [True] * 8
+    assert not np.isfinite(fit.marginal_effects().estimate).any()
+
+
+def test_a_simulators_truth_follows_the_order_of_the_fitted_components():
+    stated = {"Intercept": 0.3, "x": 0.3, ("count2", "Intercept"): "other", ("count2", "x"): 0.1}
+    model = jc.Model("y ~ x", family="poisson_mixture")
+    generate = jc.Simulator(model, {"x": stats.norm(8, 1)}, stated | {("weight2", "Intercept"): 0.7}, n=300)
+    found = jc.sweep(generate, model, grid={"other": [0.4, 3.4]}, replicates=20).performance()
+    assert found.truth.tolist() == [0.4, 0.1, 0.3, 0.3, -0.7, 0.3, 0.3, 3.4, 0.1, 0.7]
+    assert found.coverage.min() > 0.7

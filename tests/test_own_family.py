@@ -97,6 +97,9 @@ def test_stored_results_refuse_another_definition(tmp_path):
     (fit := jc.fit("y ~ 1", generate(np.random.default_rng(1)), family="changing")).save(tmp_path / "m.json")
     assert fit.tidy(exponentiate=True).measure.tolist() == ["coefficient"]
     assert jc.load(tmp_path / "m.json").loglik == fit.loglik
+    (tmp_path / "other.json").write_text((tmp_path / "m.json").read_text().replace("changing", "zi_elsewhere"))
+    with pytest.raises(jc.InputError, match="'zi_elsewhere', is not built in"):
+        jc.load(tmp_path / "other.json")
     jc.sweep(generate, "y ~ 1", family="changing", replicates=2, checkpoint=tmp_path / "study")
     jc.add_family(lambda y, count: y * count - jnp.exp(count) - gammaln(y + 1), name="changing")
     with pytest.raises(jc.InputError, match="not the one that this model was fitted with"):

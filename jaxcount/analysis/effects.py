@@ -30,7 +30,7 @@ def _inference(run: Run, estimate: np.ndarray, gradient: np.ndarray, moved: np.n
     estimates = run.estimates
     error = np.sqrt(np.maximum(np.einsum("fi,fij,fj->f", gradient, estimates.covariance, gradient), 0))
     undefined = (moved & np.isin(estimates.state, (State.ALIASED, State.NO_REFERENCE))).any(axis=1)
-    error[undefined | np.isnan(estimate) | (moved & (estimates.state == State.INFINITE)).any(axis=1)] = np.nan
+    error[undefined | ~np.isfinite(estimate) | (moved & (estimates.state == State.INFINITE)).any(axis=1)] = np.nan
     table = tidy.wald(np.where(undefined, np.nan, estimate), error, estimates.df, level)
     return table | {"status": np.array(STATUS_NAMES)[estimates.status]}
 
@@ -105,7 +105,7 @@ def marginal_effects(run: Run, discrete: bool, kind: str, level: float) -> Colum
                 part = run.take(fits)
                 above, below = Rows(part, high.take(fits)), Rows(part, low.take(fits))
                 step = np.broadcast_to(distance[part.job.table_rows()] if np.ndim(distance) else distance, len(above.y))
-                estimate = above.mean((above.predicted(kind) - below.predicted(kind)) / step)
+                estimate = above.mean((above.reported(kind) - below.reported(kind)) / step)
                 gradient = above.mean((gradients(above, kind) - gradients(below, kind)) / step[:, None])
                 moved = above.total(np.abs(_design_gap(part, above, above.batch, below.batch, run.layout.designs))) > 0
                 return _inference(part, estimate, gradient, moved, level)

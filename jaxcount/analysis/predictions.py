@@ -15,7 +15,7 @@ from ..families import rowwise, sums
 from ..families.contract import At, Family
 from ..families.mixture import Mixture
 from ..tables.job import Run
-from ..tables.predict import Matched, check_kind, needs_distribution, new_rows, value_of, within_bound
+from ..tables.predict import NEGLIGIBLE, Matched, check_kind, needs_distribution, new_rows, value_of, within_bound
 from ..tables.tidy import Columns, critical_value
 from .checks import block_probabilities, graded, last_count, level_columns, level_probabilities
 from .rows import Rows, in_pieces
@@ -88,10 +88,10 @@ def with_intervals(run: Run, new: Any, kind: str, level: float) -> Columns:
     check_kind(run, kind)
 
     def columns(rows: Rows, _: np.ndarray) -> Columns:
-        estimate, estimates = rows.predicted(kind), rows.run.estimates
+        estimate, estimates = rows.reported(kind), rows.run.estimates
         if outcome:
-            low, high = _quantiles(rows, np.array([1 - level, 1 + level]) / 2).T
-            return {"estimate": estimate, "std_dev": np.sqrt(rows.predicted("variance")), "low": low, "high": high}
+            low, high = np.where(np.isinf(estimate), np.nan, _quantiles(rows, np.array([1 - level, 1 + level]) / 2).T)
+            return {"estimate": estimate, "std_dev": np.sqrt(rows.reported("variance")), "low": low, "high": high}
         slopes = np.split(gradients(rows, kind), np.cumsum(rows.batch.size)[:-1])
         variance = [
             np.einsum("ri,ri->r", own @ cov, own) for own, cov in zip(slopes, estimates.covariance, strict=True)
@@ -108,10 +108,11 @@ def with_intervals(run: Run, new: Any, kind: str, level: float) -> Columns:
         else:
             ends = [estimate * np.exp(s * margin / estimate) for s in (-1, 1)]
         ends = [np.where(error == 0, estimate, end) for end in ends]
-        # A prediction at a separated limit has no Wald interval: it would claim certainty.
+        # A prediction at a separated limit, or on its way to one, has no Wald interval: it would claim certainty.
         edge = np.minimum(estimate, np.inf if top is None else top - estimate)
         separated = np.isin(estimates.status, (Status.SEPARATED, Status.BOUNDARY))[rows.owners]
-        lost = np.where(separated & ((np.abs(edge) < 1e-9) | ((kind == "linear") & (np.abs(estimate) > 20))), np.nan, 1)
+        moving = np.abs(np.concatenate(list(map(np.matmul, slopes, estimates.drift)))) > 0.01 * error
+        lost = np.where(separated & ((np.abs(edge) < NEGLIGIBLE) | np.isinf(estimate) | moving), np.nan, 1)
         return {
             "estimate": estimate,
             "std_error": error * lost,

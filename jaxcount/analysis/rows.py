@@ -12,7 +12,7 @@ from ..errors import InputError, unknown
 from ..families import rowwise
 from ..families.names import BASES
 from ..tables.job import Run
-from ..tables.predict import at_rows, quantity
+from ..tables.predict import at_rows, in_the_limit, quantity
 from ..tables.tidy import Columns, joined
 
 PIECE = 1 << 18
@@ -52,7 +52,11 @@ class Rows:
         return np.where(self.present, self.batch.stacked("y"), 1.0)
 
     def predicted(self, kind: str) -> np.ndarray:
+        """Always finite, so that a residual can reach its own limit."""
         return quantity(self.run, self.at, kind)
+
+    def reported(self, kind: str) -> np.ndarray:
+        return in_the_limit(self.run, self.batch, kind, self.predicted(kind))
 
     def total(self, values: np.ndarray | float) -> np.ndarray:
         """Each fit's weighted sum, of one column or of several."""

@@ -51,6 +51,8 @@ class Estimates(NamedTuple):
     # Finite coefficients of the linear predictors that reproduce the fitted values, and their covariance.
     theta: np.ndarray
     covariance: np.ndarray
+    # The part of theta that is on its way to infinity: 0 unless the fit is separated.
+    drift: np.ndarray
     # The derivative of each of params by its theta, and NaN for one that has no standard error.
     slope: np.ndarray
     # The ends of the profile intervals, if they were asked for.
@@ -76,6 +78,7 @@ class Estimates(NamedTuple):
         shapes: dict[str, tuple[int, ...]] = {"covariance": (size, size), "levels": (levels,)}
         shapes |= dict.fromkeys(("params", "theta", "slope", "low", "high"), (size,))
         arrays = {name: np.full((fits, *shapes.get(name, ())), np.nan) for name in cls._fields}
+        arrays["drift"] = np.zeros((fits, size))
         arrays["state"] = np.full((fits, size), State.UNLISTED, np.int8)
         arrays["status"] = np.full(fits, Status.DEGENERATE, np.int8)
         arrays["void"] = np.zeros(fits, np.int8)

@@ -30,15 +30,15 @@ def _held(problem: Problem, best: Best) -> tuple[np.ndarray, np.ndarray]:
     return vanished, bound
 
 
-def _infinite(found: Split, basis: np.ndarray, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
-    """Which reported coefficients have no finite value, and their limit: infinite, or NaN if any will do."""
+def _infinite(found: Split, basis: np.ndarray, frame: Frame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which reported coefficients have no finite value; their limit, infinite or NaN if any will do; their drift."""
     along = ((basis @ found.flat) ** 2).sum(axis=2)
     infinite = along > _LOADING * np.einsum("fij,fij->fi", basis @ found.reach, basis)
     drift = (basis @ found.drift[..., None])[..., 0]
     # With several flat directions a coefficient may be free to go either way, unless it led the way out.
     single = found.flat.any(axis=1).sum(axis=1, keepdims=True) == 1
     signed = np.where(frame.indicator, np.abs(drift) > np.where(single, _FAR_OUT, 15), single)
-    return infinite, np.where(signed, np.sign(drift) * np.inf, np.nan)
+    return infinite, np.where(signed, np.sign(drift) * np.inf, np.nan), drift * infinite
 
 
 def _scale(problem: Problem, fits: np.ndarray, theta: np.ndarray, out: Estimates, rank: np.ndarray) -> np.ndarray:
@@ -104,8 +104,8 @@ def judge(problem: Problem, fits: np.ndarray, best: Best, frame: Frame) -> tuple
     infinite, blurred = np.zeros_like(free), np.zeros(len(fits), bool)
     if len(odd := np.flatnonzero(~climb.regular & np.isfinite(climb.loglik))):
         found = split(take(climb, odd), geometry.metric[odd], free[odd])
-        infinite[odd], limit = _infinite(found, basis[odd], take(frame, odd))
-        infinite[failed] = False
+        infinite[odd], limit, out.drift[odd] = _infinite(found, basis[odd], take(frame, odd))
+        infinite[failed], out.drift[failed] = False, 0
         out.params[odd] = np.where(infinite[odd], limit, out.params[odd])
         covariance[odd], blurred[odd] = found.covariance, found.blurred
         failed[odd] |= found.saddle

@@ -15,6 +15,7 @@ from .. import __version__
 from ..engine.batch import Batch, Layout
 from ..engine.estimates import Estimates, State, Status, Void
 from ..errors import InputError
+from ..families.names import families
 from ..tables.design import Coding, Design
 from ..tables.job import Job, Run, Source
 from ..tables.model import Model
@@ -27,7 +28,7 @@ Runs = Sequence[tuple[Run, np.ndarray]]
 _KINDS = {"integer": np.int64, "boolean": bool, "real": float}
 _NAMED: dict[str, Any] = {"status": Status, "void": Void, "state": State}
 _ESTIMATES = (
-    *("params", "theta", "covariance", "slope", "levels", "loglik", "runner_up"),
+    *("params", "theta", "covariance", "drift", "slope", "levels", "loglik", "runner_up"),
     *("n_obs", "k", "scale", "df", "clusters", "evaluations"),
 )
 
@@ -114,6 +115,10 @@ def _run_out(run: Run, places: np.ndarray) -> dict[str, Any]:
 def _run_in(stored: dict[str, Any]) -> tuple[Run, np.ndarray]:
     _check_code(stored)
     mark = stored["model"].pop("fingerprint", "")
+    if mark and (family := stored["model"]["family"]) not in families():
+        raise InputError(
+            f"This model's family, {family!r}, is not built in. Load it in Python, after jc.add_family has defined it."
+        )
     model, names = Model(**stored["model"]), {part: tuple(own) for part, own in stored["columns"].items()}
     if model.distribution.fingerprint != mark:
         raise InputError(f"The family {model.family!r} is not the one that this model was fitted with. Add that one.")

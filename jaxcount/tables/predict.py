@@ -23,6 +23,8 @@ from .job import Run, Source
 from .support import aliased, estimable, seen_levels
 
 KINDS = ("mean", "variance", "prob_zero", "prob_positive", "count_mean", "zero_part", "linear")
+# A separated fit's prediction below this is 0, and a predictor that drifts less than that stands still.
+NEGLIGIBLE, _LEAST_DRIFT = 1e-9, 1e-2
 
 
 def at_rows(run: Run, batch: Batch | None = None, theta: np.ndarray | None = None) -> dict[str, np.ndarray]:
@@ -90,6 +92,17 @@ def quantity(run: Run, at: dict[str, np.ndarray], kind: str) -> np.ndarray:
     if kind == "variance" and run.job.model.family in ("quasipoisson", "ols"):
         values = at["variance_scale"] * (values if run.job.model.family == "quasipoisson" else 1)
     return np.where(np.isnan(at["count"]), np.nan, values)
+
+
+def in_the_limit(run: Run, batch: Batch, kind: str, values: np.ndarray) -> np.ndarray:
+    """Infinite on the rows whose log mean a separated fit sends upwards, and not wherever its climb stopped."""
+    family, drift = run.layout.family, run.estimates.drift
+    if not (drift.any() and family.link == "log" and family.on_scale and kind in ("mean", "variance", "count_mean")):
+        return values
+    moves = replace(batch, columns={n: own for n, own in batch.columns.items() if n != "offset"}).predictors(drift)
+    rising = np.any([moves[part] > _LEAST_DRIFT for part in family.mean_parts], axis=0)
+    # A probability of zero that runs to 1 can outpace it.
+    return np.where(rising & (values > NEGLIGIBLE), np.inf, values)
 
 
 class Matched(NamedTuple):
@@ -173,7 +186,9 @@ def new_rows(run: Run, new: Any) -> Batch:
 
 
 def predict(run: Run, new: Any, kind: str) -> np.ndarray:
-    if new is not None:
-        at, family = at_rows(run, new_rows(run, new)), run.layout.family
-        return quantity(run, within_bound(family, at) if needs_distribution(family, kind) else at, kind)
-    return quantity(run, at_rows(run), kind)[~np.isnan(run.job.batch.stacked("y"))]
+    batch, family = run.job.batch if new is None else new_rows(run, new), run.layout.family
+    at = at_rows(run, batch)
+    if new is not None and needs_distribution(family, kind):
+        at = within_bound(family, at)
+    values = in_the_limit(run, batch, kind, quantity(run, at, kind))
+    return values[~np.isnan(batch.stacked("y"))] if new is None else values
