@@ -69,7 +69,7 @@ def test_quasi_poisson_has_frequencies_only_under_a_stated_pmf():
 
 
 def test_batched_checks_are_each_fits_own_and_point_to_the_tables_rows():
-    data = DATA.assign(y=DATA.y.mask(DATA.index % 9 == 0) * (DATA.site != 1))
+    data = DATA.assign(y=DATA.y.mask(DATA.index % 9 == 0) * ~DATA.site.isin([3, 5]))  # Its neighbours fail.
     fits, alone = (
         jc.fit_many("y ~ x + g", data, family="negbin", by="site"),
         jc.fit("y ~ x + g", data[data.site == 4], family="negbin"),
@@ -80,7 +80,10 @@ def test_batched_checks_are_each_fits_own_and_point_to_the_tables_rows():
     for method in ("expected_frequencies", "goodness_of_fit", "autocorrelation"):
         table = getattr(fits, method)()
         np.testing.assert_allclose(table.query("site == 4").drop(columns="site"), getattr(alone, method)(), rtol=1e-6)
-        assert table.query("site == 1").iloc[:, -1].isna().all()
+        assert table.query("site == 3").iloc[:, -1].isna().all()
+    for method in ("marginal_effects", "term_tests", "predictions"):
+        found, own = (getattr(model, method)().select_dtypes(float) for model in (fits.select(site=[3, 4, 5]), alone))
+        np.testing.assert_allclose(found.dropna(), own, rtol=1e-5)
 
 
 def test_leave_one_out_is_a_refit_for_each_row():

@@ -90,7 +90,7 @@ def autocorrelation(run: Run, lags: int, kind: str, seed: int | None) -> Columns
         values = np.where(rows.present, values - rows.mean(values)[rows.owners], 0)
         found, statistic = [], np.zeros(len(n))
         for lag in range(1, lags + 1):
-            products = values[lag:] * values[:-lag] * (rows.owners[lag:] == rows.owners[:-lag])
+            products = np.where(rows.owners[lag:] == rows.owners[:-lag], values[lag:] * values[:-lag], 0)
             value = np.bincount(rows.owners[lag:], products, len(n)) / np.where(n > lag, rows.total(values**2), np.nan)
             statistic = statistic + n * (n + 2) * value**2 / (n - lag)
             found.append(
