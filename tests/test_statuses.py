@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from datasets import FAMILIES, assert_same_table, formula, simulated
 from hypothesis import given
 from hypothesis import strategies as st
@@ -184,6 +185,21 @@ def test_a_sound_looking_inflation_is_beaten_by_a_steep_tail_or_a_step(seed, ste
     result = fit(data, "zinb")
     assert best < smooth([-1, 0.5]) - 0.1
     assert (result.status, result.loglik) == (status, pytest.approx(-best, abs=1e-5))
+
+
+@pytest.mark.parametrize("seed", [7, 13, 170, 243, 270])
+def test_a_step_across_two_covariates_is_the_best_of_all_half_planes(seed):
+    rng = np.random.default_rng(seed)
+    z = rng.normal(size=(2, 150)).T
+    y = rng.poisson(np.exp(0.4 * z[:, 0] - 0.5))
+    # The zeros beyond the last positive count change only at the angles where a zero and a positive are level.
+    gaps = (z[y == 0][:, None] - z[y > 0]).reshape(-1, 2)
+    angles = np.add.outer([1e-9, 1e-9 + np.pi], np.arctan2(gaps[:, 0], -gaps[:, 1])).ravel()
+    along = np.column_stack([np.cos(angles), np.sin(angles)]) @ z.T
+    kept = np.unique(along <= along[:, y > 0].max(axis=1, keepdims=True), axis=0)
+    best = max(sm.GLM(y[own], sm.add_constant(z[own]), sm.families.Poisson()).fit().llf for own in kept)
+    result = fit({"y": y, "x": z[:, 0], "v": z[:, 1]}, "zip", "y ~ x + v | x + v")
+    assert (result.status, result.loglik) == ("separated", pytest.approx(best, abs=1e-5))
 
 
 @given(seed=st.integers(0, 10**6), mean=st.sampled_from([0.03, 0.3, 3]))

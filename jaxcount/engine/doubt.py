@@ -12,6 +12,7 @@ from .batch import Layout
 from .newton import Climb
 from .problem import Problem, diagonal
 from .products import Products, add_up
+from .steps import smooth_zero
 
 
 def _mean_variance(problem: Problem, fits: np.ndarray, climb: Climb, name: str) -> np.ndarray:
@@ -91,7 +92,7 @@ def doubts(problem: Problem, fits: np.ndarray, climb: Climb) -> Doubt:
         serious |= ~climb.regular | (variance > 0.5) | _zeros_lie_apart(problem, fits)
         slight |= variance > 0.15
         if "zero" in layout.designs:
-            smooth = ~problem.indicator[fits, layout.spans["zero"]].all(axis=1)
+            smooth = smooth_zero(problem, fits)
             # With several covariates, a step can lie at an angle that only the whole search finds.
             serious |= slight & smooth & (problem.surveys["zero"].centre.shape[1] > 2)
             if len(rest := np.flatnonzero(~serious & smooth)):

@@ -46,11 +46,13 @@ def _widen(problem: Problem, fits: np.ndarray, first: Best) -> Best:
             real = np.flatnonzero(problem.can_vanish(part)[fits])
             owners.append(real)
             candidates.append(take(found, real))
-        solved[without] = best = choose(owners, candidates, own)
-        if "zero" in nested and len((last := starts.eventless(problem, fits, best.climb))[0]):
-            owners.append(last[0])
-            candidates.append(climb(problem, fits[last[0]], last[1], without))
-            solved[without] = choose(owners, candidates, own)
+        solved[without] = choose(owners, candidates, own)
+        for onward in (starts.turned, starts.eventless) if "zero" in nested else ():
+            for owner, theta in onward(problem, fits, solved[without].climb):
+                if len(owner):
+                    owners.append(owner)
+                    candidates.append(climb(problem, fits[owner], theta, without))
+                    solved[without] = choose(owners, candidates, own)
     return solved[()]
 
 

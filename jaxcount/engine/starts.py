@@ -11,7 +11,7 @@ from .doubt import loose_mean
 from .estimates import take
 from .newton import Climb
 from .problem import Problem
-from .steps import step_starts
+from .steps import smooth_zero, step_starts
 
 # Random directions for steep count slopes, each tried both ways round.
 _STEEP = 18
@@ -77,10 +77,23 @@ def _tails(problem: Problem, fits: np.ndarray, base: Climb, plain: Climb) -> Sta
     yield from steps(problem, fits, base, plain)
 
 
+def _turned(problem: Problem, fits: np.ndarray, some: np.ndarray, theta: np.ndarray, to_beat: np.ndarray) -> Starts:
+    """Across several covariates, a step that turns a little can take in more zeros. ``theta`` is for ``some``."""
+    span, smooth = problem.layout.spans["zero"], smooth_zero(problem, fits[some])
+    if span.stop - span.start > 2 and smooth.any():
+        some, theta = some[smooth], theta[smooth]
+        uninflated = problem.with_constant(fits[some], theta, "zero", _link(problem).vanishes_at)
+        owner, found = step_starts(problem, fits[some], uninflated, to_beat[some], True, theta[:, span])
+        yield some[owner], found
+
+
 def steps(problem: Problem, fits: np.ndarray, base: Climb, plain: Climb) -> Starts:
     """Zeros far out can drag the count slopes, so look for steps from both readings of them."""
     uninflated = problem.with_constant(fits, base.theta, "zero", _link(problem).vanishes_at)
-    yield step_starts(problem, fits, plain.theta, base.loglik, oblique=True)
+    owner, theta = step_starts(problem, fits, plain.theta, base.loglik, oblique=True)
+    yield owner, theta
+    some, best = np.unique(owner, return_index=True)
+    yield from _turned(problem, fits, some, theta[best], base.loglik)
     yield step_starts(problem, fits, uninflated, base.loglik, oblique=False)
 
 
@@ -108,7 +121,13 @@ def _retreat(problem: Problem, fits: np.ndarray, base: Climb) -> Starts:
     yield lost, theta[lost]
 
 
-def eventless(problem: Problem, fits: np.ndarray, climb: Climb) -> tuple[np.ndarray, np.ndarray]:
+def turned(problem: Problem, fits: np.ndarray, climb: Climb) -> Starts:
+    """A fitted step has moved the count slopes, and so what each zero is worth."""
+    some = np.flatnonzero(~climb.regular & np.isfinite(climb.loglik))
+    yield from _turned(problem, fits, some, climb.theta[some], climb.loglik)
+
+
+def eventless(problem: Problem, fits: np.ndarray, climb: Climb) -> Starts:
     """A level with no events is best at minus infinity. Inflation can leave some of its rows stranded far above."""
     span = problem.layout.spans["count"]
     empty = (problem.positives.centre[fits] == 0) & (problem.whole.centre[fits] > 0) & problem.indicator[fits, span]
@@ -117,8 +136,7 @@ def eventless(problem: Problem, fits: np.ndarray, climb: Climb) -> tuple[np.ndar
     if len(some):
         highest = np.maximum.reduceat(batch.predictors(theta)["count"], np.cumsum(batch.size) - batch.size)
         theta[:, span] -= empty[some] * (highest[:, None] + 40)
-        some, theta = some[highest > 20], theta[highest > 20]
-    return some, theta
+        yield some[highest > 20], theta[highest > 20]
 
 
 def extra(

@@ -19,20 +19,31 @@ from .directions import axes, mixes, per_deviation
 from .estimates import take
 from .problem import Problem
 
-_STEPS_TRIED, _OBLIQUE = 3, 128
+_STEPS_TRIED, _FINEST_TURN = 3, 0.003
+# Oblique directions, and how many of them are enough for the levels of factors.
+_OBLIQUE, _AMONG_LEVELS = 512, 128
 # Directions are taken this many at a time.
 _BLOCK = 8
 
 
+def smooth_zero(problem: Problem, fits: np.ndarray) -> np.ndarray:
+    """Whether the zero part has a covariate that is more than an indicator."""
+    return np.asarray(~problem.indicator[fits, problem.layout.spans["zero"]].all(axis=1))
+
+
 def _directions(width: int) -> np.ndarray:
-    """The axes and then oblique ones, each both ways round, in whole blocks."""
-    ways = np.concatenate([axes(width), mixes(_OBLIQUE * (width > 2), width)])
+    """The axes and then oblique ones, each both ways round, in whole blocks.
+
+    The oblique ones shrink, so that added to a unit direction they turn it by ever finer angles.
+    """
+    lengths = np.geomspace(1, _FINEST_TURN, _OBLIQUE * (width > 2))
+    ways = np.concatenate([axes(width), mixes(len(lengths), width) * lengths[:, None]])
     return np.pad(np.stack([ways, -ways], axis=1).reshape(-1, width), ((0, -2 * len(ways) % _BLOCK), (0, 0)))
 
 
 def beyond_the_positives(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any]) -> tuple[Array, ...]:
     """For each direction: the last positive count, the first zero past it, and what all those zeros cost."""
-    ways = (_directions(len(data["zero"])) * task["scale"]).reshape(-1, _BLOCK, len(data["zero"]))
+    ways = (task["around"] + _directions(len(data["zero"])) * task["scale"]).reshape(-1, _BLOCK, len(data["zero"]))
 
     def along(tile: tiles.Tile, block: Array) -> Array:
         return reduce(jnp.add, (own[:, None] * row for own, row in zip(ways[block].T, tile["zero"], strict=True)))
@@ -69,12 +80,18 @@ def beyond_the_positives(layout: Layout, data: Mapping[str, Array], task: Mappin
 
 
 def step_starts(
-    problem: Problem, fits: np.ndarray, plain: np.ndarray, to_beat: np.ndarray, oblique: bool
+    problem: Problem, fits: np.ndarray, plain: np.ndarray, to_beat: np.ndarray, oblique: bool, around: Any = 0.0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The steps that add most to the coefficients ``plain``, which have no inflation, if they come near the best."""
+    """The steps that add most to the coefficients ``plain``, which have no inflation, if they come near the best.
+
+    They face every way, or fan out ``around`` some zero coefficients. Each fit's best comes first.
+    """
     scale = per_deviation(take(problem.surveys["zero"], fits))
     ways = _directions(scale.shape[1])[: None if oblique else 2 * len(axes(scale.shape[1]))]
-    task = {"theta": plain, "scale": scale, "blocks": np.full(len(fits), -(-len(ways) // _BLOCK))}
+    around = np.where(scale > 0, around / scale, 0)
+    around = scale * np.nan_to_num(around / np.linalg.norm(around, axis=1, keepdims=True))
+    enough = 2 * (len(axes(scale.shape[1])) + np.where(smooth_zero(problem, fits), _OBLIQUE, _AMONG_LEVELS))
+    task = {"theta": plain, "scale": scale, "around": around, "blocks": -(-np.minimum(len(ways), enough) // _BLOCK)}
     edge, first, gain, loglik = problem.chunk.run(beyond_the_positives, problem.layout, fits, task)
     gain = np.round(gain[:, : len(ways)], 9)
     order = np.argsort(-gain, axis=1, kind="stable")
@@ -84,6 +101,6 @@ def step_starts(
     owner, rank = np.nonzero(hopeful & (hopeful.cumsum(axis=1) <= _STEPS_TRIED))
     way, theta = order[owner, rank], plain[owner]
     low, high = edge[owner, way, None], first[owner, way, None]
-    step = ways[way] * scale[owner] - (low + high) / 2 * problem.ones("zero")[fits[owner]]
+    step = around[owner] + ways[way] * scale[owner] - (low + high) / 2 * problem.ones("zero")[fits[owner]]
     theta[:, problem.layout.spans["zero"]] = step * 12 / (high - low)
     return owner, theta
