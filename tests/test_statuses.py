@@ -9,7 +9,7 @@ import statsmodels.api as sm
 from datasets import FAMILIES, assert_same_table, formula, simulated
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import linalg, optimize, stats
+from scipy import linalg, optimize, special, stats
 
 import jaxcount as jc
 from jaxcount.engine import problem
@@ -57,6 +57,47 @@ def test_a_dispersion_formula_can_vanish_wholly_or_for_one_level():
     assert partly.status == "separated"
     assert rows(partly, "dispersion").estimate["g[T.b]"] == -np.inf
     assert rows(partly).std_error.notna().all()
+
+
+@pytest.mark.parametrize(
+    ("seed", "far", "draw", "steep"),
+    [
+        (1, 12, lambda rng, x: rng.binomial(2, np.minimum(0.3 * np.exp(-0.3 * x), 1)), False),
+        (77, 8, lambda rng, x: rng.binomial(np.ceil(np.exp(-0.5 * x)).astype(int), 0.5), True),
+    ],
+)
+def test_the_generalized_poisson_finds_the_higher_of_two_maxima_on_its_bound(seed, far, draw, steep):
+    rng = np.random.default_rng(seed)
+    x = np.append(far, rng.normal(size=599))
+    y = draw(rng, x)
+
+    def loss(p):
+        mu = np.exp(p[0] + p[1] * x)
+        delta = -mu.min() / (4 - mu.min())
+        rate = mu * (1 - delta) + delta * y
+        return -(np.log(mu * (1 - delta)) + (y - 1) * np.log(rate) - rate - special.gammaln(y + 1)).sum()
+
+    options = {"method": "Nelder-Mead", "options": {"xatol": 1e-9, "fatol": 1e-9}}
+    lower, higher = sorted((optimize.minimize(loss, [-0.5, b], **options) for b in (-0.02, -0.4)), key=lambda r: -r.fun)
+    result = fit({"y": y, "x": x}, "genpoisson", "y ~ x")
+    assert (lower.fun > higher.fun + 0.3, higher.x[1] < lower.x[1]) == (True, steep)
+    assert (result.status, result.loglik) == ("boundary", pytest.approx(-higher.fun, abs=1e-5))
+
+
+@pytest.mark.parametrize(
+    ("family", "seed", "far", "draw"),
+    [
+        ("genpoisson2", 3, 60, lambda rng, x: np.append(8, rng.binomial(3, 0.3 * np.exp(0.15 * x[1:])))),
+        ("negbin", 13, 7, lambda rng, x: rng.poisson(np.exp(8.5 + 0.55 * x + rng.normal(0, 0.004, len(x))))),
+    ],
+)
+def test_one_far_row_does_not_leave_a_family_below_poisson(family, seed, far, draw):
+    rng = np.random.default_rng(seed)
+    x = np.append(far, rng.normal(size=199 if family == "negbin" else 299))
+    y = draw(rng, x)
+    result = fit({"y": y, "x": x}, family, "y ~ x")
+    assert result.status == "boundary"
+    assert result.loglik > sm.GLM(y, sm.add_constant(x), sm.families.Poisson()).fit().llf - 1e-6
 
 
 @pytest.mark.parametrize("seed", range(3))

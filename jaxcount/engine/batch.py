@@ -134,6 +134,11 @@ class Batch:
         present = ~np.isnan(self.stacked("y"))
         return present * (self.stacked("weights") if "weights" in self.columns else 1.0)
 
+    def highest(self, values: np.ndarray) -> np.ndarray:
+        """Each fit's largest stacked value, among the rows that count."""
+        values = np.where(self.stacked_weights() > 0, values, -np.inf)
+        return np.maximum.reduceat(values, np.cumsum(self.size) - self.size)
+
     @property
     def owners(self) -> np.ndarray:
         """The fit of each stacked row."""

@@ -1,6 +1,6 @@
 """Maximise within a family's bound. Only fits whose free maximum breaks it pay for this."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -40,22 +40,26 @@ def _closer_than(problem: Problem, fits: np.ndarray, theta: np.ndarray, margin: 
     return problem.chunk.run(rows_within, problem.layout, fits, task) > 0
 
 
-def maximise(problem: Problem, fits: np.ndarray, theta: np.ndarray, held: np.ndarray) -> Summit:
-    summit = Summit(problem.climb(fits, theta, held, stiffness=_STIFFNESS[0]), np.zeros(len(fits), bool))
+def maximise(problem: Problem, fits: np.ndarray, theta: np.ndarray, held: np.ndarray, firm: bool = False) -> Summit:
+    """A ``firm`` penalty keeps to the nearest maximum. The usual one can slide to where the means lower the bound."""
+    stages = _STIFFNESS[1:] if firm else _STIFFNESS
+    summit = Summit(problem.climb(fits, theta, held, stiffness=stages[0]), np.zeros(len(fits), bool))
     if not problem.family.bound:
         return summit
     if (outside := _closer_than(problem, fits, summit.climb.theta, 0.0)).any():
-        put(summit, outside, _back_to_bound(problem, fits[outside], take(summit.climb, outside), held[outside]))
+        put(summit, outside, _back_to_bound(problem, fits[outside], take(summit.climb, outside), held[outside], stages))
     for part in problem.family.predictors:
         for stop in part.stops:
             _settle(problem, fits, summit, outside | ~summit.climb.finished, held, part.name, stop)
     return summit
 
 
-def _back_to_bound(problem: Problem, fits: np.ndarray, found: Climb, held: np.ndarray) -> Summit:
+def _back_to_bound(
+    problem: Problem, fits: np.ndarray, found: Climb, held: np.ndarray, stages: Sequence[float]
+) -> Summit:
     """Stiffen the penalty step by step. The maximum moves linearly with its reciprocal, so extrapolate to 0."""
     theta, evaluations = found.theta, found.evaluations
-    give = [1 / stiffness for stiffness in _STIFFNESS] + [0.0]
+    give = [1 / stiffness for stiffness in stages] + [0.0]
     for before, now, after in zip(give, give[1:], give[2:], strict=False):
         last, found = found, problem.climb(fits, theta, held, stiffness=1 / now)
         evaluations = evaluations + found.evaluations

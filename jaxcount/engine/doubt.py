@@ -70,6 +70,8 @@ def _dispersion_doubt(problem: Problem, fits: np.ndarray, climb: Climb) -> Doubt
     size = sum(width for p, width in zip(family.predictors, layout.widths, strict=True) if p.positives_only)
     serious = (uneven | (problem.surveys["count"].weight < 15 * (size or layout.size)))[fits]
     variance = _mean_variance(problem, fits, climb, "dispersion")
+    # A faint dispersion needs less of that for a few large counts to prefer none.
+    serious |= (sketch.factorial_ratio > 3 * (sketch.mean + 1))[fits] & (~climb.regular | (variance > 0.25))
     if family.smallest_count or "zero" in layout.spans or "dispersion" in layout.designs:
         most = 0.25 if "dispersion" in layout.designs else 1.0 if family.inflated else 0.5
         serious |= ~climb.regular | (variance > most)

@@ -49,9 +49,8 @@ def _largest_offset(batch: Batch) -> np.ndarray:
     offset = batch.columns["offset"].trimmed(batch.size).values if "offset" in batch.columns else np.zeros(1)
     if max(offset.max(), -offset.min()) <= 100:
         return np.zeros(len(batch))
-    offset = np.where(batch.stacked_weights() > 0, batch.stacked("offset"), -1e300)
-    largest = np.maximum.reduceat(offset, batch.size.cumsum() - batch.size)
-    return np.where((np.abs(largest) > 100) & (largest > -1e300), largest, 0)
+    largest = batch.highest(batch.stacked("offset"))
+    return np.where((np.abs(largest) > 100) & np.isfinite(largest), largest, 0)
 
 
 class Problem:

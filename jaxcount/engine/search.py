@@ -7,6 +7,7 @@ import numpy as np
 from . import starts
 from .candidates import TIE, Best, choose, climb
 from .doubt import doubts
+from .ends import from_both_ends
 from .estimates import put, take
 from .problem import Problem
 
@@ -79,4 +80,6 @@ def search(problem: Problem, fits: np.ndarray) -> Best:
         put(best, slight, own)
     if len(again := np.flatnonzero(serious)):
         put(best, again, _widen(problem, fits[again], take(best, again)))
+    if problem.family.bound:
+        from_both_ends(problem, fits, best)
     return best

@@ -134,7 +134,7 @@ def eventless(problem: Problem, fits: np.ndarray, climb: Climb) -> Starts:
     some = np.flatnonzero(empty.any(axis=1) & ~climb.regular & np.isfinite(climb.loglik))
     theta, batch = climb.theta[some], problem.chunk.batch.take(fits[some])
     if len(some):
-        highest = np.maximum.reduceat(batch.predictors(theta)["count"], np.cumsum(batch.size) - batch.size)
+        highest = batch.highest(batch.predictors(theta)["count"])
         theta[:, span] -= empty[some] * (highest[:, None] + 40)
         yield some[highest > 20], theta[highest > 20]
 

@@ -73,8 +73,8 @@ def _boundaries(run: Run, vanished: set[str], at_bound: bool) -> list[str]:
         found.append(f"The results are those of the model without {without}, which is the one to report.")
     if at_bound:
         found.append(
-            f"{family.bound}: the counts vary less than this family can describe. The other errors treat it as known. "
-            "Compare with compoisson, or with poisson and sandwich errors."
+            f"{family.bound}: the counts vary less than this family can describe. The other errors treat it as known, "
+            "and it can flatten the slopes. Compare with compoisson, or with poisson and sandwich errors."
         )
     return found
 
