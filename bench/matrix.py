@@ -167,7 +167,7 @@ CASES = {
             ("15 columns", ("poisson", "negbin"), (500, 1000), {"columns": 15}),
             ("60 columns", ("poisson", "negbin"), (200, 1000), {"columns": 60}),
             ("a factor of 12 levels", ("poisson", "negbin"), (500, 1000), {"columns": 12, "factor": True}),
-            ("4 zero columns", ("zip", "zinb"), (500, 1000), {"zeros": 4}),
+            ("4 zero columns", ("zip", "zinb"), (500, 1000), {"z_width": 4}),
             ("counts near 0.01", ("poisson", "negbin", "zinb"), (500, 1000), {"mean": 0.01}),
             ("counts near 100,000", ("poisson", "negbin", "zinb"), (1000, 1000), {"mean": 1e5}),
             ("boundaries: Poisson data", ("negbin", "zip", "zinb"), (500, 1000), {"truth": "poisson"}),

@@ -39,7 +39,7 @@ def _draw(rng, base, eta):
     return rng.poisson(np.exp(eta) * (rng.gamma(size, 1 / size, eta.shape) if size else 1))
 
 
-def simulate(family, fits, rows, columns=4, zeros=2, mean=2.2, factor=False, unequal=False, truth=None, seed=1):
+def simulate(family, fits, rows, columns=4, z_width=2, mean=2.2, factor=False, unequal=False, truth=None, seed=1):
     """``truth`` is the family to draw from, if not the one to fit. A short fit is padded with NaN in y."""
     rng, truth = np.random.default_rng(seed), truth or family
     X = np.ones((fits, rows, columns))
@@ -48,7 +48,7 @@ def simulate(family, fits, rows, columns=4, zeros=2, mean=2.2, factor=False, une
     else:
         X[..., 1:], X[..., -1] = rng.normal(size=(fits, rows, columns - 1)), rng.integers(2, size=(fits, rows))
     slopes = np.resize([0.3, -0.2, 0.25], columns - 1) * (1 if factor else min(1, (3 / (columns - 1)) ** 0.5))
-    Z, eta = X[..., :zeros].copy(), np.log(mean) + X[..., 1:] @ slopes
+    Z, eta = X[..., :z_width].copy(), np.log(mean) + X[..., 1:] @ slopes
     wrapper, base = parts(truth)
     y = _draw(rng, base, eta)
     while wrapper == "truncated" and (zeros := y == 0).any():
