@@ -191,13 +191,25 @@ def new_count(trial, n):
     return None
 
 
-def pooled(trial, sites, per_arm, level, sd, middle=0.5, **options):
+def pooled(trial, sites, per_arm, level, sd, middle=0.5, large=1, **options):
+    """The first site is ``large`` times the size of the others."""
     trial = trial.fewer(max(sites * per_arm // 1000, 2))
-    site = np.repeat(np.arange(sites), 2 * per_arm)
+    site = np.repeat(np.arange(sites), 2 * per_arm * np.r_[large, [1] * (sites - 1)])
     arm, (levels, effects) = np.arange(len(site)) % 2, trial.rng.normal(size=(2, trial.replicates, sites))[..., site]
     y = trial.draw(level + 0.3 * levels + 0.5 * arm + (arm - middle) * sd * effects)
     table = trial.fit("~ arm", y, {"site": site, "arm": arm}, by="site").pool(term="arm", **options)
     return None if table.conf_low.isna().mean() > 0.9 else misses(rows_of(table, "arm"), 0.5)
+
+
+def matched_sets(trial, size, formula):
+    """1,000 groups of a few subjects, each with one trial."""
+    if trial.family != "binomial":
+        return None
+    trial, row = trial.fewer(5), np.arange(1000 * size)
+    columns = {"site": row // size, "arm": row % 2, "sex": row // 2 % 2}
+    eta = 0.5 * trial.rng.normal(size=(trial.replicates, 1000))[:, columns["site"]] + 1.1 * columns["arm"] - 0.5
+    y = trial.rng.binomial(1, special.expit(eta + 0.5 * columns["sex"] * ("sex" in formula)))
+    return misses(trial.fit(formula, y, columns, by="site", trials=1).pool(term="arm"), 1.1)
 
 
 def chosen(trial, n, every=2, alphas=None):
@@ -240,6 +252,9 @@ BY_FAMILY = {
     "pool, 30 sparse sites": partial(pooled, sites=30, per_arm=30, level=-3, sd=0),
     "pool, 1,000 sparse unlike sites": partial(pooled, sites=1000, per_arm=5, level=-1.5, sd=0.4),
     "pool, 40 sites, a row per arm": partial(pooled, sites=40, per_arm=1, level=1.5, sd=0),
+    "pool, 11 sites, one 30 times the size": partial(pooled, sites=11, per_arm=15, level=1, sd=0.12, large=30),
+    "pool, 1,000 sets of 4": partial(matched_sets, size=4, formula="~ arm"),
+    "pool, 1,000 sets of 8, with a covariate": partial(matched_sets, size=8, formula="~ arm + sex"),
     "pool, one effect, 5 sites": partial(pooled, sites=5, per_arm=4, level=1, sd=0, cluster_sites=False),
     "pool, random, 5 unlike sites": partial(pooled, sites=5, per_arm=30, level=1, sd=0.3, method="random"),
     **{f"best(), {n} rows": partial(chosen, n=n) for n in (20, 100, 300)},

@@ -7,6 +7,7 @@ import statsmodels.formula.api as smf
 from datasets import simulated
 from pandas.testing import assert_frame_equal
 from scipy import stats
+from statsmodels.discrete.conditional_models import ConditionalLogit
 from statsmodels.stats.meta_analysis import combine_effects
 from statsmodels.stats.multitest import multipletests
 
@@ -212,6 +213,36 @@ def test_a_pool_of_matched_pairs_is_the_ratio_of_the_discordant_ones(cluster_sit
     pooled = jc.fit_many("y ~ x", data, family="binomial", trials=1, by="pair").pool(cluster_sites=cluster_sites)
     assert pooled.estimate[0] == pytest.approx(np.log(3), rel=0.01)
     assert pooled.std_error[0] == pytest.approx(np.sqrt(1 / 90 + 1 / 30), rel=0.02)
+
+
+def test_a_pool_of_small_binomial_groups_has_the_exact_conditional_estimate():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"set": np.arange(1200) // 4, "x": rng.normal(size=1200)})
+    data["y"] = 1 * (rng.logistic(data.x + rng.normal(size=300)[data.set]) > 0)
+    pooled = jc.fit_many("y ~ x", data, family="binomial", trials=1, by="set").pool(cluster_sites=False)
+    with pytest.warns(UserWarning, match="no within-group variance"):
+        theirs = ConditionalLogit(data.y, data[["x"]], groups=data.set).fit(method="newton", disp=0)
+    assert pooled.estimate[0] == pytest.approx(theirs.params["x"], abs=0.01 * theirs.bse["x"])
+
+
+@pytest.mark.parametrize("method", ["joint", "random"])
+def test_one_large_site_does_not_pass_for_the_mean(method):
+    rng, site = np.random.default_rng(0), np.repeat(np.arange(8), 2)
+    months, arm = np.where(site == 0, 3000, 100), np.arange(16) % 2
+    y = rng.poisson(months * np.exp((arm - 0.5) * 0.07 * rng.normal(size=(1500, 8))[:, site]))
+    data = pd.DataFrame(y.T).add_prefix("y").assign(site=site, arm=arm, months=months)
+    fits = jc.fit_many("~ arm", data, family="poisson", outcomes="y*", by="site", exposure="months")
+    assert 0.02 < (fits.pool(method, term="arm").p_value < 0.05).mean() < 0.07
+
+
+def test_a_small_samples_winner_allows_for_the_models_that_came_close():
+    y = 
+    fits = jc.fit_many("y ~ arm", {"y": y, "arm": np.arange(20) % 2}, family=["genpoisson", "zinb"])
+    own, weight = fits.tidy().query("term == 'arm'"), fits.rank().aic_weight.to_numpy()
+    winner = fits.best().tidy().query("term == 'arm'").iloc[0]
+    variance = weight @ ((own.estimate / own.statistic) ** 2 + (own.estimate - winner.estimate) ** 2)
+    assert winner.statistic == pytest.approx(winner.estimate / np.sqrt(variance))
+    assert fits.best(amend=False).tidy().query("term == 'arm'").p_value.item() < 0.05 < winner.p_value
 
 
 def test_a_pool_of_empty_arms_has_a_test_and_a_limit():

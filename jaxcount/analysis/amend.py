@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from scipy import special
 
-from ..engine.estimates import Status, take
+from ..engine.estimates import Status
 from ..engine.run import fit_batches
 from ..families import rowwise
 from ..families.contract import At, Family
@@ -34,29 +34,54 @@ _FEW_ROWS = 200
 _WORDS = {"zero": "zero part", "dispersion": "dispersion"}
 
 
-def could_hide_dispersion(run: Run, rival: Run) -> bool:
-    """Whether the rival is the same model but for having a dispersion."""
-    one, other = run.layout, rival.layout
-    kinds = [
-        (own.link, own.zero_link, own.inflated, own.smallest_count, own.components)
-        for own in (one.family, other.family)
-    ]
+def _kind(run: Run) -> tuple:
+    family = run.layout.family
+    return family.link, family.zero_link, family.inflated, family.smallest_count, family.components
+
+
+def same_slopes(run: Run, rival: Run) -> bool:
+    """Whether two models' count slopes are the same ratios, with errors that come from the models."""
+
+    def meaning(own: Run) -> tuple:
+        family, model = own.layout.family, own.job.model
+        # A constant inflation scales every mean alike.
+        scaled = family.inflated and family.link == "log" and own.job.names.get("zero", ["Intercept"]) == ["Intercept"]
+        return family.marginal or scaled or _kind(own), own.job.names["count"], model.exposure, model.offset
+
     by_model = all(own.job.model.small_sample and own.job.model.options.cov == "model" for own in (run, rival))
-    same = kinds[0] == kinds[1] and run.job.names["count"] == rival.job.names["count"]
-    return by_model and same and not one.dispersions and bool(other.dispersions) and other.family.on_scale
+    comparable = all(own.layout.family.on_scale and not own.layout.ordinal for own in (run, rival))
+    return by_model and comparable and run.job.model != rival.job.model and meaning(run) == meaning(rival)
 
 
 @np.errstate(all="ignore")
-def as_wide_as(run: Run, fits: np.ndarray, rival: Run) -> Run:
-    """In small samples, these fits' count part gets intervals no narrower than those of a rival that fits as well."""
-    own, other, span = take(run.estimates, fits), rival.estimates, run.layout.spans["count"]
-    chosen = (own.n_obs <= _FEW_ROWS) & (other.loglik > own.loglik - 1e-6) & (other.status <= Status.BOUNDARY)
-    ratio = standard_errors(rival)[:, span] * other.widening[:, span] / standard_errors(run)[fits, span]
-    wider = chosen[:, None] & (ratio > own.widening[:, span])
-    df, widening = run.estimates.df.copy(), run.estimates.widening.copy()
-    widening[fits, span] = np.where(wider, ratio, own.widening[:, span])
-    df[fits, span] = np.where(wider, np.minimum(own.df[:, span], other.df[:, span]), own.df[:, span])
-    return Run(run.job, run.estimates._replace(df=df, widening=widening))
+def allowing_for_rivals(run: Run, rivals: list[tuple[np.ndarray, Run]]) -> Run:
+    """In small samples, widen the count part's intervals for the choice among models with the ``same_slopes``.
+
+    Each rival comes with the places in the run of its fits. A slope gets the unconditional error of Buckland, Burnham
+    and Augustin (1997), about the winner's estimate. No error is less than that of the same model with a dispersion.
+    """
+    own, span = run.estimates, run.layout.spans["count"]
+    error = standard_errors(run)[:, span]
+    least, df = error * own.widening[:, span], own.df.copy()
+    total, squares = np.ones(least.shape), least**2
+    slopes = np.array(run.job.names["count"]) != "Intercept"
+    for fits, rival in rivals:
+        other = rival.estimates
+        theirs, gain = standard_errors(rival)[:, span] * other.widening[:, span], other.loglik - own.loglik[fits]
+        sound = (own.n_obs[fits] <= _FEW_ROWS) & (other.status <= Status.BOUNDARY) & np.isfinite(gain)
+        usable = sound[:, None] & np.isfinite(theirs)
+        # Akaike's weight, relative to the winner's.
+        weight = np.where(usable & slopes, np.exp(np.minimum(gain - (other.k - own.k[fits]), 0))[:, None], 0)
+        gap = other.params[:, span] - own.params[fits, span]
+        total[fits] += weight
+        squares[fits] += np.where(weight > 0, weight * (theirs**2 + gap**2), 0)
+        if _kind(run) == _kind(rival) and rival.layout.dispersions and not run.layout.dispersions:
+            wider = usable & (gain > -1e-6)[:, None] & (theirs > least[fits])
+            least[fits] = np.where(wider, theirs, least[fits])
+            df[fits, span] = np.where(wider, np.minimum(df[fits, span], other.df[:, span]), df[fits, span])
+    widening = own.widening.copy()
+    widening[:, span] = np.fmax(widening[:, span], np.maximum(least, np.sqrt(squares / total)) / error)
+    return Run(run.job, own._replace(df=df, widening=widening))
 
 
 def constant_parts(run: Run) -> list[str]:

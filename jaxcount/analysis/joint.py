@@ -13,6 +13,7 @@ from scipy import special
 from ..engine.estimates import Status
 from ..engine.leverage import EXACT
 from ..engine.robust import ENOUGH_EVENTS
+from . import meta
 from .sites import Profile, Sites
 
 _ROUNDS = 60
@@ -20,6 +21,9 @@ _ROUNDS = 60
 _SETTLED = 1e-3
 # The most that one step may move any row's predictor.
 _STRIDE = 3.0
+# The bias that the profile's modification leaves, as a share of what it removes: 0.2 to 0.3 in binomial sites of 6 to
+# 20 trials with a covariate. It matters with hundreds of sites.
+_BIAS_LEFT = 0.3
 
 
 class Pooled(NamedTuple):
@@ -48,7 +52,7 @@ class _Climb:
     def __init__(self, sites: Sites, column: int, start: np.ndarray) -> None:
         self.sites, self.column, self.mean = sites, column, start
         self.point = _Point(start[sites.pool], *np.zeros((3, len(sites.pool))))
-        self.reach = np.ones(len(start))
+        self.reach, self.approximate = np.ones(len(start)), np.zeros(len(sites.pool))
 
     def weights(self, tau2: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each site's information about the mean effect, and its score for it."""
@@ -61,6 +65,7 @@ class _Climb:
         found, scale = sites.profile(chosen, self.column, self.point.effect[chosen]), sites.scale[sites.pool[chosen]]
         for target, values in zip(self.point[1:], (found.score, found.information, found.level), strict=True):
             target[chosen] = values / scale
+        self.approximate[chosen] = found.approximate / scale
         self.reach[pools] = 0
         np.maximum.at(self.reach, sites.pool[chosen], found.reach)
 
@@ -97,12 +102,6 @@ class _Climb:
         (_, _, information, level), total, weight = self.point, self.sites.total, self.weights(tau2)[0]
         shrunk = total(weight / (1 + tau2[self.sites.pool] * information)) / total(weight)
         return np.nan_to_num(least * shrunk * np.sqrt(total(information) / total(level)))
-
-
-def _jackknife(sites: Sites, weight: np.ndarray, pull: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    count = sites.total(weight > 0)
-    moves = pull / (sites.total(weight)[sites.pool] - weight)
-    return sites.total(moves**2) * (count - 1) / count, count - 1
 
 
 def _sandwich(sites: Sites, found: Profile) -> tuple[np.ndarray, np.ndarray]:
@@ -175,10 +174,12 @@ def pooled(sites: Sites, column: int, differing: bool, level: float) -> Pooled:
         stuck |= climb.run(tau2 > 0, tau2, evaluated=True)
     weight, pull = climb.weights(tau2)
     if differing:
-        variance, df = _jackknife(sites, weight, pull)
+        variance = meta.jackknife(sites.pool, weight, pull)
+        variance, df = meta.allowing_for_large_sites(variance, sites.pool, climb.point.information, weight, pull)
         variance += climb.leaning(tau2, least) ** 2
     else:
         variance, df = _sandwich(sites, sites.profile(np.arange(len(own)), column, climb.point.effect))
+    variance += (_BIAS_LEFT * total(climb.approximate) / total(climb.point.information)) ** 2
     # Few events, or sites that agree exactly, leave too little scatter to go by.
     by_model, count = 1 / total(weight), np.where(sign != 0, total(signs != 0), total(weight > 0))
     variance = np.where(

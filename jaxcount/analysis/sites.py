@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy import special
 
 from ..engine.batch import Batch, Options
 from ..engine.estimates import Estimates, Status
@@ -24,6 +25,8 @@ _ALIASED = 1e-11
 _VANISHED = 1e-7
 # With this many times the trials, a binomial count is as good as Poisson.
 _THINNING = 1e6
+# A binomial site whose total has less variance than this is conditioned on it exactly, with so many frequencies.
+_FEW_TRIALS, _FREQUENCIES = 8.0, 25
 
 
 class RowTerms(NamedTuple):
@@ -41,6 +44,8 @@ class Profile(NamedTuple):
     plain_score: np.ndarray
     # With Barndorff-Nielsen's modification, which removes the bias from estimating the other coefficients.
     score: np.ndarray
+    # The part of the modification that only approximates conditioning on the other coefficients.
+    approximate: np.ndarray
     information: np.ndarray
     # The information on the site's overall level.
     level: np.ndarray
@@ -83,12 +88,37 @@ def conditioned(columns: dict[str, np.ndarray], size: np.ndarray, intercept: int
     return columns | {"y": y, "trials": trials, "count": design, "offset": sign * columns["offset"]}
 
 
+def _given_the_total(batch: Batch, chance: np.ndarray, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and variance of the column's sum over each site's successes, given how many there are.
+
+    The mean is relative to the unconditional one. Both come from the characteristic function of the total, by the
+    discrete Fourier transform. That is exact to rounding while the total's variance is below ``_FEW_TRIALS``.
+    """
+    weights, start = batch.stacked_weights(), np.cumsum(batch.size) - batch.size
+    trials, successes = weights * batch.stacked("trials"), _by_site(batch, weights * np.nan_to_num(batch.stacked("y")))
+    moments = np.zeros((3, len(batch)))
+    # The transform of a real sequence is symmetric, so half of it will do.
+    for frequency in range(_FREQUENCIES // 2 + 1):
+        angle = 2 * np.pi * frequency / _FREQUENCIES
+        change = chance * np.expm1(1j * angle)
+        tilted = (chance + change) / (1 + change)
+        wave = np.exp(np.add.reduceat(trials * special.log1p(change), start) - 1j * angle * successes)
+        mean = np.add.reduceat(trials * column * (tilted - chance), start)
+        variance = np.add.reduceat(trials * column**2 * tilted * (1 - tilted), start)
+        moments += (2 if frequency else 1) * np.real([wave, wave * mean, wave * (variance + mean**2)])
+    mean, square = moments[1:] / moments[0]
+    return mean, square - mean**2
+
+
 class Sites:
-    """``batch`` has a fit for each site, with stacked "weights" and "offset". ``pool`` numbers their pools from 0."""
+    """``batch`` has a fit for each site, with stacked "weights" and "offset". ``pool`` numbers their pools from 0.
+
+    ``exact`` is for binomial sites with an intercept, of which the small ones are conditioned on their totals.
+    """
 
     @np.errstate(all="ignore")
-    def __init__(self, batch: Batch, pool: np.ndarray, sampling: bool) -> None:
-        self.pool, self.sampling, weights = pool, sampling, batch.stacked_weights()
+    def __init__(self, batch: Batch, pool: np.ndarray, sampling: bool, exact: bool = False) -> None:
+        self.pool, self.sampling, self.exact, weights = pool, sampling, exact, batch.stacked_weights()
         if sampling:
             mean = self.total(_by_site(batch, weights)) / self.total(_by_site(batch, weights > 0))
             weights = np.nan_to_num(weights / mean[pool][batch.owners])
@@ -140,7 +170,7 @@ class Sites:
         others[:, column] = 0
         # A column of zeros drops out, so that every coefficient's profile runs the same compiled code.
         held = batch.with_stacked(count=others, offset=batch.stacked("offset") + x * effect[batch.owners])
-        _, covariance, loglik, (score, bend, skew) = self._fit(held)
+        found, covariance, loglik, (score, bend, skew) = self._fit(held)
         left = x
         # A second pass removes what rounding in the covariance left.
         for _ in range(2):
@@ -153,8 +183,17 @@ class Sites:
         left = left * speaks[batch.owners]
         plain, level = _by_site(batch, weights * left * score), _by_site(batch, weights * bend) * speaks
         bias = _by_site(batch, weights * left * skew * _row_variances(others, covariance, batch.size))
+        modified, approximate, information = plain + bias / 2, bias / 2, information * speaks
+        if self.exact:
+            intercepts = np.where(speaks, _by_site(batch, weights * left * skew) / level / 2, 0)
+            approximate = approximate - intercepts
+            if len(few := np.flatnonzero(speaks & (level < _FEW_TRIALS))):
+                small = held.take(few)
+                chance = special.expit(small.predictors(found.theta[few])["count"])
+                shift, information[few] = _given_the_total(small, chance, left[np.isin(batch.owners, few)])
+                modified[few] -= shift + intercepts[few]
         rows = RowTerms(score, bend, left, others)
-        return Profile(loglik, plain, plain + bias / 2, information * speaks, level, reach * speaks, covariance, rows)
+        return Profile(loglik, plain, modified, approximate, information, level, reach * speaks, covariance, rows)
 
 
 def _by_site(batch: Batch, values: np.ndarray) -> np.ndarray:

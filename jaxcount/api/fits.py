@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..analysis import checks
-from ..analysis.amend import amended, as_wide_as, constant_parts, could_hide_dispersion
+from ..analysis.amend import allowing_for_rivals, amended, constant_parts, same_slopes
 from ..errors import FitWarning, InputError, check_options, unknown
 from ..files import models
 from ..tables import summary, tidy
@@ -110,7 +110,7 @@ class Fits(Results):
         """The best model of each group and outcome, by "aic" or "bic". Where none can be ranked, the first.
 
         A winner whose constant dispersion or zero part the data reject gets the count part's terms there, and its
-        message says so. In a small sample, one without a dispersion has intervals as wide as its rival's with one.
+        message says so. In a small sample, the slopes' intervals allow for the models that came close.
         ``amend=False`` keeps the models as they were fitted.
         """
         winners = ranking.winners(self, self.rank(criterion))
@@ -120,9 +120,11 @@ class Fits(Results):
         winners, groups, runs = self._subset(chosen), rivals(self.keys), list[tuple[Run, np.ndarray]]()
         winners._refuse_changed()
         for run, places in winners._runs:
-            for rival, theirs in (pair for pair in self._runs if could_hide_dispersion(run, pair[0])):
+            others = []
+            for rival, theirs in (pair for pair in self._runs if same_slopes(run, pair[0])):
                 _, here, there = np.intersect1d(groups[chosen][places], groups[theirs], return_indices=True)
-                run = as_wide_as(run, here, rival.take(there))
+                others.append((here, rival.take(there)))
+            run = allowing_for_rivals(run, others) if others else run
             if run.job.supports is not None and constant_parts(run):
                 message = (
                     "Saved models have no rows to check a constant dispersion or zero part on. Save best() itself."

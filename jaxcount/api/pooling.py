@@ -86,11 +86,11 @@ def _sites(results: Results, chosen: np.ndarray, pool: np.ndarray) -> tuple[Site
     columns["weights"] = np.concatenate([batch.stacked_weights() for batch in batches])
     columns.setdefault("offset", np.zeros(size.sum()))
     sampling = first.job.model.options.sampling
-    if family.link == "logit" and "Intercept" in first.job.names["count"] and not sampling:
+    if exact := family.link == "logit" and "Intercept" in first.job.names["count"] and not sampling:
         columns = conditioned(columns, size, first.job.names["count"].index("Intercept"))
     layout = Layout.of(family, {"count": columns["count"].shape[1]})
     batch = Batch(layout, size, {}, batches[0].margins).with_stacked(**columns)
-    return Sites(batch, np.unique(pool[places], return_inverse=True)[1], sampling), first
+    return Sites(batch, np.unique(pool[places], return_inverse=True)[1], sampling, exact), first
 
 
 def _joint(results: Results, pool: np.ndarray, cells: pd.DataFrame, differing: bool, level: float) -> pd.DataFrame:
