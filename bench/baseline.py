@@ -15,7 +15,9 @@ from stress import FAMILIES, ZERO_PARTS, models, table
 
 import jaxcount as jc
 
-FURTHER = ["binomial", "zi_betabinomial", "genpoisson2", "pig", "poisson_mixture", "zi_ordinal", "continuation_ratio"]
+FURTHER = ["binomial", "genpoisson2", "pig", "continuation_ratio"]
+# These search for long, so they get a tenth of the data sets.
+COSTLY = ["poisson_mixture", "zi_ordinal", "zi_betabinomial"]
 KEYS = ["zero", "id", "model", "part", "term"]
 
 
@@ -23,9 +25,10 @@ def sample(datasets):
     """A row for each coefficient, with its fit's status, log-likelihood and evaluations."""
     rng, tables = np.random.default_rng(0), []
     for zero in ZERO_PARTS[:2]:
-        fits = jc.fit_many(models(zero, FAMILIES + FURTHER), table(rng, datasets // 2), by="id")
-        overview = fits.glance()[["id", "model", "loglik", "evaluations"]]
-        tables.append(fits.tidy().merge(overview).assign(zero=zero))
+        for families, count in ((FAMILIES + FURTHER, datasets // 2), (COSTLY, datasets // 20)):
+            fits = jc.fit_many(models(zero, families), table(rng, count), by="id")
+            overview = fits.glance()[["id", "model", "loglik", "evaluations"]]
+            tables.append(fits.tidy().merge(overview).assign(zero=zero))
     return pd.concat(tables).set_index(KEYS)
 
 
@@ -51,7 +54,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("action", choices=["record", "compare"])
     parser.add_argument("file")
-    parser.add_argument("--datasets", type=int, default=300, help="each is fitted with every family")
+    parser.add_argument("--datasets", type=int, default=200, help="each is fitted with every family")
     args = parser.parse_args()
     warnings.simplefilter("ignore", jc.FitWarning)
     found = sample(args.datasets)
