@@ -252,7 +252,7 @@ def run(peer, family, data, variant="logit"):
 def answers(fits):
     """Each fit's log-likelihood, first slope and its error."""
     slopes = fits.tidy().query("part == 'count' and term != 'Intercept'")
-    first = slopes.term.unique()[int(slopes.term.iloc[0] == "x0" and not fits[0]._run.layout.ordinal)]
+    first = slopes.term.unique()[int(slopes.term.iloc[0] == "x0" and not fits[0]._fitted.layout.ordinal)]
     return np.column_stack([fits.loglik, slopes[slopes.term == first][["estimate", "std_error"]]])
 
 

@@ -18,11 +18,11 @@ from workload import ORDINAL, TRIALS, wrapped
 
 import jaxcount as jc
 from jaxcount.engine import bound
-from jaxcount.engine.chunk import Chunk
 from jaxcount.engine.levels import recode
-from jaxcount.engine.plan import default_plan
 from jaxcount.engine.problem import Problem
 from jaxcount.families.names import BASES
+from jaxcount.runtime.chunk import Chunk
+from jaxcount.runtime.plan import default_plan
 
 FAMILIES = [
     *("poisson", "quasipoisson", "negbin", "negbin1", "geometric", "genpoisson", "zip", "zinb"),
@@ -96,7 +96,7 @@ def models(zero, families):
 
 def many_starts(fit, rng):
     """The best log-likelihood that the solver reaches from random starts, with none of the targeted search."""
-    batch, levels = fit._run.job.batch, None
+    batch, levels = fit._fitted.data.batch, None
     if batch.layout.ordinal:
         batch, levels = recode(batch)
     with np.errstate(all="ignore"):
@@ -109,8 +109,8 @@ def many_starts(fit, rng):
                 theta[:, span] += size.get(name.rstrip("2"), 2.5) * rng.normal(size=theta[:, span].shape)
         if problem.family.bound:
             theta[:, -1] = np.abs(theta[:, -1])
-        held = problem.geometry.rulers[fits] <= 1e-11
-        found = bound.maximise(problem, fits, theta, held).climb
+        held = problem.scales.pivots[fits] <= 1e-11
+        found = bound.maximize_within_bound(problem, fits, theta, held).result
     return np.nanmax(found.loglik)
 
 

@@ -20,18 +20,18 @@ if TYPE_CHECKING:
         vuong_test,
         zero_inflation_test,
     )
-    from .engine.cache import enable_cache
     from .errors import FitWarning, InputError, ReplicateError
     from .families.contract import Family, Predictor
     from .families.names import add_family
     from .files.read import read
     from .files.write import write
+    from .inputs.cohort import hpv_cohort
+    from .inputs.model import Model
+    from .runtime.cache import enable_cache
     from .studies.power import Power, power
     from .studies.simulator import Simulator
     from .studies.study import Study, open_study
     from .studies.sweep import sweep
-    from .tables.cohort import hpv_cohort
-    from .tables.model import Model
 
 __version__ = "0.1.0"
 __all__ = [
@@ -74,8 +74,8 @@ __all__ = [
 _MODULES = (
     "errors",
     "families.names",
-    "engine.cache",
-    "tables.cohort",
+    "runtime.cache",
+    "inputs.cohort",
     "files.read",
     "files.write",
     "api.fitting",

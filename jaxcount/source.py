@@ -6,7 +6,8 @@ from pathlib import Path
 
 
 def _stamps() -> list[tuple[Path, int, int]]:
-    files = sorted(file for folder in ("engine", "families") for file in (Path(__file__).parent / folder).glob("*.py"))
+    # All of them, so that a kernel is never served stale wherever it is written.
+    files = sorted(Path(__file__).parent.rglob("*.py"))
     return [(file, (found := file.stat()).st_mtime_ns, found.st_size) for file in files]
 
 

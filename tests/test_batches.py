@@ -12,10 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxcount as jc
-from jaxcount.engine import buffers, device, plan, run
-from jaxcount.engine.batch import Batch, Layout
-from jaxcount.engine.plan import default_plan
+from jaxcount.core.layout import Layout
+from jaxcount.engine import batches
 from jaxcount.families.names import BASES, SHORT_NAMES, families
+from jaxcount.runtime import buffers, kernels, plan
+from jaxcount.runtime.batch import Batch
+from jaxcount.runtime.plan import default_plan
 
 FURTHER = [name for name in families() if name not in (*FAMILIES, *SHORT_NAMES.values())]
 each_family = pytest.mark.parametrize("family", [*FAMILIES, *map(slow, FURTHER)])
@@ -29,7 +31,7 @@ def model(family, **options):
 
 
 def with_plan(monkeypatch, **changes):
-    monkeypatch.setattr(run, "default_plan", lambda: replace(default_plan(), **changes))
+    monkeypatch.setattr(batches, "default_plan", lambda: replace(default_plan(), **changes))
 
 
 def poisoned(family, seed):
@@ -88,7 +90,9 @@ def sites(family):
 def as_gpu(monkeypatch, host=False, **changes):
     """The CPU, given a GPU's shapes of work."""
     cpu = jax.devices("cpu")[0]
-    monkeypatch.setattr(run, "default_plan", lambda: replace(plan.for_gpus([cpu], cpu if host else None), **changes))
+    monkeypatch.setattr(
+        batches, "default_plan", lambda: replace(plan.for_gpus([cpu], cpu if host else None), **changes)
+    )
 
 
 @pytest.mark.parametrize("family", ["genpoisson", "zinb", "ordinal"])
@@ -103,7 +107,7 @@ def test_a_gpus_path_gives_the_same_fits(family, monkeypatch):
 def test_a_gpus_chunks_hold_every_fit_once_and_only_like_sizes():
     size = np.random.default_rng(0).permutation(np.repeat([30, 768, 769, 20_000, 3_000_000], [9000, 5, 5000, 300, 5]))
     gpu, layout = plan.for_gpus(jax.devices("cpu")), Layout.of(BASES["poisson"], {"count": 4})
-    chunks = run.chunks_of(Batch(layout, size, {}), gpu)
+    chunks = batches.chunks_of(Batch(layout, size, {}), gpu)
     assert np.array_equal(np.sort(np.concatenate(chunks)), np.arange(len(size)))
     assert all(gpu.shaped(size[own].min()) == gpu.shaped(size[own].max()) for own in chunks)
     assert max(size[own].sum() for own in chunks) <= gpu.rows
@@ -125,7 +129,7 @@ def test_a_gpu_leaves_its_slowest_fits_to_the_cpu(order, monkeypatch):
     X, y, cluster = X.reshape(700, 90, 4), rng.poisson(2, (700, 90)), np.arange(90) % 9
     y[::233] *= X[::233, :, 1] == 0
     want = jc.fit_arrays(y, X, family="poisson", cluster=cluster)
-    climbs, call = Counter(), device.call
+    climbs, call = Counter(), kernels.call
 
     def counting(plan, kernel, static, data, tasks, *rest):
         # The climbs of a separated coefficient's profile are tethered, and robust errors take a single step.
@@ -133,7 +137,7 @@ def test_a_gpu_leaves_its_slowest_fits_to_the_cpu(order, monkeypatch):
         climbs["gpu" if plan.tile else "cpu"] += np.sum(own)
         return call(plan, kernel, static, data, tasks, *rest)
 
-    monkeypatch.setattr(device, "call", counting)
+    monkeypatch.setattr(kernels, "call", counting)
     monkeypatch.setattr(plan, "_LEAST_ROWS", {"step": 1000, "batch": 1000})
     as_gpu(monkeypatch, host=True, slots=256, rows=1 << 19)
     jc.fit_arrays(y[:1], X[:1], family="poisson")
@@ -154,7 +158,7 @@ def test_chunk_size_and_threads_change_nothing(family, monkeypatch):
 
 
 def test_new_sizes_do_not_compile_again():
-    from jaxcount.engine.device import _programs
+    from jaxcount.runtime.kernels import _programs
 
     jc.fit(formula("negbin"), simulated(), family="negbin")
     before = len(_programs)

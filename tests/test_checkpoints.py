@@ -175,10 +175,10 @@ def test_shards_share_a_folder(whole, tmp_path, first):
         threading.Thread(target=studies.run, kwargs={"checkpoint": tmp_path, "shard": f"{first + i}/7"})
         for i in range(7)
     ]
-    for job in jobs:
-        job.start()
-    for job in jobs:
-        job.join()
+    for model_data in jobs:
+        model_data.start()
+    for model_data in jobs:
+        model_data.join()
     assert len(blocks(tmp_path)) == 14
     assert_same(jc.open_study(tmp_path), whole)
 
@@ -231,12 +231,13 @@ def test_every_accelerator_is_used():
     script = """
 import jax, numpy as np, jaxcount as jc
 from dataclasses import replace
-from jaxcount.engine import device, plan, run
+from jaxcount.engine import batches
+from jaxcount.runtime import kernels, plan
 y = np.random.default_rng(1).poisson(2, (64, 500))
-run.default_plan = lambda: replace(plan.for_gpus(jax.devices()), slots=8, rows=4096)
+batches.default_plan = lambda: replace(plan.for_gpus(jax.devices()), slots=8, rows=4096)
 fits = jc.fit_arrays(y, np.ones((500, 1)), family="poisson")
 assert np.allclose(fits.params[:, 0], np.log(y.mean(axis=1)), rtol=1e-10)
-print(len({part for key in device._programs for part in key if isinstance(part, jax.Device)}))
+print(len({part for key in kernels._programs for part in key if isinstance(part, jax.Device)}))
 """
     environment = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=3"}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "3\n"

@@ -236,13 +236,13 @@ def test_one_large_site_does_not_pass_for_the_mean(method):
 
 
 def test_a_small_samples_winner_allows_for_the_models_that_came_close():
-    y = [3, 2, 3, 0, 4, 0, 0, 0, 2, 1, 2, 0, 5, 16, 2, 0, 4, 2, 12, 0]
+    y = [0, 10, 7, 1, 0, 6, 0, 6, 7, 9, 0, 4, 0, 7, 0, 11, 4, 0, 3, 1]
     fits = jc.fit_many("y ~ arm", {"y": y, "arm": np.arange(20) % 2}, family=["genpoisson", "zinb"], dispersion="~ 1")
     own, weight = fits.tidy().query("term == 'arm'"), fits.rank().aic_weight.to_numpy()
     winner = fits.best().tidy().query("term == 'arm'").iloc[0]
     variance = weight @ ((own.estimate / own.statistic) ** 2 + (own.estimate - winner.estimate) ** 2)
     assert winner.statistic == pytest.approx(winner.estimate / np.sqrt(variance))
-    assert fits.best(amend=False).tidy().query("term == 'arm'").p_value.item() < 0.9 * winner.p_value
+    assert fits.best(amend=False).tidy().query("term == 'arm'").p_value.item() < 0.05 < winner.p_value
 
 
 def test_a_pool_of_empty_arms_has_a_test_and_a_limit():

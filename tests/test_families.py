@@ -10,11 +10,12 @@ from scipy import stats
 from scipy.optimize import brentq
 from scipy.special import log_ndtr, logsumexp
 
-from jaxcount.families import rowwise, special, sums
+from jaxcount.families import rowwise, sums
 from jaxcount.families.derivatives import derivatives
 from jaxcount.families.links import ZERO_LINKS
 from jaxcount.families.names import SHORT_NAMES, families
 from jaxcount.families.ordinal import FAR
+from jaxcount.xla import special
 
 mp.mp.dps = 80
 # Each wrapper is the same code for any base, so the costly bases get few of them by default.

@@ -7,7 +7,7 @@ from datasets import assert_same_fit, simulated
 from scipy import optimize, special, stats
 
 import jaxcount as jc
-from jaxcount.tables.from_table import TableJobs
+from jaxcount.inputs.from_table import TableInput
 
 RNG = np.random.default_rng(1)
 DATA = simulated().assign(age=RNG.integers(20, 80, 300), flag=RNG.random(300) < 0.4, w=RNG.integers(0, 6, 300))
@@ -16,8 +16,8 @@ NAMES = ["tax ($)", "µg", "kg/m²", "class", "n", "a b", "it's", "a\\b", "a)b",
 
 
 def design(formula, data=DATA, **options):
-    job = TableJobs(data, (), None).job(jc.Model(formula, family="poisson", **options))
-    return pd.DataFrame(job.batch.stacked("count"), columns=job.names["count"])
+    model_data = TableInput(data, (), None).data_for(jc.Model(formula, family="poisson", **options))
+    return pd.DataFrame(model_data.batch.stacked("count"), columns=model_data.names["count"])
 
 
 def poisson(formula, data=DATA, **options):
@@ -133,10 +133,10 @@ def test_transforms_count_frequencies(term, by):
     data = DATA.assign(w=np.where(X.max() == X, 0, DATA.w * (1 + 3 * (X > 0))))
     repeated = data.loc[data.index.repeat(data.w)]
     jobs = (
-        TableJobs(rows, by, None).job(jc.Model(f"y ~ {term}", family="poisson", weights=weights))
+        TableInput(rows, by, None).data_for(jc.Model(f"y ~ {term}", family="poisson", weights=weights))
         for rows, weights in ((data, "w"), (repeated, None))
     )
-    weighted, plain = (job.batch for job in jobs)
+    weighted, plain = (model_data.batch for model_data in jobs)
     rows = np.repeat(weighted.stacked("count"), weighted.stacked("weights").astype(int), axis=0)
     np.testing.assert_allclose(rows, plain.stacked("count"), atol=1e-9)
 

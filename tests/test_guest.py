@@ -15,8 +15,8 @@ from distributed import Client
 from scipy import stats
 
 import jaxcount as jc
-from jaxcount.engine import device, programs
-from jaxcount.engine.plan import default_plan
+from jaxcount.runtime import kernels, programs
+from jaxcount.runtime.plan import default_plan
 
 QUIET = """
 import sys, jax
@@ -65,7 +65,7 @@ def test_ctrl_c_abandons_the_remaining_work(monkeypatch, request):
     # A shell's background job starts with Ctrl-C ignored.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-    data, calls, interrupted, call = simulated(n=1000), [], threading.Event(), device.call
+    data, calls, interrupted, call = simulated(n=1000), [], threading.Event(), kernels.call
 
     def interrupting(*arguments):
         calls.append(None)
@@ -75,7 +75,7 @@ def test_ctrl_c_abandons_the_remaining_work(monkeypatch, request):
             interrupted.wait(60)
         return call(*arguments)
 
-    monkeypatch.setattr(device, "call", interrupting)
+    monkeypatch.setattr(kernels, "call", interrupting)
     X = np.column_stack([np.ones(1000), data.x, data.g == "b", data.g == "c"])
     with pytest.raises(KeyboardInterrupt):
         jc.fit_arrays(np.tile(data.y.to_numpy(np.int32), (20_000, 1)), X, family="negbin")
@@ -94,15 +94,15 @@ def test_progress_goes_to_standard_error_when_asked_for(capsys):
 
 def test_untuned_compilation_gives_the_same_fit(monkeypatch):
     want = jc.fit("y ~ x + g", simulated(), family="poisson")
-    monkeypatch.setattr(device, "_programs", programs.Programs())
-    monkeypatch.setattr(device, "_CPU_OPTIONS", {"xla_cpu_option_since_removed": True})
+    monkeypatch.setattr(kernels, "_programs", programs.Programs())
+    monkeypatch.setattr(kernels, "CPU_OPTIONS", {"xla_cpu_option_since_removed": True})
     with pytest.warns(RuntimeWarning, match="more slowly, because XLA refused"):
         assert_same_fit(jc.fit("y ~ x + g", simulated(), family="poisson"), want)
 
 
 def test_an_untested_jax_is_warned_of(monkeypatch):
-    monkeypatch.setattr(device, "_programs", programs.Programs())
-    monkeypatch.setattr(device, "_ONE_FUNCTION_TESTED", False)
+    monkeypatch.setattr(kernels, "_programs", programs.Programs())
+    monkeypatch.setattr(kernels, "ONE_FUNCTION_TESTED", False)
     with pytest.warns(RuntimeWarning, match="more slowly.*this version"):
         assert jc.fit("y ~ 1", {"y": [1, 2, 6]}, family="poisson").predict()[0] == pytest.approx(3)
 
@@ -110,9 +110,9 @@ def test_an_untested_jax_is_warned_of(monkeypatch):
 @pytest.mark.quick
 @pytest.mark.parametrize("family", ["poisson", "zinb"])
 def test_the_program_that_compiles_is_the_tuned_one(family, monkeypatch):
-    compiled, compile_ = {}, device._compile
-    monkeypatch.setattr(device, "_programs", programs.Programs())
-    monkeypatch.setattr(device, "_compile", lambda kernel, *rest: compiled.setdefault(kernel, compile_(kernel, *rest)))
+    compiled, compile_ = {}, kernels._compile
+    monkeypatch.setattr(kernels, "_programs", programs.Programs())
+    monkeypatch.setattr(kernels, "_compile", lambda kernel, *rest: compiled.setdefault(kernel, compile_(kernel, *rest)))
     with jax.default_device(jax.devices("cpu")[0]):
         jc.fit("y ~ x + g", simulated(), family=family)
     assert {"survey", "climb"} <= {kernel.__name__ for kernel in compiled}

@@ -83,8 +83,8 @@ def test_the_methods_agree_with_the_fit(name, tmp_path):
     assert wald.df.tolist() == ratio.df.tolist()
 
     # The delta method against the spread of predictions over nearby coefficients.
-    run, step = fit._run, 1e-5 * np.linalg.eigh(fit._run.estimates.covariance[0])[1]
-    moved = [jc.Fit(type(run)(run.job, run.estimates._replace(theta=run.estimates.theta + move))) for move in step.T]
+    run, step = fit._fitted, 1e-5 * np.linalg.eigh(fit._fitted.estimates.covariance[0])[1]
+    moved = [jc.Fit(type(run)(run.data, run.estimates._replace(theta=run.estimates.theta + move))) for move in step.T]
     slopes = np.array([(other.predict(table[:3]) - fit.predict(table[:3])) / 1e-5 for other in moved])
     errors = np.sqrt(np.linalg.eigvalsh(run.estimates.covariance[0]) @ slopes**2)
     assert fit.predictions(table[:3]).std_error.tolist() == pytest.approx(errors, rel=1e-3)
@@ -224,7 +224,7 @@ def test_a_truncated_beta_binomial_can_tend_to_its_log_series():
 def test_truncated_bursts_find_the_maximum_at_which_some_means_vanish():
     rows = simulated("truncated", n=25, seed=96, mean=1.0).assign(y=lambda d: np.where(d.y > 2, d.y**2, d.y))
     fit = jc.fit("y ~ x + g", rows, family="truncated_negbin1")
-    *slopes, log_alpha = fit._run.estimates.theta[0]
+    *slopes, log_alpha = fit._fitted.estimates.theta[0]
     log_size = np.c_[np.ones(25), rows.x, rows.g == "b", rows.g == "c"] @ slopes - log_alpha
     base = stats.nbinom(np.exp(np.maximum(log_size, -40)), special.expit(-log_alpha))
     textbook = base.logpmf(rows.y) - np.log(base.sf(0))

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxcount.engine import products
-from jaxcount.families.rowwise import own_settings
-from jaxcount.families.special import gpu_tile
+from jaxcount.xla import products
+from jaxcount.xla.fusion import gpu_tile
+from jaxcount.xla.settings import own_settings
 
 
 @pytest.mark.quick

@@ -9,7 +9,7 @@ from pandas.testing import assert_frame_equal
 from scipy import linalg, stats
 
 import jaxcount as jc
-from jaxcount.tables.tidy import wald
+from jaxcount.results.tidy import wald
 
 DATA = simulated("poisson", n=300).assign(site=lambda d: np.floor(8 * (d.index / 300) ** 1.5).astype(int))
 DATA = DATA.assign(g=np.array(["a", "b", "c"])[DATA.site % 3], row=np.arange(300))

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import jaxcount as jc
-from jaxcount.tables import frame, job
-from jaxcount.tables.names import folded
+from jaxcount.inputs import model_data
+from jaxcount.inputs import table as tables
+from jaxcount.inputs.names import folded
 
 DATA = simulated()
 DESIGN = np.column_stack([np.ones(300), DATA.x, DATA.g == "b", DATA.g == "c"])
@@ -27,7 +28,7 @@ def poisson(formula, data, **options):
 @pytest.fixture
 def in_place(monkeypatch):
     """Small input is then read as large input is."""
-    for module in (frame, job):
+    for module in (tables, model_data):
         monkeypatch.setattr(module, "COPIED_ROWS", 0)
 
 

@@ -6,16 +6,16 @@ import numpy as np
 from jax import Array, lax
 from scipy import special
 
-from ..engine.estimates import State, Status
+from ..engine.estimates import CoefStatus, Status
 from ..errors import InputError, unknown
 from ..families import rowwise, sums
 from ..families.contract import At, Family
 from ..families.derivatives import derivatives
 from ..families.wrappers import TwoPart
-from ..tables import tidy
-from ..tables.job import Run
-from ..tables.terms import level_name
-from ..tables.tidy import Columns
+from ..results import tidy
+from ..results.fitted import FittedModel
+from ..results.terms import level_name
+from ..results.tidy import Columns
 from .refit import intercept_only, refit
 from .rows import PIECE, Rows, long_table, on_own_rows
 
@@ -60,13 +60,13 @@ def residuals(rows: Rows, kind: str, seed: int | None = None) -> np.ndarray:
         with np.errstate(all="ignore"):
             return np.where(response == 0, 0, response / np.sqrt(rows.predicted("variance")))
     below, upto = rows.cdf(
-        np.stack([np.nextafter(rows.y, -np.inf) if rows.run.layout.ordinal else rows.y - 1, rows.y], 1)
+        np.stack([np.nextafter(rows.y, -np.inf) if rows.fitted.layout.ordinal else rows.y - 1, rows.y], 1)
     ).T
     # Beyond 8, a probability cannot be told from 0 or 1.
     return special.ndtri(below + np.random.default_rng(seed).random(len(below)) * (upto - below)).clip(-8, 8)
 
 
-def residual_table(run: Run, kind: str, seed: int | None) -> Columns:
+def residual_table(fitted: FittedModel, kind: str, seed: int | None) -> Columns:
     rng = np.random.default_rng(seed)
 
     def columns(rows: Rows) -> Columns:
@@ -77,11 +77,11 @@ def residual_table(run: Run, kind: str, seed: int | None) -> Columns:
         }
         return {name: column[rows.present] for name, column in values.items()}
 
-    return on_own_rows(run, columns, in_order=True)
+    return on_own_rows(fitted, columns, in_order=True)
 
 
-def autocorrelation(run: Run, lags: int, kind: str, seed: int | None) -> Columns:
-    if "weights" in run.job.batch.columns:
+def autocorrelation(fitted: FittedModel, lags: int, kind: str, seed: int | None) -> Columns:
+    if "weights" in fitted.data.batch.columns:
         raise InputError("Autocorrelation needs one row per time point, so it is not defined with weights.")
 
     def columns(rows: Rows) -> Columns:
@@ -105,7 +105,7 @@ def autocorrelation(run: Run, lags: int, kind: str, seed: int | None) -> Columns
 
     if lags < 1:
         raise InputError(f"lags must be at least 1, not {lags}.")
-    return on_own_rows(run, columns, in_order=kind == "quantile")
+    return on_own_rows(fitted, columns, in_order=kind == "quantile")
 
 
 def block_probabilities(rows: Rows, first: int) -> np.ndarray:
@@ -115,62 +115,64 @@ def block_probabilities(rows: Rows, first: int) -> np.ndarray:
         return np.diff(rows.cdf(np.broadcast_to(edges, (len(rows.owners), len(edges)))), axis=1)
     rows.need_distribution()
     # Only a built-in kernel and count term are known not to overflow apart.
-    shared = rows.run.layout.tallies and not (rows.family.row_data or rows.family.fingerprint)
+    shared = rows.fitted.layout.tallies and not (rows.family.row_data or rows.family.fingerprint)
     found = sums.probabilities(rows.family, first, rows.at, rows.batch.size if shared else None)
     found[np.isnan(rows.at["count"])] = np.nan
     return found
 
 
-def graded(run: Run) -> bool:
+def graded(fitted: FittedModel) -> bool:
     """Whether an ordinal outcome's values are not counts, so that it is tabulated by its own levels."""
-    levels = np.nan_to_num(run.estimates.levels)
-    return bool(run.job.labels or (levels < 0).any() or (levels % 1).any())
+    levels = np.nan_to_num(fitted.estimates.levels)
+    return bool(fitted.data.labels or (levels < 0).any() or (levels % 1).any())
 
 
 def level_probabilities(rows: Rows) -> np.ndarray:
     return np.diff(rows.cdf(rows.at["levels"]), axis=1, prepend=0)
 
 
-def level_columns(run: Run, fit: np.ndarray, level: np.ndarray) -> Columns:
-    names = [[level_name(run, f, value) for value in np.nan_to_num(own)] for f, own in enumerate(run.estimates.levels)]
-    return {"count": run.estimates.levels[fit, level], "level": np.array(names, object)[fit, level]}
+def level_columns(fitted: FittedModel, fit: np.ndarray, level: np.ndarray) -> Columns:
+    names = [
+        [level_name(fitted, f, value) for value in np.nan_to_num(own)] for f, own in enumerate(fitted.estimates.levels)
+    ]
+    return {"count": fitted.estimates.levels[fit, level], "level": np.array(names, object)[fit, level]}
 
 
-def last_count(run: Run, max_count: int | None) -> np.ndarray:
+def last_count(fitted: FittedModel, max_count: int | None) -> np.ndarray:
     """Each fit's last count to tabulate: by default its largest."""
     if max_count is not None and (max_count < 0 or max_count % 1):
         raise InputError(f"max_count must be a count, not {max_count}.")
-    top = np.full(len(run), max_count or 0.0)
-    if max_count is None and run.layout.ordinal:
-        top = np.nan_to_num(run.estimates.levels).max(axis=1).clip(0, _DEFAULT_MOST_COUNT)
-    elif max_count is None and run.job.supports is not None:
+    top = np.full(len(fitted), max_count or 0.0)
+    if max_count is None and fitted.layout.ordinal:
+        top = np.nan_to_num(fitted.estimates.levels).max(axis=1).clip(0, _DEFAULT_MOST_COUNT)
+    elif max_count is None and fitted.data.supports is not None:
         raise InputError("A saved model does not know its largest count. Give max_count.")
     elif max_count is None:
-        size = run.job.batch.size
-        top[size > 0] = np.fmax.reduceat(run.job.batch.stacked("y"), (np.cumsum(size) - size)[size > 0])
+        size = fitted.data.batch.size
+        top[size > 0] = np.fmax.reduceat(fitted.data.batch.stacked("y"), (np.cumsum(size) - size)[size > 0])
         top = np.nan_to_num(top).clip(0, _DEFAULT_MOST_COUNT)
     return top.astype(int)
 
 
-def frequencies(run: Run, max_count: int | None, pmf: str | None) -> Columns:
-    by_level = graded(run)
+def frequencies(fitted: FittedModel, max_count: int | None, pmf: str | None) -> Columns:
+    by_level = graded(fitted)
 
     def columns(rows: Rows) -> Columns:
         if by_level:
-            cells = np.nonzero(~np.isnan(rows.run.estimates.levels))
+            cells = np.nonzero(~np.isnan(rows.fitted.estimates.levels))
             observed, expected = rows.total(rows.y[:, None] == rows.at["levels"]), rows.total(level_probabilities(rows))
             return {
                 "fit": cells[0],
-                **level_columns(rows.run, *cells),
+                **level_columns(rows.fitted, *cells),
                 "observed": observed[cells],
                 "expected": expected[cells],
             }
-        top = last_count(rows.run, max_count)
-        sums.check_sum(min(run.job.batch.size.sum(), max(len(rows.owners), PIECE)) * (top.max() + 1.0))
+        top = last_count(rows.fitted, max_count)
+        sums.check_sum(min(fitted.data.batch.size.sum(), max(len(rows.owners), PIECE)) * (top.max() + 1.0))
         expected, own = np.zeros((len(top), top.max() + sums.COUNT_BLOCK)), rows
         for first in range(0, top.max() + 1, sums.COUNT_BLOCK):
-            if len(reaching := np.flatnonzero(top >= first)) < len(own.run):
-                own = Rows(rows.run.take(reaching), pmf=pmf)
+            if len(reaching := np.flatnonzero(top >= first)) < len(own.fitted):
+                own = Rows(rows.fitted.take(reaching), pmf=pmf)
             expected[reaching, first : first + sums.COUNT_BLOCK] = own.total(block_probabilities(own, first))
         observed, whole = np.zeros(expected.shape), (rows.y % 1 == 0) & (rows.y >= 0) & (rows.y <= top.max())
         np.add.at(observed, (rows.owners[whole], rows.y[whole].astype(int)), rows.weights[whole])
@@ -178,7 +180,7 @@ def frequencies(run: Run, max_count: int | None, pmf: str | None) -> Columns:
         fit, count = np.nonzero(np.arange(expected.shape[1]) <= top[:, None])
         return {"fit": fit, "count": count, "observed": observed[fit, count], "expected": expected[fit, count]}
 
-    return on_own_rows(run, columns, pmf)
+    return on_own_rows(fitted, columns, pmf)
 
 
 def binned(rows: Rows, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -189,14 +191,14 @@ def binned(rows: Rows, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         blocks = [rows.total(block_probabilities(rows, first)) for first in range(0, len(edges), sums.COUNT_BLOCK)]
         upto = np.cumsum(blocks)[: len(edges) - 1]
     else:
-        ends = edges[:-1] if graded(rows.run) else edges[1:] - 1.0
+        ends = edges[:-1] if graded(rows.fitted) else edges[1:] - 1.0
         upto = rows.total(rows.cdf(np.broadcast_to(ends, (len(rows.y), len(ends)))))[0]
     return observed, np.diff([0, *upto, rows.weights.sum()]).clip(0)
 
 
 def bin_edges(rows: Rows, most: int = 36) -> np.ndarray:
     """A bin per count if that shows nearly all rows. Otherwise equal bins, or doubling ones for a long tail."""
-    if graded(rows.run):
+    if graded(rows.fitted):
         return np.unique(rows.y[rows.weights > 0])
     y, weights = np.maximum(rows.y[rows.weights > 0], 0), rows.weights[rows.weights > 0]
     if (high := np.quantile(y, 0.99, weights=weights, method="inverted_cdf")) < most:
@@ -213,9 +215,9 @@ def bin_edges(rows: Rows, most: int = 36) -> np.ndarray:
 
 def pearson_dispersion(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """Pearson's statistic, before any estimated scale, and its ratio to the residual degrees of freedom."""
-    estimates = rows.run.estimates
+    estimates = rows.fitted.estimates
     statistic = rows.total(residuals(rows, "pearson") ** 2) * np.nan_to_num(estimates.scale, nan=1)
-    if rows.run.job.model.sampling_weights is not None:
+    if rows.fitted.data.model.sampling_weights is not None:
         statistic *= estimates.n_obs / rows.total(1.0)
     # Separated rows are fitted exactly whatever the dispersion, so they are no degrees of freedom.
     separated = estimates.status == Status.SEPARATED
@@ -223,18 +225,18 @@ def pearson_dispersion(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     if rows.family.smallest_count and "trials" in rows.at:
         # So is a truncated count out of one trial.
         exact = np.maximum(exact, rows.total(rows.at["trials"] == 1))
-    spent = estimates.k - (estimates.state == State.INFINITE).sum(axis=1)
+    spent = estimates.k - (estimates.state == CoefStatus.INFINITE).sum(axis=1)
     df = np.where(np.isnan(estimates.df_residual), estimates.n_obs - exact - spent, estimates.df_residual)
     return np.where(rows.usable, statistic, np.nan), statistic / np.where(df > 0, df, np.nan)
 
 
-def misfit(run: Run, deviance: bool = True) -> Columns:
+def misfit(fitted: FittedModel, deviance: bool = True) -> Columns:
     """The deviance is the slow column, because it maximises on each row."""
 
     def columns(rows: Rows) -> Columns:
         statistic, dispersion = pearson_dispersion(rows)
         zeros = rows.predicted("prob_zero") if rows.family.link != "identity" else rows.cdf(0 * rows.y[:, None])[:, 0]
-        no_distribution = ~rows.usable | (rows.run.job.model.family == "quasipoisson")
+        no_distribution = ~rows.usable | (rows.fitted.data.model.family == "quasipoisson")
         return {
             "pearson_chi2": statistic,
             "dispersion": dispersion,
@@ -245,20 +247,20 @@ def misfit(run: Run, deviance: bool = True) -> Columns:
             "expected_zeros": np.where(no_distribution, np.nan, rows.total(zeros)),
         }
 
-    return on_own_rows(run, columns)
+    return on_own_rows(fitted, columns)
 
 
-def against_baseline(run: Run) -> Columns:
-    own, baseline = tidy.criteria(run), tidy.criteria(refit(intercept_only(run.job))[0])
+def against_baseline(fitted: FittedModel) -> Columns:
+    own, baseline = tidy.criteria(fitted), tidy.criteria(refit(intercept_only(fitted.data))[0])
     # McFadden's ratio means nothing for a density, whose log can have either sign.
-    ratio = np.nan if run.layout.family.link == "identity" else own["loglik"] / baseline["loglik"]
+    ratio = np.nan if fitted.layout.family.link == "identity" else own["loglik"] / baseline["loglik"]
     return {
-        "fit": np.arange(len(run)),
+        "fit": np.arange(len(fitted)),
         "baseline_loglik": baseline["loglik"],
         "baseline_aic": baseline["aic"],
         "pseudo_r2": np.where(np.isnan(own["aic"]), np.nan, 1 - ratio),
     }
 
 
-def goodness(run: Run) -> Columns:
-    return misfit(run) | against_baseline(run)
+def goodness(fitted: FittedModel) -> Columns:
+    return misfit(fitted) | against_baseline(fitted)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.estimates import LIMIT_LEVELS, Estimates, State
-from ..tables.job import Run
+from ..engine.estimates import LIMIT_LEVELS, CoefStatus, Estimates
+from ..results.fitted import FittedModel
 from .refit import with_contrasts
 from .unchanged import refuse_changed
 
@@ -39,7 +39,7 @@ def without_rows(estimates: Estimates, weights: np.ndarray) -> tuple[np.ndarray,
     """Degrees of freedom and widening from the estimates alone. For robust errors the first is a lower bound."""
     moved = weights != 0
     # An infinite coefficient's degrees of freedom are those of its own limit.
-    finite = moved & (estimates.state != State.INFINITE)[:, None]
+    finite = moved & (estimates.state != CoefStatus.INFINITE)[:, None]
     deciding = np.where(finite.any(axis=2, keepdims=True), finite, moved)
     df = np.where(deciding, estimates.df[:, None], np.inf).min(axis=2, initial=np.inf)
     widening = np.where(moved, estimates.widening[:, None], 1).max(axis=2, initial=1)
@@ -49,9 +49,9 @@ def without_rows(estimates: Estimates, weights: np.ndarray) -> tuple[np.ndarray,
     return df, widening
 
 
-def reference(run: Run, weights: np.ndarray, infinite: np.ndarray) -> Reference:
+def reference(fitted: FittedModel, weights: np.ndarray, infinite: np.ndarray) -> Reference:
     """A lone coefficient has its own. A combination is fitted again if it needs the rows, and there are any."""
-    estimates, weights = run.estimates, np.nan_to_num(weights, posinf=0, neginf=0)
+    estimates, weights = fitted.estimates, np.nan_to_num(weights, posinf=0, neginf=0)
     found = Reference(*without_rows(estimates, weights), np.full((*infinite.shape, 1 + len(LIMIT_LEVELS)), np.nan))
     several, infinite = (weights != 0).sum(axis=2) > 1, infinite & bool(estimates.limits.size)
     if len((cell := np.nonzero(infinite & ~several))[0]):
@@ -59,9 +59,9 @@ def reference(run: Run, weights: np.ndarray, infinite: np.ndarray) -> Reference:
         weight, own = weights[(*cell, j)][:, None], estimates.limits[cell[0], j]
         found.limits[cell] = np.hstack([np.sign(weight) * own[:, :1], weight * own[:, 1:]])
     wanted = several & (infinite | bool(estimates.spread.size))
-    if run.job.supports is None and len(fits := np.flatnonzero(wanted.any(axis=1))):
-        refuse_changed(run.take(fits))
-        again = with_contrasts(run.job.take(fits), weights[fits], limits=bool(infinite.any()))
+    if fitted.data.supports is None and len(fits := np.flatnonzero(wanted.any(axis=1))):
+        refuse_changed(fitted.take(fits))
+        again = with_contrasts(fitted.data.take(fits), weights[fits], limits=bool(infinite.any()))
         for target, values in zip(found, (again.df, again.widening, again.limits), strict=True):
             if values.size:
                 target[wanted] = values[:, : wanted.shape[1]][wanted[fits]]

@@ -9,12 +9,12 @@ from scipy import special
 
 from ..errors import InputError
 from ..families.poisson import Poisson
-from ..tables import checks
-from ..tables.from_table import TableJobs
-from ..tables.tidy import checked_level
+from ..inputs import checks
+from ..inputs.from_table import TableInput
+from ..results.tidy import checked_level
 
 
-def _by_outcome(table: TableJobs, outcomes: Sequence[str], columns: Callable[[np.ndarray], Any]) -> pd.DataFrame:
+def _by_outcome(table: TableInput, outcomes: Sequence[str], columns: Callable[[np.ndarray], Any]) -> pd.DataFrame:
     pieces = []
     for name in outcomes:
         y = table.frame.numbers(name, "outcome")
@@ -27,14 +27,14 @@ def _by_outcome(table: TableJobs, outcomes: Sequence[str], columns: Callable[[np
     return pd.concat(pieces).sort_index(kind="stable").reset_index(drop=True)
 
 
-def _weights(table: TableJobs, name: str | None) -> np.ndarray:
+def _weights(table: TableInput, name: str | None) -> np.ndarray:
     weights = np.ones(table.frame.rows) if name is None else table.frame.numbers(name, "weights")
     checks.weights(weights, f"The weights {name!r}", sampling=False)
     return np.nan_to_num(table.groups.arrange(weights))
 
 
 def counts(data: Any, outcomes: Sequence[str], by: Sequence[str], weights: str | None) -> pd.DataFrame:
-    table = TableJobs(data, by, None)
+    table = TableInput(data, by, None)
     start, frequency = table.groups.start, _weights(table, weights)
 
     def columns(y: np.ndarray) -> dict[str, np.ndarray]:
@@ -61,7 +61,7 @@ def rates(
 ) -> pd.DataFrame:
     if not (isinstance(per, int | float) and 0 < per < np.inf):
         raise InputError(f"per must be a positive number, such as 1000, not {per!r}.")
-    table, tail = TableJobs(data, by, None), (1 - checked_level(level)) / 2
+    table, tail = TableInput(data, by, None), (1 - checked_level(level)) / 2
     time = table.frame.numbers(exposure, "exposure")
     checks.exposure(time, f"The exposure {exposure!r}")
     time, frequency = table.groups.arrange(time), _weights(table, weights)

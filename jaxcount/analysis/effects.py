@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from ..engine.batch import Batch
-from ..engine.estimates import State, combined
-from ..engine.leverage import EXACT
+from ..engine.estimates import CoefStatus, combined
+from ..engine.inference.leverage import EXACT
 from ..errors import InputError, unknown
-from ..tables import tidy
-from ..tables.job import Run
-from ..tables.messages import STATUS_NAMES, without_robust_error
-from ..tables.predict import check_kind
-from ..tables.terms import terms
-from ..tables.tidy import Columns
+from ..results import tidy
+from ..results.fitted import FittedModel
+from ..results.messages import STATUS_NAMES, without_robust_error
+from ..results.predict import check_kind
+from ..results.terms import terms
+from ..results.tidy import Columns
+from ..runtime.batch import Batch
 from . import contrasts
 from .predictions import gradients
 from .rows import Rows, by_pieces, long_table
@@ -45,29 +45,31 @@ class _Effect(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def _inference(run: Run, labels: list[Columns], effects: list[_Effect], level: float, linear: bool) -> Columns:
+def _inference(
+    fitted: FittedModel, labels: list[Columns], effects: list[_Effect], level: float, linear: bool
+) -> Columns:
     if not effects:
         raise InputError("The model has no covariates.")
-    estimates = run.estimates
+    estimates = fitted.estimates
     estimate, gradient, moved, sampling, sampling_df, scale = (
         np.stack(own, axis=1) for own in zip(*effects, strict=True)
     )
-    undefined = (moved & np.isin(estimates.state, (State.ALIASED, State.NO_REFERENCE))[:, None]).any(axis=2)
+    undefined = (moved & np.isin(estimates.state, (CoefStatus.ALIASED, CoefStatus.NO_REFERENCE))[:, None]).any(axis=2)
     estimate = np.where(undefined, np.nan, estimate)
-    df, widening, limits = contrasts.reference(run, gradient, np.isinf(estimate) & linear)
+    df, widening, limits = contrasts.reference(fitted, gradient, np.isinf(estimate) & linear)
     if (
         not linear
-        and run.job.model.options.cov == "model"
-        and not run.job.model.options.scale
-        and run.layout.family.link != "identity"
+        and fitted.data.model.options.cov == "model"
+        and not fitted.data.model.options.scale
+        and fitted.layout.family.link != "identity"
     ):
         # An effect on the mean bends with every estimate, the thresholds and the zero part too.
         widening = np.fmax(widening, np.sqrt(1 + estimates.k[:, None] / df))
-    fitted = contrasts.variance(gradient, estimates.covariance)
-    error, total = np.sqrt(fitted + sampling), fitted * widening**2 + sampling
-    lacking = ~np.isfinite(estimate) | (moved & (estimates.state == State.INFINITE)[:, None]).any(axis=2)
+    by_estimates = contrasts.variance(gradient, estimates.covariance)
+    error, total = np.sqrt(by_estimates + sampling), by_estimates * widening**2 + sampling
+    lacking = ~np.isfinite(estimate) | (moved & (estimates.state == CoefStatus.INFINITE)[:, None]).any(axis=2)
     lacking |= contrasts.rests_on_one(estimates, gradient, EXACT if linear else contrasts.MOST_LOST)
-    lacking |= (moved.sum(axis=2) == 1) & (moved & without_robust_error(run)[:, None]).any(axis=2)
+    lacking |= (moved.sum(axis=2) == 1) & (moved & without_robust_error(fitted)[:, None]).any(axis=2)
     error[lacking] = np.nan
     # Satterthwaite's degrees of freedom for the sum of two variances.
     share, both = sampling / total, sampling > 0
@@ -75,7 +77,9 @@ def _inference(run: Run, labels: list[Columns], effects: list[_Effect], level: f
     df[df > 1e12] = np.inf
     widening = np.where(both, np.sqrt(total) / error, widening)
     # Where the error grows with the estimate, the interval reaches further on the side away from 0.
-    growth = np.einsum("fki,fki->fk", scale @ estimates.covariance, gradient) * np.sign(estimate) / np.sqrt(fitted)
+    growth = (
+        np.einsum("fki,fki->fk", scale @ estimates.covariance, gradient) * np.sign(estimate) / np.sqrt(by_estimates)
+    )
     found, status = [], np.array(STATUS_NAMES)[estimates.status]
     for k, label in enumerate(labels):
         table = tidy.wald(estimate[:, k], error[:, k], df[:, k], level, widening[:, k])
@@ -84,16 +88,16 @@ def _inference(run: Run, labels: list[Columns], effects: list[_Effect], level: f
             table[name] = np.where(
                 far & (further > 1), estimate[:, k] + further * (table[name] - estimate[:, k]), table[name]
             )
-        table = tidy.with_limits(table, np.arange(len(run)), limits[:, k], df[:, k], level)
+        table = tidy.with_limits(table, np.arange(len(fitted)), limits[:, k], df[:, k], level)
         found.append(label | table | {"status": status})
-    return long_table(found, len(run))
+    return long_table(found, len(fitted))
 
 
-def _design_gap(run: Run, rows: Rows, high: Batch, low: Batch, parts: Sequence[str]) -> np.ndarray:
-    gap = np.zeros((len(rows.owners), run.layout.size), order="F")
+def _design_gap(fitted: FittedModel, rows: Rows, high: Batch, low: Batch, parts: Sequence[str]) -> np.ndarray:
+    gap = np.zeros((len(rows.owners), fitted.layout.size), order="F")
     for part in parts:
         change = high.stacked(part) - low.stacked(part)
-        gap[:, run.layout.spans[part].stop - change.shape[1] : run.layout.spans[part].stop] = change
+        gap[:, fitted.layout.spans[part].stop - change.shape[1] : fitted.layout.spans[part].stop] = change
     return gap
 
 
@@ -135,7 +139,7 @@ def _smooth(what_if: WhatIf, name: str) -> bool:
 
 def _changes(what_if: WhatIf, name: str, discrete: bool) -> Iterator[tuple[str, Batch, Batch, Any]]:
     """For each effect of a variable: its name, the designs above and below, and the distance between them."""
-    values, factor, observed = what_if.values(name), what_if.factor(name), what_if.run.job.batch
+    values, factor, observed = what_if.values(name), what_if.factor(name), what_if.fitted.data.batch
     if factor is not None:
         low = what_if.batch({name: factor.levels[0]})
         for level in factor.levels[1:]:
@@ -150,44 +154,48 @@ def _changes(what_if: WhatIf, name: str, discrete: bool) -> Iterator[tuple[str, 
         yield name, *_either_side(what_if, name, _STEP)
 
 
-def marginal_effects(run: Run, discrete: bool, kind: str, over: str | None, level: float) -> Columns:
-    check_kind(run, kind)
+def marginal_effects(fitted: FittedModel, discrete: bool, kind: str, over: str | None, level: float) -> Columns:
+    check_kind(fitted, kind)
     if over not in (None, *AVERAGES):
         raise unknown("average", over, AVERAGES)
-    over = over or ("population" if run.job.model.small_sample else "sample")
-    proportional = run.job.model.small_sample and kind == "mean" and run.layout.family.link == "log"
-    what_if, labels, effects = WhatIf(run), [], []
+    over = over or ("population" if fitted.data.model.small_sample else "sample")
+    proportional = fitted.data.model.small_sample and kind == "mean" and fitted.layout.family.link == "log"
+    what_if, labels, effects = WhatIf(fitted), [], []
     for name in what_if.variables:
         for term, high, low, distance in _changes(what_if, name, discrete):
 
             def effect(fits: np.ndarray, high: Batch = high, low: Batch = low, distance: Any = distance) -> _Effect:
-                part = run.take(fits)
+                part = fitted.take(fits)
                 above, below = Rows(part, high.take(fits)), Rows(part, low.take(fits))
-                step = np.broadcast_to(distance[part.job.table_rows()] if np.ndim(distance) else distance, len(above.y))
+                step = np.broadcast_to(
+                    distance[part.data.table_rows()] if np.ndim(distance) else distance, len(above.y)
+                )
                 values, slopes = above.reported(kind), gradients(above, kind)
                 each = (values - below.reported(kind)) / step
                 gradient = above.mean((slopes - gradients(below, kind)) / step[:, None])
                 scale = above.mean(slopes) / above.mean(values)[:, None] if proportional else 0 * gradient
-                moved = above.total(np.abs(_design_gap(part, above, above.batch, below.batch, run.layout.designs))) > 0
+                moved = (
+                    above.total(np.abs(_design_gap(part, above, above.batch, below.batch, fitted.layout.designs))) > 0
+                )
                 variance, df = above.variance_of_mean(each) if over == "population" else np.zeros((2, len(fits)))
                 return _Effect(above.mean(each), gradient, moved, np.nan_to_num(variance), df, scale)
 
             labels.append({"term": term})
-            effects.append(by_pieces(run, effect))
-    return _inference(run, labels, effects, level, linear=False) | {"over": over}
+            effects.append(by_pieces(fitted, effect))
+    return _inference(fitted, labels, effects, level, linear=False) | {"over": over}
 
 
-def _combination(run: Run, weights: np.ndarray) -> _Effect:
-    estimates, known = run.estimates, np.nan_to_num(weights)
+def _combination(fitted: FittedModel, weights: np.ndarray) -> _Effect:
+    estimates, known = fitted.estimates, np.nan_to_num(weights)
     estimate = combined(estimates.params, known) + 0 * (estimates.loglik + weights.sum(axis=1))
-    return _Effect(estimate, weights, known != 0, np.zeros(len(run)), np.zeros(len(run)), 0 * known)
+    return _Effect(estimate, weights, known != 0, np.zeros(len(fitted)), np.zeros(len(fitted)), 0 * known)
 
 
-def of_coefficients(run: Run, weights: Mapping[str, float], part: str, level: float) -> Columns:
-    (parts, names, codes), vector = terms(run), np.zeros((len(run), run.layout.size))
+def of_coefficients(fitted: FittedModel, weights: Mapping[str, float], part: str, level: float) -> Columns:
+    (parts, names, codes), vector = terms(fitted), np.zeros((len(fitted), fitted.layout.size))
     # Slopes that differ by threshold belong with the others.
     own = np.isin(parts, (part, "nominal") if part == "count" else part) & (
-        np.arange(len(parts)) >= run.layout.block * run.layout.ordinal
+        np.arange(len(parts)) >= fitted.layout.block * fitted.layout.ordinal
     )
     if not weights or not all(isinstance(weight, Real) and np.isfinite(float(weight)) for weight in weights.values()):
         raise InputError(f"A contrast needs one or more coefficients, each with a finite weight, not {dict(weights)}.")
@@ -196,7 +204,7 @@ def of_coefficients(run: Run, weights: Mapping[str, float], part: str, level: fl
             raise unknown(f"{part} term", name, dict.fromkeys(names[code] for code in codes[0, own]))
         vector += np.where(found.any(axis=1, keepdims=True), weight * found, np.nan)
     label = " + ".join(name if weight == 1 else f"{weight:g} {name}" for name, weight in weights.items())
-    return _inference(run, [{"part": part, "term": label}], [_combination(run, vector)], level, linear=True)
+    return _inference(fitted, [{"part": part, "term": label}], [_combination(fitted, vector)], level, linear=True)
 
 
 def _steps(what_if: WhatIf, name: str, at: Any) -> list[tuple[str, Any, Any]]:
@@ -218,9 +226,9 @@ def _steps(what_if: WhatIf, name: str, at: Any) -> list[tuple[str, Any, Any]]:
     return [(name, at + 0.5, at - 0.5)]
 
 
-def of_variable(run: Run, name: str, at: Mapping[str, Any], part: str, level: float) -> Columns:
+def of_variable(fitted: FittedModel, name: str, at: Mapping[str, Any], part: str, level: float) -> Columns:
     """Each level against the reference, or one unit more, at each setting of other variables."""
-    what_if, settings = WhatIf(run), {}
+    what_if, settings = WhatIf(fitted), {}
     for other, values in at.items():
         if values is None:
             own, factor = what_if.values(other), what_if.factor(other)
@@ -234,29 +242,35 @@ def of_variable(run: Run, name: str, at: Mapping[str, Any], part: str, level: fl
             high, low = (what_if.batch(setting | {name: value}) for value in (above, below))
 
             def effect(fits: np.ndarray, high: Batch = high, low: Batch = low) -> _Effect:
-                rows = Rows(run.take(fits))
-                weights = rows.mean(_design_gap(run, rows, high.take(fits), low.take(fits), [part]))
-                if (np.nan_to_num(weights[:, 1 : run.layout.block]) != 0).any():
+                rows = Rows(fitted.take(fits))
+                weights = rows.mean(_design_gap(fitted, rows, high.take(fits), low.take(fits), [part]))
+                if (np.nan_to_num(weights[:, 1 : fitted.layout.block]) != 0).any():
                     raise InputError(f"The effect of {name!r} differs by threshold. Give a dict of its coefficients.")
-                return _combination(rows.run, weights)
+                return _combination(rows.fitted, weights)
 
             labels.append({**setting, "part": part, "term": term})
-            effects.append(by_pieces(run, effect))
-    return _inference(run, labels, effects, level, linear=True)
+            effects.append(by_pieces(fitted, effect))
+    return _inference(fitted, labels, effects, level, linear=True)
 
 
-def contrast(run: Run, of: Any, at: Mapping[str, Any], part: str, level: float, exponentiate: bool) -> Columns:
-    part = "count" if part == "nominal" and run.layout.nominal else part
-    if part not in run.layout.designs:
-        raise InputError(f"This {run.job.model.family} model has no covariates in a {part} part.")
+def contrast(
+    fitted: FittedModel, of: Any, at: Mapping[str, Any], part: str, level: float, exponentiate: bool
+) -> Columns:
+    part = "count" if part == "nominal" and fitted.layout.nominal else part
+    if part not in fitted.layout.designs:
+        raise InputError(f"This {fitted.data.model.family} model has no covariates in a {part} part.")
     if clash := [name for name in at if name in tidy.RESULT_COLUMNS or name == "fit"]:
         raise InputError(f"The variable {clash[0]!r} has the name of a result column. Rename it in the data.")
     if isinstance(of, Mapping) and at:
         raise InputError("by= and at= go with a variable's name, not with a dict of coefficients.")
-    table = of_coefficients(run, of, part, level) if isinstance(of, Mapping) else of_variable(run, of, at, part, level)
+    table = (
+        of_coefficients(fitted, of, part, level)
+        if isinstance(of, Mapping)
+        else of_variable(fitted, of, at, part, level)
+    )
     if not exponentiate:
         return table
-    if not (kind := tidy.part_measure(run, part)):
+    if not (kind := tidy.part_measure(fitted, part)):
         raise InputError(f"The exponential of this model's {part} coefficients is not a ratio.")
     with np.errstate(over="ignore"):
         ratios = {name: np.exp(table[name]) for name in ("estimate", "conf_low", "conf_high")}

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..errors import InputError, unknown
-from ..tables import tidy
-from ..tables.job import Run
+from ..results import tidy
+from ..results.fitted import FittedModel
 from .refit import refit
 from .resample import bootstrap_interval
 
@@ -18,26 +18,26 @@ def _with_ends(table: tidy.Columns, low: np.ndarray, high: np.ndarray) -> tidy.C
 
 
 def coefficients(
-    run: Run, level: float, interval: str, bootstrap: str | None, replicates: int, seed: int | None
+    fitted: FittedModel, level: float, interval: str, bootstrap: str | None, replicates: int, seed: int | None
 ) -> tidy.Columns:
     if interval not in KINDS:
         raise unknown("interval", interval, KINDS)
     if bootstrap is not None and interval != "bootstrap":
         raise InputError("bootstrap= goes with interval='bootstrap'.")
-    table = tidy.coefficients(run, level)
+    table = tidy.coefficients(fitted, level)
     if interval == "wald":
         return table
-    cells = tidy.listed(run)
+    cells = tidy.listed(fitted)
     if interval == "bootstrap":
-        low, high, used = bootstrap_interval(run, level, bootstrap, replicates, seed)
+        low, high, used = bootstrap_interval(fitted, level, bootstrap, replicates, seed)
         return _with_ends(table, low[cells], high[cells]) | {"replicates": used[cells]}
-    if run.job.model.options.cov != "model":
+    if fitted.data.model.options.cov != "model":
         raise InputError(
             "Profile intervals trust the likelihood, which sandwich and cluster errors do not. Use the default."
         )
     # For least squares, the t interval is already exact.
-    if run.layout.family.link != "identity":
-        found = refit(run.job, profile=level)[0].estimates
+    if fitted.layout.family.link != "identity":
+        found = refit(fitted.data, profile=level)[0].estimates
         if found.low.size:
             return _with_ends(table, found.low[cells], found.high[cells])
     return table

@@ -5,10 +5,10 @@ import warnings
 import numpy as np
 from scipy import special
 
-from ..engine.estimates import State, Status, Void
+from ..engine.estimates import CoefStatus, FailureReason, Status
 from ..errors import FitWarning, InputError, unknown
-from ..tables.job import Run
-from ..tables.tidy import Columns
+from ..results.fitted import FittedModel
+from ..results.tidy import Columns
 from .nesting import need_same_rows, nesting
 from .refit import refit, with_columns, with_nominal
 from .resample import copies, draw, one_row_each
@@ -20,8 +20,8 @@ _TIE = 1e-6
 _ROWS_EACH, _BARTLETT_REPLICATES, _MOST_SIMULATED = 20, 40, 100_000
 
 
-def need_likelihood(run: Run) -> None:
-    options = run.job.model.options
+def need_likelihood(fitted: FittedModel) -> None:
+    options = fitted.data.model.options
     if options.scale or options.sampling or options.cov == "cluster":
         raise InputError(
             "This needs a likelihood of independent rows, which a quasi-Poisson fit, sampling weights and clusters "
@@ -29,17 +29,17 @@ def need_likelihood(run: Run) -> None:
         )
 
 
-def need_trusted_family(run: Run) -> None:
+def need_trusted_family(fitted: FittedModel) -> None:
     """For a test of terms. One of the family itself has no need of that."""
-    need_likelihood(run)
-    if run.job.model.cov == "sandwich" and run.job.model.small_sample:
+    need_likelihood(fitted)
+    if fitted.data.model.cov == "sandwich" and fitted.data.model.small_sample:
         raise InputError(
             "A likelihood ratio of terms trusts the family, which sandwich errors do not. Use term_tests(), whose Wald "
             "tests remain valid."
         )
 
 
-def _ratio(null: Run, alternative: Run) -> np.ndarray:
+def _ratio(null: FittedModel, alternative: FittedModel) -> np.ndarray:
     usable = np.maximum(null.estimates.status, alternative.estimates.status) < Status.NOT_CONVERGED
     ratio = 2 * (alternative.estimates.loglik - null.estimates.loglik)
     return np.where(usable, np.where(ratio < _TIE, 0, ratio), np.nan)
@@ -50,11 +50,11 @@ def chi2_tail(statistic: np.ndarray, df: np.ndarray) -> np.ndarray:
     return special.chdtrc(np.where(df > 0, df, np.nan), statistic)
 
 
-def _infinite_directions(run: Run) -> np.ndarray:
+def _infinite_directions(fitted: FittedModel) -> np.ndarray:
     """How many ways the maximum lies at infinity: the parameters, less those that have information."""
-    estimates, found = run.estimates, np.zeros(len(run))
+    estimates, found = fitted.estimates, np.zeros(len(fitted))
     if len(fits := np.flatnonzero(estimates.status == Status.SEPARATED)):
-        infinite = estimates.state[fits] == State.INFINITE
+        infinite = estimates.state[fits] == CoefStatus.INFINITE
         errors = np.sqrt(np.abs(estimates.covariance[fits].diagonal(0, 1, 2)))
         unit = np.divide(infinite, errors, out=np.zeros(errors.shape), where=errors > 1e-6)
         correlation = estimates.covariance[fits] * unit[:, None] * unit[..., None]
@@ -62,29 +62,29 @@ def _infinite_directions(run: Run) -> np.ndarray:
     return found
 
 
-def _left_of_rows(run: Run) -> tuple[np.ndarray, np.ndarray]:
+def _left_of_rows(fitted: FittedModel) -> tuple[np.ndarray, np.ndarray]:
     """The residual degrees of freedom, and the rows that speak of the variance: a two-part model's positive ones."""
-    estimates, layout = run.estimates, run.layout
+    estimates, layout = fitted.estimates, fitted.layout
     rows = estimates.n_obs
     if layout.family.zero_link:
-        batch = run.job.batch
-        rows = np.bincount(batch.owners, batch.stacked_weights() * (batch.stacked("y") > 0), len(run))
+        batch = fitted.data.batch
+        rows = np.bincount(batch.owners, batch.stacked_weights() * (batch.stacked("y") > 0), len(fitted))
     slopes = sum(
-        (estimates.state[:, layout.spans[part]] != State.ALIASED).sum(axis=1) for part in layout.family.mean_parts
+        (estimates.state[:, layout.spans[part]] != CoefStatus.ALIASED).sum(axis=1) for part in layout.family.mean_parts
     )
     left = np.maximum(rows - slopes, 1)
     return left, np.maximum(rows, left)
 
 
 @np.errstate(all="ignore")
-def ratio_test(null: Run, alternative: Run) -> Columns:
+def ratio_test(null: FittedModel, alternative: FittedModel) -> Columns:
     """Of models that differ only in their terms."""
-    estimates, small = alternative.estimates, alternative.job.model.small_sample
+    estimates, small = alternative.estimates, alternative.data.model.small_sample
     statistic, df = _ratio(null, alternative), estimates.k - null.estimates.k
     # An empty cell's deviance has 2 degrees of freedom, not 1: see ``engine.limits``.
     count = df + small * np.clip(_infinite_directions(alternative) - _infinite_directions(null), 0, df)
     left, scaled = np.full(len(df), np.inf), statistic
-    if alternative.job.model.options.scale:
+    if alternative.data.model.options.scale:
         left, scaled = estimates.df_residual, statistic / np.maximum(estimates.scale, small)
     elif small and (alternative.layout.dispersions or alternative.layout.family.link == "identity"):
         # With the variance profiled out, a likelihood ratio is this function of F, exactly so for least squares.
@@ -97,24 +97,28 @@ def ratio_test(null: Run, alternative: Run) -> Columns:
     return {"statistic": statistic, "df": df, "df_denominator": left, "p_value": p_value}
 
 
-def _bootstrap_p(null: Run, alternative: Run, observed: np.ndarray, replicates: int, seed: int | None) -> np.ndarray:
+def _bootstrap_p(
+    null: FittedModel, alternative: FittedModel, observed: np.ndarray, replicates: int, seed: int | None
+) -> np.ndarray:
     beyond, usable = np.zeros(len(null)), np.zeros(len(null))
-    null, larger = Run(one_row_each(null.job), null.estimates), one_row_each(alternative.job)
+    null, larger = FittedModel(one_row_each(null.data), null.estimates), one_row_each(alternative.data)
     for fits, streams in copies(null, replicates, seed):
         y = draw(Rows(null.take(fits)), streams)
-        ratio = _ratio(*refit(*(with_columns(job.take(fits), y=y) for job in (null.job, larger))))
+        ratio = _ratio(*refit(*(with_columns(model_data.take(fits), y=y) for model_data in (null.data, larger))))
         beyond += np.bincount(fits, ratio >= observed[fits] - _TIE, len(null))
         usable += np.bincount(fits, ~np.isnan(ratio), len(null))
     return np.where(np.isnan(observed), np.nan, (1 + beyond) / (1 + usable))
 
 
-def likelihood_ratio(null: Run, alternative: Run, method: str | None, replicates: int, seed: int | None) -> Columns:
+def likelihood_ratio(
+    null: FittedModel, alternative: FittedModel, method: str | None, replicates: int, seed: int | None
+) -> Columns:
     if method not in (None, "bootstrap"):
         raise unknown("method", method, ["bootstrap"])
-    for run in (null, alternative):
-        need_likelihood(run)
+    for fitted in (null, alternative):
+        need_likelihood(fitted)
     need_same_rows(null, alternative)
-    names = null.job.model.family, alternative.job.model.family
+    names = null.data.model.family, alternative.data.model.family
     if (vanishing := nesting(null, alternative)) is None:
         if nesting(alternative, null) is not None:
             raise InputError("The second model is nested in the first. Give the smaller one first.")
@@ -141,11 +145,11 @@ def likelihood_ratio(null: Run, alternative: Run, method: str | None, replicates
     return {"fit": np.arange(len(null)), "statistic": statistic, "df": df, "p_value": p_value, "method": reference}
 
 
-def vuong(a: Run, b: Run, correction: str | None) -> Columns:
+def vuong(a: FittedModel, b: FittedModel, correction: str | None) -> Columns:
     if correction not in (None, "aic", "bic"):
         raise unknown("correction", correction, ["aic", "bic"])
-    for run in (a, b):
-        need_likelihood(run)
+    for fitted in (a, b):
+        need_likelihood(fitted)
     if (a.layout.family.link == "identity") != (b.layout.family.link == "identity"):
         raise InputError("A least-squares fit has a density, which cannot be compared with probabilities.")
     need_same_rows(a, b)
@@ -167,61 +171,63 @@ def vuong(a: Run, b: Run, correction: str | None) -> Columns:
     return in_pieces(a, columns)
 
 
-def term_columns(run: Run, part: str) -> dict[str, np.ndarray]:
+def term_columns(fitted: FittedModel, part: str) -> dict[str, np.ndarray]:
     """Each term's columns in a part's design. With arrays, each column that is not constant is a term."""
-    if run.job.source is None:
-        varies = np.ptp(run.job.batch.columns[part].values, axis=0) > 0
-        owners = np.where(varies, run.job.names[part], "1")
+    if fitted.data.source is None:
+        varies = np.ptp(fitted.data.batch.columns[part].values, axis=0) > 0
+        owners = np.where(varies, fitted.data.names[part], "1")
     else:
-        owners = np.array(run.job.source.designs[part].coding.terms[run.layout.family.implied_ones(part) :])
+        owners = np.array(fitted.data.source.designs[part].coding.terms[fitted.layout.family.implied_ones(part) :])
     return {str(term): owners == term for term in dict.fromkeys(owners) if term != "1"}
 
 
-def _nominal_ratios(run: Run, freed: list[np.ndarray]) -> np.ndarray:
+def _nominal_ratios(fitted: FittedModel, freed: list[np.ndarray]) -> np.ndarray:
     """The likelihood ratios and degrees of freedom for freeing each set of columns: (2, sets, fits)."""
     found = []
-    for larger in refit(*(with_nominal(run.job, own) for own in freed)):
+    for larger in refit(*(with_nominal(fitted.data, own) for own in freed)):
         # As in R's nominal_test, curves that cross still give a likelihood ratio.
-        status = np.where(larger.estimates.void == Void.CROSSED, Status.CONVERGED, larger.estimates.status)
-        ratio = _ratio(run, Run(larger.job, larger.estimates._replace(status=status)))
-        found.append((ratio, larger.estimates.k - run.estimates.k))
+        status = np.where(larger.estimates.failure == FailureReason.CROSSED, Status.CONVERGED, larger.estimates.status)
+        ratio = _ratio(fitted, FittedModel(larger.data, larger.estimates._replace(status=status)))
+        found.append((ratio, larger.estimates.k - fitted.estimates.k))
     return np.swapaxes(found, 0, 1)
 
 
-def _rarest_level(run: Run) -> np.ndarray:
-    rows = Rows(run)
+def _rarest_level(fitted: FittedModel) -> np.ndarray:
+    rows = Rows(fitted)
     counts = rows.total(rows.y[:, None] == rows.at["levels"])
     return counts.min(axis=1, where=counts > 0, initial=np.inf)
 
 
-def _simulated_ratios(run: Run, freed: list[np.ndarray]) -> np.ndarray:
+def _simulated_ratios(fitted: FittedModel, freed: list[np.ndarray]) -> np.ndarray:
     """As ``_nominal_ratios``, summed over data drawn from each fit."""
-    run, totals = Run(one_row_each(run.job), run.estimates), np.zeros((2, len(freed), len(run)))
-    for fits, streams in copies(run, _BARTLETT_REPLICATES, 0):
-        (null,) = refit(with_columns(run.job.take(fits), y=draw(Rows(run.take(fits)), streams)))
+    fitted, totals = FittedModel(one_row_each(fitted.data), fitted.estimates), np.zeros((2, len(freed), len(fitted)))
+    for fits, streams in copies(fitted, _BARTLETT_REPLICATES, 0):
+        (null,) = refit(with_columns(fitted.data.take(fits), y=draw(Rows(fitted.take(fits)), streams)))
         found = _nominal_ratios(null, freed)
         np.add.at(totals.T, fits, np.where(np.isnan(found).any(axis=0), 0, found).T)
     return totals
 
 
 @np.errstate(all="ignore")
-def proportional_odds(run: Run) -> Columns:
+def proportional_odds(fitted: FittedModel) -> Columns:
     """A row for all the terms at once, named "all", and one for each term."""
-    if not run.layout.ordinal:
-        raise InputError(f"The proportional odds test is for an ordinal fit, not {run.job.model.family}.")
-    need_likelihood(run)
-    if not (terms := term_columns(run, "count")):
+    if not fitted.layout.ordinal:
+        raise InputError(f"The proportional odds test is for an ordinal fit, not {fitted.data.model.family}.")
+    need_likelihood(fitted)
+    if not (terms := term_columns(fitted, "count")):
         raise InputError("The model has no covariates, so its odds are proportional by construction.")
-    terms = {term: own for term, own in terms.items() if own[run.layout.nominal :].any()}
+    terms = {term: own for term, own in terms.items() if own[fitted.layout.nominal :].any()}
     if not terms:
         raise InputError("Every term already has a slope for each threshold.")
     freed = {"all": np.any(list(terms.values()), axis=0)} | terms
-    statistic, df = _nominal_ratios(run, sets := list(freed.values()))
-    p_value, few = chi2_tail(statistic, df), _rarest_level(run) < _ROWS_EACH * (1 + freed["all"].sum())
-    if run.job.model.small_sample and len(few := np.flatnonzero(few & (run.estimates.n_obs <= _MOST_SIMULATED))):
+    statistic, df = _nominal_ratios(fitted, sets := list(freed.values()))
+    p_value, few = chi2_tail(statistic, df), _rarest_level(fitted) < _ROWS_EACH * (1 + freed["all"].sum())
+    if fitted.data.model.small_sample and len(few := np.flatnonzero(few & (fitted.estimates.n_obs <= _MOST_SIMULATED))):
         # Bartlett's correction: the ratio is scaled by its simulated mean, whose own error makes the reference F.
-        total, total_df = _simulated_ratios(run.take(few), sets)
+        total, total_df = _simulated_ratios(fitted.take(few), sets)
         scaled = statistic[:, few] / df[:, few] / (total / total_df)
         p_value[:, few] = special.fdtrc(np.where(df[:, few] > 0, df[:, few], np.nan), total_df, scaled)
     tests = zip(freed, statistic, df, p_value, strict=True)
-    return long_table([dict(zip(("term", "statistic", "df", "p_value"), own, strict=True)) for own in tests], len(run))
+    return long_table(
+        [dict(zip(("term", "statistic", "df", "p_value"), own, strict=True)) for own in tests], len(fitted)
+    )

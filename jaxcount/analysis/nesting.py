@@ -1,8 +1,7 @@
-"""Whether two runs share their rows, and whether one model is a special case of the other."""
+"""Whether two fitted models share their rows, and whether one model is a special case of the other."""
 
 import numpy as np
 
-from ..engine.batch import Batch
 from ..errors import InputError
 from ..families.contract import Family
 from ..families.links import LOGIT, NO_EVENT
@@ -10,27 +9,17 @@ from ..families.mixture import Mixture
 from ..families.names import BASES
 from ..families.ordinal import InflatedOrdinal, Ordinal
 from ..families.wrappers import Hurdle, Inflated
-from ..tables.job import Run
+from ..results.fitted import FittedModel
+from ..runtime.batch import Batch
 from .rows import pieces
 
-# A base within another, and whether it lies on the boundary of the larger one's parameters.
-_WITHIN = {
-    (BASES[small], BASES[large]): on_boundary
-    for small, large, on_boundary in (
-        *(("poisson", large, True) for large in ("negbin", "negbin1", "pig")),
-        *(("poisson", large, False) for large in ("genpoisson", "genpoisson2", "compoisson")),
-        ("geometric", "negbin", False),
-        ("geometric", "compoisson", True),
-        ("binomial", "betabinomial", True),
-    )
-}
 # A base whose own chance of a zero is a hurdle's zero part with this link.
 _OWN_ZEROS = {(BASES["poisson"], NO_EVENT), (BASES["geometric"], LOGIT)}
 
 
-def same_rows(a: Run, b: Run) -> np.ndarray:
+def same_rows(a: FittedModel, b: FittedModel) -> np.ndarray:
     """For each pair of fits, whether they have the same outcomes with the same weights."""
-    one, other = a.job.batch, b.job.batch
+    one, other = a.data.batch, b.data.batch
     if not np.array_equal(one.size, other.size):
         return np.zeros(len(a), bool)
     (y, start), (other_y, other_start) = one.columns["y"], other.columns["y"]
@@ -41,11 +30,11 @@ def same_rows(a: Run, b: Run) -> np.ndarray:
     return np.bincount(one.owners, differ, len(a)) == 0
 
 
-def need_same_rows(a: Run, b: Run) -> None:
+def need_same_rows(a: FittedModel, b: FittedModel) -> None:
     if not (same := same_rows(a, b)).all():
-        if (names := [run.job.outcomes[same.argmin()] for run in (a, b)])[0] != names[1]:
+        if (names := [fitted.data.outcomes[same.argmin()] for fitted in (a, b)])[0] != names[1]:
             raise InputError(f"These fits have different outcomes, {names[0]!r} and {names[1]!r}. Choose one.")
-        sizes = (f"{run.estimates.n_obs[same.argmin()]:,.0f}" for run in (a, b))
+        sizes = (f"{fitted.estimates.n_obs[same.argmin()]:,.0f}" for fitted in (a, b))
         raise InputError(
             f"Only fits to the same rows can be compared, and these differ (n = {' and '.join(sizes)}). "
             "Drop the rows that are incomplete for either model, and fit both again."
@@ -90,13 +79,14 @@ def _unwrapped(family: Family) -> tuple[type | None, Family]:
     return None if base is family else type(family), base
 
 
-def nesting(null: Run, alternative: Run) -> set[str] | None:
+def nesting(null: FittedModel, alternative: FittedModel) -> set[str] | None:
     """The alternative's parts that must vanish to give the null model, or None if it is not nested."""
     small, large = null.layout.family, alternative.layout.family
     (wrapper, base), (larger_wrapper, larger_base) = _unwrapped(small), _unwrapped(large)
-    if (base != larger_base and (base, larger_base) not in _WITHIN) or small.components > large.components:
+    on_boundary = dict(larger_base.contains)
+    if (base != larger_base and base not in on_boundary) or small.components > large.components:
         return None
-    vanishing = {"dispersion"} if _WITHIN.get((base, larger_base)) else set()
+    vanishing = {"dispersion"} if on_boundary.get(base) else set()
     vanishing |= {f"weight{number + 1}" for number in range(small.components, large.components)}
     # A part that the smaller model lacks counts as a constant, which the larger must be able to be.
     copies = {p.name for p in large.predictors if p.like}
@@ -112,7 +102,7 @@ def nesting(null: Run, alternative: Run) -> set[str] | None:
         if "zero" in null.layout.designs:
             return None
         pairs["zero"] = "zero"
-    one, other = null.job.batch, alternative.job.batch
+    one, other = null.data.batch, alternative.data.batch
     if any(not np.array_equal(one.stacked(name), other.stacked(name)) for name in small.row_data):
         return None
     if one.layout.nominal and not _spanned(one, other, "count", "count", first=True):

@@ -9,14 +9,15 @@ import numpy as np
 from jax import Array
 from scipy import special
 
-from ..engine.estimates import Status, take
+from ..engine.estimates import Status
 from ..errors import InputError
 from ..families import rowwise, sums
 from ..families.contract import At, Family
 from ..families.mixture import Mixture
-from ..tables.job import Run
-from ..tables.predict import NEGLIGIBLE, Matched, check_kind, needs_distribution, new_rows, value_of, within_bound
-from ..tables.tidy import Columns, checked_level, critical_value
+from ..results.fitted import FittedModel
+from ..results.predict import NEGLIGIBLE, Matched, check_kind, needs_distribution, new_rows, value_of, within_bound
+from ..results.tidy import Columns, checked_level, critical_value
+from ..runtime.records import take
 from . import contrasts
 from .checks import block_probabilities, graded, last_count, level_columns, level_probabilities
 from .ranges import outcome_range
@@ -36,7 +37,7 @@ def _slopes(static: tuple[Family, str], at: At) -> dict[str, Array]:
 
 def gradients(rows: Rows, kind: str) -> np.ndarray:
     """The derivative of each row's prediction by the coefficients: (rows, coefficients)."""
-    slopes, layout = rowwise.on_rows(_slopes, (rows.family, kind), rows.at), rows.run.layout
+    slopes, layout = rowwise.on_rows(_slopes, (rows.family, kind), rows.at), rows.fitted.layout
     found = np.zeros((len(rows.owners), layout.size), order="F")
     for name, span in layout.spans.items():
         if name == "threshold":
@@ -49,13 +50,17 @@ def gradients(rows: Rows, kind: str) -> np.ndarray:
 
 
 def _on_rows(
-    run: Run, new: Any, columns: Callable[[Rows, np.ndarray], Columns], pmf: str | None = None, kind: str = "outcome"
+    fitted: FittedModel,
+    new: Any,
+    columns: Callable[[Rows, np.ndarray], Columns],
+    pmf: str | None = None,
+    kind: str = "outcome",
 ) -> Columns:
     """Per-row columns for new rows, or for the rows that each fit used."""
-    batch = None if new is None else new_rows(run, new)
+    batch = None if new is None else new_rows(fitted, new)
 
     def piece(fits: np.ndarray) -> Columns:
-        rows = Rows(run.take(fits), None if batch is None else batch.take(fits), pmf)
+        rows = Rows(fitted.take(fits), None if batch is None else batch.take(fits), pmf)
         if new is not None and needs_distribution(rows.family, kind):
             rows.at = within_bound(rows.family, rows.at)
         table = columns(rows, fits)
@@ -63,7 +68,7 @@ def _on_rows(
         table = {"fit": rows.owners[place], "row": rows.numbers()[place], **table}
         return table if new is not None else {name: values[rows.present[place]] for name, values in table.items()}
 
-    table = in_pieces(run, piece, None if batch is None else batch.size)
+    table = in_pieces(fitted, piece, None if batch is None else batch.size)
     return table | {"row": new.order[new.start[table["fit"]] + table["row"]]} if isinstance(new, Matched) else table
 
 
@@ -71,11 +76,11 @@ def _errors(rows: Rows, slopes: np.ndarray) -> tuple[np.ndarray, ...]:
     """Each row's standard error, degrees of freedom and widening, and how fast a separated fit moves it."""
     found = np.zeros((4, len(slopes)))
     for fits, places in by_size(rows.batch.size):
-        own, weights = take(rows.run.estimates, fits), slopes[places]
+        own, weights = take(rows.fitted.estimates, fits), slopes[places]
         error = np.sqrt(contrasts.variance(weights, own.covariance))
         error[contrasts.rests_on_one(own, weights, contrasts.MOST_LOST)] = np.nan
-        drift = np.einsum("fri,fi->fr", weights, own.drift)
-        found[:, places] = error, *contrasts.without_rows(own, weights), drift
+        recession_direction = np.einsum("fri,fi->fr", weights, own.recession_direction)
+        found[:, places] = error, *contrasts.without_rows(own, weights), recession_direction
     return tuple(found)
 
 
@@ -85,14 +90,14 @@ def _within(estimate: np.ndarray, margin: np.ndarray, top: Any) -> list[np.ndarr
     return [top * special.expit(odds + side * margin / (estimate * (1 - estimate / top))) for side in (-1, 1)]
 
 
-def with_intervals(run: Run, new: Any, kind: str, level: float) -> Columns:
+def with_intervals(fitted: FittedModel, new: Any, kind: str, level: float) -> Columns:
     outcome, kind = kind == "outcome", "mean" if kind == "outcome" else kind
-    check_kind(run, kind)
+    check_kind(fitted, kind)
     checked_level(level)
 
     def columns(rows: Rows, _: np.ndarray) -> Columns:
-        estimate, estimates = rows.reported(kind), rows.run.estimates
-        error, df, widening, drift = _errors(rows, gradients(rows, kind))
+        estimate, estimates = rows.reported(kind), rows.fitted.estimates
+        error, df, widening, recession_direction = _errors(rows, gradients(rows, kind))
         if outcome:
             slopes = rowwise.on_rows(_slopes, (rows.family, kind), rows.at)
             low, high = outcome_range(rows, level, error, np.sum([slopes[p] for p in rows.family.mean_parts], axis=0))
@@ -100,7 +105,7 @@ def with_intervals(run: Run, new: Any, kind: str, level: float) -> Columns:
         margin = critical_value(level, df) * widening * error
         # Each interval is formed on a scale where it cannot leave the possible range.
         top = 1.0 if "prob" in kind or kind == "zero_part" else rows.at.get("trials") if kind == "mean" else None
-        if kind == "mean" and run.layout.ordinal and run.job.model.small_sample:
+        if kind == "mean" and fitted.layout.ordinal and fitted.data.model.small_sample:
             least, most = np.fmin.reduce(rows.at["levels"], axis=1), np.fmax.reduce(rows.at["levels"], axis=1)
             ends = [least + end for end in _within(estimate - least, margin, most - least)]
         elif top is not None:
@@ -113,7 +118,7 @@ def with_intervals(run: Run, new: Any, kind: str, level: float) -> Columns:
         # A prediction at a separated limit, or on its way to one, has no Wald interval: it would claim certainty.
         edge = np.minimum(estimate, np.inf if top is None else top - estimate)
         separated = np.isin(estimates.status, (Status.SEPARATED, Status.BOUNDARY))[rows.owners]
-        moving = np.abs(drift) > 0.01 * error
+        moving = np.abs(recession_direction) > 0.01 * error
         lost = np.where(separated & ((np.abs(edge) < NEGLIGIBLE) | np.isinf(estimate) | moving), np.nan, 1)
         return {
             "estimate": estimate,
@@ -122,33 +127,33 @@ def with_intervals(run: Run, new: Any, kind: str, level: float) -> Columns:
             "conf_high": ends[1] * lost,
         }
 
-    return _on_rows(run, new, columns, kind="outcome" if outcome else kind)
+    return _on_rows(fitted, new, columns, kind="outcome" if outcome else kind)
 
 
-def distribution(run: Run, new: Any, max_count: int | None, pmf: str | None) -> Columns:
+def distribution(fitted: FittedModel, new: Any, max_count: int | None, pmf: str | None) -> Columns:
     def columns(rows: Rows, _: np.ndarray) -> Columns:
-        if graded(run):
+        if graded(fitted):
             place, level = np.nonzero(~np.isnan(rows.at["levels"]))
-            names = level_columns(rows.run, rows.owners[place], level)
+            names = level_columns(rows.fitted, rows.owners[place], level)
             return {"place": place, **names, "probability": level_probabilities(rows)[place, level]}
-        top = last_count(rows.run, max_count)
+        top = last_count(rows.fitted, max_count)
         sums.check_sum(20.0 * len(rows.owners) * (top.max() + 1))
         table = np.hstack([block_probabilities(rows, first) for first in range(0, top.max() + 1, sums.COUNT_BLOCK)])
         place, count = np.nonzero(np.arange(table.shape[1]) <= top[rows.owners, None])
         return {"place": place, "count": count, "probability": table[place, count]}
 
-    return _on_rows(run, new, columns, pmf)
+    return _on_rows(fitted, new, columns, pmf)
 
 
 def _shares(family: Mixture, y: Array, at: At) -> tuple[Array, Array]:
     return jnp.exp(jnp.stack(family.log_weights(at), 1)), jax.nn.softmax(jnp.stack(family.joint(y, at), 1))
 
 
-def class_probabilities(run: Run, new: Any) -> Columns:
-    if run.layout.family.components < 2:
-        raise InputError(f"Class probabilities are for a mixture, not {run.job.model.family}.")
+def class_probabilities(fitted: FittedModel, new: Any) -> Columns:
+    if fitted.layout.family.components < 2:
+        raise InputError(f"Class probabilities are for a mixture, not {fitted.data.model.family}.")
     table = new.table if isinstance(new, Matched) else new
-    outcome = None if new is None else outcome_columns(run, table)["y"]
+    outcome = None if new is None else outcome_columns(fitted, table)["y"]
 
     def columns(rows: Rows, fits: np.ndarray) -> Columns:
         if outcome is None:
@@ -162,4 +167,4 @@ def class_probabilities(run: Run, new: Any) -> Columns:
         place, component = np.indices(prior.shape).reshape(2, -1)
         return {"place": place, "component": component + 1, "prior": prior.ravel(), "posterior": posterior.ravel()}
 
-    return _on_rows(run, without_outcome(run, new), columns)
+    return _on_rows(fitted, without_outcome(fitted, new), columns)

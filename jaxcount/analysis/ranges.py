@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import special
 
-from ..engine.estimates import State
+from ..engine.estimates import CoefStatus
 from ..families import rowwise
-from ..tables.predict import NEGLIGIBLE
+from ..results.predict import NEGLIGIBLE
 from .rows import Rows
 
 # The count predictor's uncertainty is averaged over by Gauss-Hermite quadrature where it is small beside the
@@ -22,13 +22,15 @@ _LEAST_TAIL = 1e-7
 
 def _multiples(rows: Rows, level: float) -> np.ndarray:
     """How many standard deviations a normal outcome's range would reach. With an estimated variance it is Student's."""
-    estimates, layout, tail = rows.run.estimates, rows.run.layout, 0.5 + level / 2
-    df, widening = np.full(len(rows.run), np.inf), np.ones(len(rows.run))
-    if rows.run.job.model.small_sample and layout.dispersions:
-        slopes = sum(estimates.state[:, layout.spans[part]] == State.ESTIMATED for part in layout.family.mean_parts)
+    estimates, layout, tail = rows.fitted.estimates, rows.fitted.layout, 0.5 + level / 2
+    df, widening = np.full(len(rows.fitted), np.inf), np.ones(len(rows.fitted))
+    if rows.fitted.data.model.small_sample and layout.dispersions:
+        slopes = sum(
+            estimates.state[:, layout.spans[part]] == CoefStatus.ESTIMATED for part in layout.family.mean_parts
+        )
         df = np.maximum(estimates.n_obs - np.sum(slopes, axis=1), 1)
         widening = np.sqrt(estimates.n_obs / df)
-    elif rows.run.job.model.small_sample:
+    elif rows.fitted.data.model.small_sample:
         df = np.nan_to_num(estimates.df_residual, nan=np.inf)
     return (special.stdtrit(df, tail) * widening)[rows.owners]
 
@@ -47,7 +49,7 @@ def _quantiles(
         at |= {part: at[part] + shifts[which].ravel() for part in family.mean_parts}
         return weights @ family.cdf(np.repeat(y, nodes, axis=0), at).reshape(len(y), nodes, -1)
 
-    if rows.run.layout.ordinal:
+    if rows.fitted.layout.ordinal:
         levels = rows.at["levels"][some]
         reached = below(np.arange(len(some)), levels)[:, None] >= shares[..., None] - 1e-12
         return np.take_along_axis(levels, reached.argmax(axis=2), 1)
@@ -70,7 +72,7 @@ def outcome_range(rows: Rows, level: float, error: np.ndarray, slope: np.ndarray
     """The low and high ends, from the standard error of each row's mean and its slope by the count predictor."""
     rows.need_distribution()
     mean, spread, multiples = rows.reported("mean"), np.sqrt(rows.predicted("variance")), _multiples(rows, level)
-    error = np.nan_to_num(error) * rows.run.job.model.small_sample
+    error = np.nan_to_num(error) * rows.fitted.data.model.small_sample
     if rows.family.link == "identity":
         return mean + np.array([[-1], [1]]) * multiples * np.hypot(spread, error)
     tail = np.maximum(special.ndtr(-multiples), min(_LEAST_TAIL, (1 - level) / 2))
@@ -85,7 +87,7 @@ def outcome_range(rows: Rows, level: float, error: np.ndarray, slope: np.ndarray
         if len(some := np.flatnonzero(waiting & ~(error > most * spread))):
             shifts = np.outer(shift[some], nodes).clip(-_FURTHEST, _FURTHEST)
             ends[some], waiting[some] = _quantiles(rows, some, shares[some], shifts, weights, widest), False
-    if rows.run.job.model.small_sample:
+    if rows.fitted.data.model.small_sample:
         # A mean of 0 is a separated fit's limit, and no certainty that the next count is 0.
         ends[(mean < NEGLIGIBLE) & rows.family.counts, 1] = np.nan
     return ends.T

@@ -1,4 +1,4 @@
-"""Fit a run's model again to changed rows. The layout stays the same, so nothing compiles."""
+"""Fit a model again to changed rows. The layout stays the same, so nothing compiles."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,68 +6,78 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.batch import NO_ROWS, Batch, Column
+from ..engine.batches import fit_batches
 from ..engine.estimates import Estimates
-from ..engine.run import fit_batches
 from ..errors import InputError
-from ..tables.job import Job, Run
+from ..inputs.model_data import ModelData
+from ..results.fitted import FittedModel
+from ..runtime.batch import NO_ROWS, Batch, Column
 
 
-def refit(*jobs: Job, profile: float | None = None) -> list[Run]:
+def refit(*jobs: ModelData, profile: float | None = None) -> list[FittedModel]:
     """With model-based errors, which cost nothing extra."""
-    return _run(jobs, cov="model", profile=profile, limits=False, freedom=profile is not None)
+    return _refitted(jobs, cov="model", profile=profile, limits=False, freedom=profile is not None)
 
 
-def with_errors(job: Job, cov: str, small_sample: bool) -> Run:
-    return _run([job], cov=cov, small_sample=small_sample, limits=False)[0]
+def with_errors(model_data: ModelData, cov: str, small_sample: bool) -> FittedModel:
+    return _refitted([model_data], cov=cov, small_sample=small_sample, limits=False)[0]
 
 
-def with_contrasts(job: Job, contrasts: np.ndarray, joint: bool = False, limits: bool = False) -> Estimates:
+def with_contrasts(
+    model_data: ModelData, contrasts: np.ndarray, joint: bool = False, limits: bool = False
+) -> Estimates:
     """The same fits, with the degrees of freedom and limits of these contrasts in place of the coefficients'."""
-    job = replace(job, batch=replace(job.batch, contrasts=contrasts))
-    return _run([job], joint=joint, limits=limits)[0].estimates
+    model_data = replace(model_data, batch=replace(model_data.batch, contrasts=contrasts))
+    return _refitted([model_data], joint=joint, limits=limits)[0].estimates
 
 
-def _run(jobs: Sequence[Job], **changes: Any) -> list[Run]:
-    if any(job.supports is not None for job in jobs):
+def _refitted(jobs: Sequence[ModelData], **changes: Any) -> list[FittedModel]:
+    if any(model_data.supports is not None for model_data in jobs):
         raise InputError(NO_ROWS)
-    work = [(job.batch, replace(job.model.options, solver="newton", **changes)) for job in jobs]
-    return list(map(Run, jobs, fit_batches(work)))
+    work = [(model_data.batch, replace(model_data.model.options, solver="newton", **changes)) for model_data in jobs]
+    return list(map(FittedModel, jobs, fit_batches(work)))
 
 
-def with_columns(job: Job, **stacked: np.ndarray) -> Job:
-    return replace(job, batch=job.batch.with_stacked(**stacked))
+def with_columns(model_data: ModelData, **stacked: np.ndarray) -> ModelData:
+    return replace(model_data, batch=model_data.batch.with_stacked(**stacked))
 
 
-def repeated(job: Job, times: int) -> Job:
+def repeated(model_data: ModelData, times: int) -> ModelData:
     """Each fit several times in a row. The copies share their rows."""
-    return job.take(np.repeat(np.arange(len(job.batch)), times))
+    return model_data.take(np.repeat(np.arange(len(model_data.batch)), times))
 
 
-def _with_designs(job: Job, designs: dict[str, Column]) -> Job:
-    batch: Batch = replace(job.batch, columns=job.batch.columns | designs, margins={})
-    return replace(job, batch=batch)
+def _with_designs(model_data: ModelData, designs: dict[str, Column]) -> ModelData:
+    batch: Batch = replace(model_data.batch, columns=model_data.batch.columns | designs, margins={})
+    return replace(model_data, batch=batch)
 
 
-def without_columns(job: Job, part: str, dropped: np.ndarray) -> Job:
+def without_columns(model_data: ModelData, part: str, dropped: np.ndarray) -> ModelData:
     """A column of zeros is aliased, and so drops out."""
-    values, start = job.batch.columns[part]
-    copies = job.batch.layout.family.sharing(part)
-    return _with_designs(job, dict.fromkeys(copies, Column(values * ~dropped, start)))
+    values, start = model_data.batch.columns[part]
+    copies = model_data.batch.layout.family.sharing(part)
+    return _with_designs(model_data, dict.fromkeys(copies, Column(values * ~dropped, start)))
 
 
-def with_nominal(job: Job, freed: np.ndarray) -> Job:
-    """An ordinal job in which these columns also have a slope for each threshold."""
-    (values, start), freed = job.batch.columns["count"], freed | (np.arange(len(freed)) < job.batch.layout.nominal)
-    job = _with_designs(job, {"count": Column(values[:, np.argsort(~freed, kind="stable")], start)})
-    return replace(job, batch=replace(job.batch, layout=replace(job.batch.layout, nominal=int(freed.sum()))))
+def with_nominal(model_data: ModelData, freed: np.ndarray) -> ModelData:
+    """Ordinal data in which these columns also have a slope for each threshold."""
+    (values, start), freed = (
+        model_data.batch.columns["count"],
+        freed | (np.arange(len(freed)) < model_data.batch.layout.nominal),
+    )
+    model_data = _with_designs(model_data, {"count": Column(values[:, np.argsort(~freed, kind="stable")], start)})
+    return replace(
+        model_data, batch=replace(model_data.batch, layout=replace(model_data.batch.layout, nominal=int(freed.sum())))
+    )
 
 
-def intercept_only(job: Job) -> Job:
+def intercept_only(model_data: ModelData) -> ModelData:
     designs = {}
-    for part in job.batch.layout.designs:
-        first = np.arange(job.batch.columns[part].values.shape[1]) == (
-            -1 if job.batch.layout.family.implied_ones(part) else 0
+    for part in model_data.batch.layout.designs:
+        first = np.arange(model_data.batch.columns[part].values.shape[1]) == (
+            -1 if model_data.batch.layout.family.implied_ones(part) else 0
         )
-        designs[part] = Column(np.broadcast_to(1.0 * first, (job.batch.size.max(), len(first))), 0 * job.batch.size)
-    return _with_designs(job, designs)
+        designs[part] = Column(
+            np.broadcast_to(1.0 * first, (model_data.batch.size.max(), len(first))), 0 * model_data.batch.size
+        )
+    return _with_designs(model_data, designs)

@@ -1,4 +1,4 @@
-"""Simulated and resampled copies of a run's fits, and intervals from them."""
+"""Simulated and resampled copies of a fitted model's fits, and intervals from them."""
 
 import zlib
 from collections.abc import Iterator, Sequence
@@ -7,14 +7,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ..engine.batch import Batch, Column
 from ..engine.estimates import Status
 from ..errors import MAX_ROWS, InputError, unknown
 from ..families import rowwise
 from ..families.ordinal import ContinuationRatio
-from ..tables.job import Job, Run
-from ..tables.predict import within_bound
-from ..tables.tidy import critical_value, standard_errors
+from ..inputs.model_data import ModelData
+from ..results.fitted import FittedModel
+from ..results.predict import within_bound
+from ..results.tidy import critical_value, standard_errors
+from ..runtime.batch import Batch, Column
 from .refit import refit, with_columns, with_errors
 from .rows import Rows, pieces
 
@@ -52,12 +53,12 @@ def frequencies(batch: Batch) -> np.ndarray:
     return times
 
 
-def one_row_each(job: Job) -> Job:
+def one_row_each(model_data: ModelData) -> ModelData:
     """Frequency weights written out, because each of the rows that they stand for needs its own draw."""
-    batch = job.batch
+    batch = model_data.batch
     if "weights" not in batch.columns:
-        return job
-    if job.model.sampling_weights is not None:
+        return model_data
+    if model_data.model.sampling_weights is not None:
         raise InputError("A fit with sampling weights has no model for its sample. Use the case or cluster bootstrap.")
     times = frequencies(batch)
     size = np.bincount(batch.owners, times, len(batch)).astype(np.int64)
@@ -65,32 +66,34 @@ def one_row_each(job: Job) -> Job:
         name: Column(np.repeat(batch.stacked(name), times, axis=0), np.cumsum(size) - size) for name in batch.columns
     }
     columns["weights"] = Column(np.ones(size.max()), 0 * size)
-    return replace(job, batch=replace(batch, size=size, columns=columns))
+    return replace(model_data, batch=replace(batch, size=size, columns=columns))
 
 
-def copies(run: Run, times: int, seed: int | None) -> Iterator[tuple[np.ndarray, Streams]]:
+def copies(fitted: FittedModel, times: int, seed: int | None) -> Iterator[tuple[np.ndarray, Streams]]:
     """The fit behind each replicate, for a bounded block of replicates at a time. Hopeless fits get none.
 
     A fit's random numbers come from the seed and its own outcomes, so they are the same in any batch.
     """
     if times < 1:
         raise InputError(f"replicates must be at least 1, not {times}.")
-    batch, entropy, runs = run.job.batch, np.random.SeedSequence(seed).entropy, []
-    for fit in np.flatnonzero(run.estimates.status < Status.NOT_CONVERGED):
+    batch, entropy, fitted_models = fitted.data.batch, np.random.SeedSequence(seed).entropy, []
+    for fit in np.flatnonzero(fitted.estimates.status < Status.NOT_CONVERGED):
         own = zlib.crc32(np.nan_to_num(batch.take([fit]).stacked("y").astype(float)))
         rng, step = (
             np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=[own])),
             -(-_CELLS // batch.size[fit]),
         )
-        runs += [(fit, rng, min(step, times - low)) for low in range(0, times, step)]
-    for block in pieces(np.array([batch.size[fit] * count for fit, _, count in runs]), _CELLS) if runs else ():
-        fits, rngs, counts = zip(*(runs[place] for place in block), strict=True)
+        fitted_models += [(fit, rng, min(step, times - low)) for low in range(0, times, step)]
+    for block in (
+        pieces(np.array([batch.size[fit] * count for fit, _, count in fitted_models]), _CELLS) if fitted_models else ()
+    ):
+        fits, rngs, counts = zip(*(fitted_models[place] for place in block), strict=True)
         yield np.repeat(fits, counts), list(zip(rngs, counts, strict=True))
 
 
-def _resampled(job: Job, kind: str, rng: np.random.Generator) -> np.ndarray:
+def _resampled(model_data: ModelData, kind: str, rng: np.random.Generator) -> np.ndarray:
     """Rows or clusters drawn with replacement, as weights."""
-    batch, sampling = job.batch, job.model.sampling_weights is not None
+    batch, sampling = model_data.batch, model_data.model.sampling_weights is not None
     weights = batch.stacked_weights()
     used = np.flatnonzero(weights > 0)
     owners, drawn = batch.owners[used], np.zeros(len(weights))
@@ -110,44 +113,44 @@ def _resampled(job: Job, kind: str, rng: np.random.Generator) -> np.ndarray:
     return drawn
 
 
-def _replicated(block: Run, kind: str, streams: Streams) -> Job:
+def _replicated(block: FittedModel, kind: str, streams: Streams) -> ModelData:
     if kind == "parametric":
-        return with_columns(block.job, y=draw(Rows(block), streams))
+        return with_columns(block.data, y=draw(Rows(block), streams))
     shares = np.split(np.arange(len(block)), np.cumsum([fits for _, fits in streams])[:-1])
-    weights = [_resampled(block.job.take(fits), kind, rng) for (rng, _), fits in zip(streams, shares, strict=True)]
-    return with_columns(block.job, weights=np.concatenate(weights))
+    weights = [_resampled(block.data.take(fits), kind, rng) for (rng, _), fits in zip(streams, shares, strict=True)]
+    return with_columns(block.data, weights=np.concatenate(weights))
 
 
-def _kind(run: Run, kind: str | None) -> str:
+def _kind(fitted: FittedModel, kind: str | None) -> str:
     if kind is None:
-        return "cluster" if run.job.model.cluster else "case"
+        return "cluster" if fitted.data.model.cluster else "case"
     if kind not in KINDS:
         raise unknown("bootstrap", kind, KINDS)
-    if kind == "cluster" and not run.job.model.cluster:
+    if kind == "cluster" and not fitted.data.model.cluster:
         raise InputError("The cluster bootstrap needs a fit with cluster=.")
     return kind
 
 
-def _same_thresholds(run: Run, levels: np.ndarray, params: np.ndarray) -> np.ndarray:
+def _same_thresholds(fitted: FittedModel, levels: np.ndarray, params: np.ndarray) -> np.ndarray:
     """A replicate that lost a level has fewer thresholds. Each of the fit's is one of those, or infinite."""
-    layout, lower = run.layout, run.estimates.levels[:, :-1]
-    blocks = params[:, layout.spans["threshold"]].reshape(len(run), layout.cuts, layout.block)
+    layout, lower = fitted.layout, fitted.estimates.levels[:, :-1]
+    blocks = params[:, layout.spans["threshold"]].reshape(len(fitted), layout.cuts, layout.block)
     below = (levels[:, None] <= lower[..., None]).sum(axis=2)
     found = np.take_along_axis(blocks, (below - 1).clip(0, layout.cuts - 1)[..., None], axis=1)
     lost = ~(levels[:, None] == lower[..., None]).any(axis=2) & isinstance(layout.family, ContinuationRatio)
-    nothing, fitted = [np.nan] * layout.nominal, np.isfinite(levels[:, 1:2])
-    found[(below == np.isfinite(levels).sum(axis=1, keepdims=True)) & fitted] = np.inf, *nothing
-    found[((below == 0) | lost) & fitted] = -np.inf, *nothing
-    return found.reshape(len(run), -1)
+    nothing, has_levels = [np.nan] * layout.nominal, np.isfinite(levels[:, 1:2])
+    found[(below == np.isfinite(levels).sum(axis=1, keepdims=True)) & has_levels] = np.inf, *nothing
+    found[((below == 0) | lost) & has_levels] = -np.inf, *nothing
+    return found.reshape(len(fitted), -1)
 
 
-def _stretch(run: Run, kind: str, level: float) -> np.ndarray:
+def _stretch(fitted: FittedModel, kind: str, level: float) -> np.ndarray:
     """Resamples scatter as the large-sample errors say. This is how much wider the small-sample interval is."""
-    model = run.job.model
+    model = fitted.data.model
     if not model.small_sample:
-        return np.ones(run.estimates.params.shape)
+        return np.ones(fitted.estimates.params.shape)
     cov = {"parametric": "model", "case": "sandwich", "cluster": "cluster"}[kind]
-    small, large = (with_errors(run.job, cov, own) for own in (True, False))
+    small, large = (with_errors(fitted.data, cov, own) for own in (True, False))
     clusters, usable = small.estimates.clusters, small.estimates.status < Status.NOT_CONVERGED
     if (clusters[usable] < _LEAST_CLUSTERS).any():
         raise InputError(
@@ -161,51 +164,56 @@ def _stretch(run: Run, kind: str, level: float) -> np.ndarray:
             * np.nan_to_num(clusters / (clusters - 1), nan=1)[:, None] ** 0.5
         )
     student = critical_value(level, small.estimates.df) / critical_value(level, np.array(np.inf))
-    found: np.ndarray = np.full(run.estimates.params.shape, np.nan)
+    found: np.ndarray = np.full(fitted.estimates.params.shape, np.nan)
     found[:, : ratio.shape[1]] = (np.maximum(ratio, 1) * student * small.estimates.widening)[:, : found.shape[1]]
     return found
 
 
 @np.errstate(all="ignore")
-def _stretched(run: Run, ends: np.ndarray, stretch: np.ndarray) -> np.ndarray:
+def _stretched(fitted: FittedModel, ends: np.ndarray, stretch: np.ndarray) -> np.ndarray:
     """About the estimate, and on the log scale for a positive parameter."""
-    params = run.estimates.params
-    positive = np.repeat([p.positive for p in run.layout.family.predictors], run.layout.widths) & run.layout.natural
+    params = fitted.estimates.params
+    positive = (
+        np.repeat([p.positive for p in fitted.layout.family.predictors], fitted.layout.widths) & fitted.layout.natural
+    )
     moved = np.where(positive, params * (ends / params) ** stretch, params + stretch * (ends - params))
     return np.where(stretch == 1, ends, moved)
 
 
 def bootstrap_interval(
-    run: Run, level: float, kind: str | None, replicates: int, seed: int | None
+    fitted: FittedModel, level: float, kind: str | None, replicates: int, seed: int | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Percentile intervals stretched for small samples, and how many replicates gave each coefficient a value."""
-    kind, width = _kind(run, kind), run.estimates.params.shape[1]
+    kind, width = _kind(fitted, kind), fitted.estimates.params.shape[1]
     if replicates * (1 - level) < 2 - 1e-9:
         raise InputError(f"{replicates} replicates are too few for a {100 * level:g}% interval. Use 1,000 or more.")
-    stretch = _stretch(run, kind, level)
+    stretch = _stretch(fitted, kind, level)
     if kind == "parametric":
-        run = Run(one_row_each(run.job), run.estimates)
+        fitted = FittedModel(one_row_each(fitted.data), fitted.estimates)
     found = []
-    for fits, streams in copies(run, replicates, seed):
-        block = run.take(fits)
+    for fits, streams in copies(fitted, replicates, seed):
+        block = fitted.take(fits)
         (again,) = refit(_replicated(block, kind, streams))
         params = np.full((len(fits), width), np.nan)
         params[:, : again.estimates.params.shape[1]] = again.estimates.params
         params[again.estimates.status >= Status.NOT_CONVERGED] = np.nan
-        if run.layout.ordinal:
-            params[:, run.layout.spans["threshold"]] = _same_thresholds(block, again.estimates.levels, params)
+        if fitted.layout.ordinal:
+            params[:, fitted.layout.spans["threshold"]] = _same_thresholds(block, again.estimates.levels, params)
         found.append(params)
 
-    low, high, used = np.full((3, len(run), width), np.nan)
+    low, high, used = np.full((3, len(fitted), width), np.nan)
     if found:
         # Infinite estimates stay in: leaving them out would shorten the interval.
         ordered = np.sort(np.concatenate(found).reshape(-1, replicates, width), axis=1)
-        usable, count = run.estimates.status < Status.NOT_CONVERGED, (~np.isnan(ordered)).sum(axis=1, keepdims=True)
+        usable, count = fitted.estimates.status < Status.NOT_CONVERGED, (~np.isnan(ordered)).sum(axis=1, keepdims=True)
         tail = np.floor((count + 1) * (1 - level) / 2 + 1e-9).astype(int)
         for ends, place in ((low, tail - 1), (high, count - tail)):
             ends[usable] = np.where(tail > 0, np.take_along_axis(ordered, place.clip(0, replicates - 1), 1), np.nan)[
                 :, 0
             ]
         used[usable] = count[:, 0]
-    missing, (low, high) = np.isnan(run.estimates.slope), (_stretched(run, ends, stretch) for ends in (low, high))
+    missing, (low, high) = (
+        np.isnan(fitted.estimates.jacobian),
+        (_stretched(fitted, ends, stretch) for ends in (low, high)),
+    )
     return np.where(missing, np.nan, low), np.where(missing, np.nan, high), np.nan_to_num(used).astype(int)

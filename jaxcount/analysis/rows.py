@@ -1,4 +1,4 @@
-"""A run's rows with their fitted distributions, a bounded piece at a time."""
+"""A fitted model's rows with their fitted distributions, a bounded piece at a time."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -8,15 +8,15 @@ import jax
 import numpy as np
 import pandas as pd
 
-from ..engine.batch import Batch
 from ..engine.estimates import Status
-from ..engine.spread import side_by_side
 from ..errors import InputError, unknown
 from ..families import rowwise
 from ..families.names import BASES
-from ..tables.job import Run
-from ..tables.predict import at_rows, in_the_limit, quantity
-from ..tables.tidy import Columns, joined
+from ..results.fitted import FittedModel
+from ..results.predict import at_rows, in_the_limit, quantity
+from ..results.tidy import Columns, joined
+from ..runtime.batch import Batch
+from ..runtime.workers import side_by_side
 
 PIECE = 1 << 18
 # Pieces that run side by side leave room for their last fit within one block of ``rowwise``.
@@ -30,14 +30,18 @@ _ASSUMED: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 class Rows:
-    """The stacked rows of a run's fits, or other rows for them. Rows that do not count have weight 0."""
+    """The stacked rows of a fitted model's fits, or other rows for them. Rows that do not count have weight 0."""
 
-    def __init__(self, run: Run, batch: Batch | None = None, pmf: str | None = None) -> None:
-        self.run, self.batch, self.family = run, run.job.batch if batch is None else batch, run.layout.family
-        self.owners, self.at = self.batch.owners, at_rows(run, self.batch)
-        self.usable = run.estimates.status < Status.NOT_CONVERGED
+    def __init__(self, fitted: FittedModel, batch: Batch | None = None, pmf: str | None = None) -> None:
+        self.fitted, self.batch, self.family = (
+            fitted,
+            fitted.data.batch if batch is None else batch,
+            fitted.layout.family,
+        )
+        self.owners, self.at = self.batch.owners, at_rows(fitted, self.batch)
+        self.usable = fitted.estimates.status < Status.NOT_CONVERGED
         self._assumed = pmf is not None
-        if pmf is not None and run.job.model.family == "quasipoisson":
+        if pmf is not None and fitted.data.model.family == "quasipoisson":
             if pmf not in _ASSUMED:
                 raise unknown("pmf", pmf, _ASSUMED)
             self.family, self.at["dispersion"] = BASES[pmf], _ASSUMED[pmf](self.at["variance_scale"])
@@ -56,10 +60,10 @@ class Rows:
 
     def predicted(self, kind: str) -> np.ndarray:
         """Always finite, so that a residual can reach its own limit."""
-        return quantity(self.run, self.at, kind)
+        return quantity(self.fitted, self.at, kind)
 
     def reported(self, kind: str) -> np.ndarray:
-        return in_the_limit(self.run, self.batch, kind, self.predicted(kind))
+        return in_the_limit(self.fitted, self.batch, kind, self.predicted(kind))
 
     def total(self, values: np.ndarray | float) -> np.ndarray:
         """Each fit's weighted sum, of one column or of several."""
@@ -80,7 +84,7 @@ class Rows:
 
     def variance_of_mean(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """From one sample of rows or clusters to the next, with its degrees of freedom."""
-        model, weights, total = self.run.job.model, self.weights, self.total(1.0)
+        model, weights, total = self.fitted.data.model, self.weights, self.total(1.0)
         gaps = np.where(weights > 0, values - self.mean(values)[self.owners], 0)
         if "cluster" in self.batch.columns:
             used, labels = weights > 0, self.batch.stacked("cluster")
@@ -94,7 +98,7 @@ class Rows:
         return squares / total**2 * count / (count - 1), count - 1
 
     def need_distribution(self) -> None:
-        if self.run.job.model.family == "quasipoisson" and not self._assumed:
+        if self.fitted.data.model.family == "quasipoisson" and not self._assumed:
             raise InputError(
                 "A quasi-Poisson fit has a mean and a variance but no distribution. Where pmf= is offered, state one: "
                 f"{', '.join(_ASSUMED)}. Otherwise fit negbin1, which has the same variance."
@@ -112,8 +116,8 @@ class Rows:
 
     def numbers(self) -> np.ndarray:
         """Each row's position in the table or array that it came from."""
-        if self.batch is self.run.job.batch and self.run.job.source is not None:
-            return self.run.job.table_rows()
+        if self.batch is self.fitted.data.batch and self.fitted.data.source is not None:
+            return self.fitted.data.table_rows()
         return np.arange(len(self.owners)) - np.repeat(np.cumsum(self.batch.size) - self.batch.size, self.batch.size)
 
 
@@ -131,9 +135,12 @@ def by_size(size: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 
 def in_pieces(
-    run: Run, columns: Callable[[np.ndarray], Columns], sizes: np.ndarray | None = None, in_order: bool = False
+    fitted: FittedModel,
+    columns: Callable[[np.ndarray], Columns],
+    sizes: np.ndarray | None = None,
+    in_order: bool = False,
 ) -> Columns:
-    """The columns for each piece of the run's fits, joined. Without a "fit" column there is a row per fit.
+    """The columns for each piece of the fitted model's fits, joined. Without a "fit" column there is a row per fit.
 
     Pieces run side by side, unless they must be ``in_order``, as when they share random numbers.
     """
@@ -143,21 +150,21 @@ def in_pieces(
         found = columns(fits)
         return found | {"fit": fits[found.get("fit", slice(None))]}
 
-    chosen = list(pieces(run.job.batch.size if sizes is None else sizes, PIECE if in_order else _SMALL_PIECE))
+    chosen = list(pieces(fitted.data.batch.size if sizes is None else sizes, PIECE if in_order else _SMALL_PIECE))
     tables = list(map(table, chosen)) if in_order else side_by_side(table, chosen)
     return {name: np.asarray(column) for name, column in joined(tables).items()}
 
 
-def by_pieces(run: Run, arrays: Callable[[np.ndarray], Any]) -> Any:
+def by_pieces(fitted: FittedModel, arrays: Callable[[np.ndarray], Any]) -> Any:
     """As ``in_pieces``, for a tuple of arrays with a row per fit."""
-    found = side_by_side(np.errstate(all="ignore")(arrays), list(pieces(run.job.batch.size, _SMALL_PIECE)))
+    found = side_by_side(np.errstate(all="ignore")(arrays), list(pieces(fitted.data.batch.size, _SMALL_PIECE)))
     return jax.tree.map(lambda *parts: np.concatenate(parts), *found)
 
 
 def on_own_rows(
-    run: Run, columns: Callable[[Rows], Columns], pmf: str | None = None, in_order: bool = False
+    fitted: FittedModel, columns: Callable[[Rows], Columns], pmf: str | None = None, in_order: bool = False
 ) -> Columns:
-    return in_pieces(run, lambda fits: columns(Rows(run.take(fits), pmf=pmf)), in_order=in_order)
+    return in_pieces(fitted, lambda fits: columns(Rows(fitted.take(fits), pmf=pmf)), in_order=in_order)
 
 
 def long_table(rows: list[Columns], fits: int) -> Columns:

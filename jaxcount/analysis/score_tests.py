@@ -4,25 +4,27 @@ import numpy as np
 from scipy import special
 
 from ..errors import InputError, unknown
-from ..tables.job import Run
-from ..tables.tidy import Columns
+from ..results.fitted import FittedModel
+from ..results.tidy import Columns
 from .checks import pearson_dispersion
 from .rows import Rows, on_own_rows
 
 
-def _need_poisson(run: Run, test: str) -> None:
-    if run.job.model.family not in ("poisson", "quasipoisson"):
-        raise InputError(f"The {test} test is for a Poisson fit, not {run.job.model.family}. Use lr_test for others.")
-    if run.job.model.sampling_weights is not None:
+def _need_poisson(fitted: FittedModel, test: str) -> None:
+    if fitted.data.model.family not in ("poisson", "quasipoisson"):
+        raise InputError(
+            f"The {test} test is for a Poisson fit, not {fitted.data.model.family}. Use lr_test for others."
+        )
+    if fitted.data.model.sampling_weights is not None:
         raise InputError(f"The {test} test is not valid with sampling weights.")
 
 
-def dispersion(run: Run, method: str, form: str) -> Columns:
+def dispersion(fitted: FittedModel, method: str, form: str) -> Columns:
     """One-sided, against a variance of mu + alpha mu^2 (nb2) or mu (1 + alpha) (nb1)."""
     for name, value, known in (("method", method, ("dean", "cameron_trivedi")), ("form", form, ("nb2", "nb1"))):
         if value not in known:
             raise unknown(name, value, known)
-    _need_poisson(run, "dispersion")
+    _need_poisson(fitted, "dispersion")
 
     def columns(rows: Rows) -> Columns:
         mu = np.exp(rows.at["count"])
@@ -37,7 +39,7 @@ def dispersion(run: Run, method: str, form: str) -> Columns:
         statistic = np.where(rows.usable, alpha * np.sqrt(size / variance), np.nan)
         return {"statistic": statistic, "df": np.nan, "p_value": special.ndtr(-statistic), "alpha": alpha}
 
-    return on_own_rows(run, columns)
+    return on_own_rows(fitted, columns)
 
 
 def _explained(rows: Rows, mu: np.ndarray) -> np.ndarray:
@@ -51,12 +53,12 @@ def _explained(rows: Rows, mu: np.ndarray) -> np.ndarray:
     return found
 
 
-def zero_inflation(run: Run) -> Columns:
+def zero_inflation(fitted: FittedModel) -> Columns:
     """Van den Broek's score test, with each row's own fitted mean."""
-    _need_poisson(run, "zero-inflation")
+    _need_poisson(fitted, "zero-inflation")
 
     def columns(rows: Rows) -> Columns:
-        mu, top = np.exp(rows.at["count"]), np.zeros(len(rows.run))
+        mu, top = np.exp(rows.at["count"]), np.zeros(len(rows.fitted))
         # exp(mu) overflows for large means, so everything is scaled by the largest.
         np.fmax.at(top, rows.owners, mu * (rows.weights > 0))
         shift, n = top[rows.owners], rows.total(1.0)
@@ -66,16 +68,20 @@ def zero_inflation(run: Run) -> Columns:
         zeros = {"observed_zeros": rows.total(rows.y == 0), "expected_zeros": rows.total(np.exp(-mu))}
         return {"statistic": statistic, "df": 1, "p_value": special.chdtrc(1, statistic), **zeros}
 
-    return on_own_rows(run, columns)
+    return on_own_rows(fitted, columns)
 
 
-def overdispersion_note(run: Run) -> list[str]:
+def overdispersion_note(fitted: FittedModel) -> list[str]:
     """What a Poisson summary must say if its errors cannot be trusted."""
-    if run.job.model.family != "poisson" or run.job.model.options.cov != "model" or run.job.supports is not None:
+    if (
+        fitted.data.model.family != "poisson"
+        or fitted.data.model.options.cov != "model"
+        or fitted.data.supports is not None
+    ):
         return []
     with np.errstate(all="ignore"):
-        ratio = pearson_dispersion(Rows(run))[1][0]
-    if not (ratio > 1.1 and min(dispersion(run, "dean", form)["p_value"][0] for form in ("nb2", "nb1")) < 0.01):
+        ratio = pearson_dispersion(Rows(fitted))[1][0]
+    if not (ratio > 1.1 and min(dispersion(fitted, "dean", form)["p_value"][0] for form in ("nb2", "nb1")) < 0.01):
         return []
     return [
         f"The data are overdispersed: they vary {ratio:.1f} times as much as Poisson counts would. These standard "

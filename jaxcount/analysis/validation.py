@@ -7,21 +7,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..engine.batch import Batch, Column, span_rows
 from ..engine.estimates import Status
 from ..errors import InputError
-from ..tables import checks
-from ..tables.from_arrays import numeric
-from ..tables.from_table import TableJobs, weights_of
-from ..tables.job import Run
-from ..tables.predict import determined, new_rows
-from ..tables.tidy import Columns
+from ..inputs import checks
+from ..inputs.from_arrays import numeric
+from ..inputs.from_table import TableInput, weights_of
+from ..results.fitted import FittedModel
+from ..results.predict import determined, new_rows
+from ..results.tidy import Columns
+from ..runtime.batch import Batch, Column, span_rows
 from .refit import refit, repeated, with_columns
 from .rows import Rows, pieces
 
 
 class _Scored(NamedTuple):
-    run: Run
+    fitted: FittedModel
     batch: Batch
     # Of each stacked row, and NaN for one that its fit cannot predict.
     log_prob: np.ndarray
@@ -30,22 +30,33 @@ class _Scored(NamedTuple):
 class _Rivals:
     """The fits whose scores can be compared, which share one run of numbers for their rows."""
 
-    def __init__(self, runs: Sequence[Run], groups: Sequence[np.ndarray], sizes: Sequence[np.ndarray]) -> None:
+    def __init__(
+        self, fitted_models: Sequence[FittedModel], groups: Sequence[np.ndarray], sizes: Sequence[np.ndarray]
+    ) -> None:
         # A density is not a probability.
         alike = [
             pd.DataFrame(
-                {"group": own, "y": run.job.outcomes, "size": size, "density": run.layout.family.link == "identity"}
+                {
+                    "group": own,
+                    "y": fitted.data.outcomes,
+                    "size": size,
+                    "density": fitted.layout.family.link == "identity",
+                }
             )
-            for run, own, size in zip(runs, groups, sizes, strict=True)
+            for fitted, own, size in zip(fitted_models, groups, sizes, strict=True)
         ]
         table = pd.concat(alike)
         codes = table.groupby(list(table), sort=False).ngroup().to_numpy()
         size = table["size"].to_numpy()[np.unique(codes, return_index=True)[1]]
-        self.count, self.rows, self.sets = len(size), size.sum(), np.split(codes, np.cumsum(list(map(len, runs)))[:-1])
+        self.count, self.rows, self.sets = (
+            len(size),
+            size.sum(),
+            np.split(codes, np.cumsum(list(map(len, fitted_models)))[:-1]),
+        )
         self.places = [span_rows((np.cumsum(size) - size)[own], size[own]) for own in self.sets]
 
     def any_of(self, flags: Iterable[np.ndarray]) -> list[np.ndarray]:
-        """For each run's rows, whether that row is flagged for any rival."""
+        """For each fitted model's rows, whether that row is flagged for any rival."""
         found = np.zeros(self.rows, bool)
         for places, own in zip(self.places, flags, strict=True):
             found[places[own]] = True
@@ -60,7 +71,7 @@ def _compared(scored: Sequence[_Scored], rivals: _Rivals) -> list[Columns]:
     usable = [np.bincount(own.batch.owners, ~gap)[own.batch.owners] > 0 for own, gap in zip(scored, gaps, strict=True)]
     common = rivals.any_of(gap & own for gap, own in zip(gaps, usable, strict=True))
     rows = [
-        Rows(own.run, own.batch.with_stacked(weights=own.batch.stacked_weights() * (able & ~lacking)))
+        Rows(own.fitted, own.batch.with_stacked(weights=own.batch.stacked_weights() * (able & ~lacking)))
         for own, able, lacking in zip(scored, usable, common, strict=True)
     ]
     means = [own.mean(log_prob) for own, (_, _, log_prob) in zip(rows, scored, strict=True)]
@@ -85,9 +96,9 @@ def _compared(scored: Sequence[_Scored], rivals: _Rivals) -> list[Columns]:
     ]
 
 
-def _held_out_weights(run: Run, folds: int, rng: np.random.Generator) -> np.ndarray:
+def _held_out_weights(fitted: FittedModel, folds: int, rng: np.random.Generator) -> np.ndarray:
     """(rows, folds). Clusters stay whole, and the rows behind a frequency are dealt out singly."""
-    batch, model = run.job.batch, run.job.model
+    batch, model = fitted.data.batch, fitted.data.model
     weights = batch.stacked_weights()
     if model.weights is not None and model.cluster is None:
         return rng.multinomial(weights.astype(np.int64), np.full(folds, 1 / folds)).astype(float)
@@ -100,76 +111,78 @@ def _held_out_weights(run: Run, folds: int, rng: np.random.Generator) -> np.ndar
     return weights[:, None] * (fold[units][:, None] == np.arange(folds))
 
 
-def _out_of_fold(run: Run, folds: int, seed: int | None) -> tuple[np.ndarray, np.ndarray]:
+def _out_of_fold(fitted: FittedModel, folds: int, seed: int | None) -> tuple[np.ndarray, np.ndarray]:
     """Each row's log-probability when it is held out, and each fit's number of hard folds."""
     # Every model of a call gets the same folds, so that their scores can be compared.
     rng, scores, hard = np.random.default_rng(seed), [], []
-    for fits in pieces(run.job.batch.size * folds):
-        part = run.take(fits)
-        by_fit = np.split(_held_out_weights(part, folds, rng), np.cumsum(part.job.batch.size)[:-1])
-        out, job = np.concatenate([weights.T.ravel() for weights in by_fit]), repeated(part.job, folds)
-        if "weights" in job.batch.columns:
-            training = with_columns(job, weights=job.batch.stacked_weights() - out)
+    for fits in pieces(fitted.data.batch.size * folds):
+        part = fitted.take(fits)
+        by_fit = np.split(_held_out_weights(part, folds, rng), np.cumsum(part.data.batch.size)[:-1])
+        out, model_data = np.concatenate([weights.T.ravel() for weights in by_fit]), repeated(part.data, folds)
+        if "weights" in model_data.batch.columns:
+            training = with_columns(model_data, weights=model_data.batch.stacked_weights() - out)
         else:
-            training = with_columns(job, y=np.where(out > 0, np.nan, job.batch.stacked("y")))
+            training = with_columns(model_data, y=np.where(out > 0, np.nan, model_data.batch.stacked("y")))
         (trained,) = refit(training)
         hard.append((trained.estimates.status >= Status.SEPARATED).reshape(-1, folds).sum(axis=1))
-        size = part.job.batch.size
-        row = span_rows(np.repeat(np.cumsum(size) - size, folds), job.batch.size)
+        size = part.data.batch.size
+        row = span_rows(np.repeat(np.cumsum(size) - size, folds), model_data.batch.size)
         with np.errstate(all="ignore"):
-            held = np.where(out > 0, out * Rows(trained, determined(trained, job.batch)).log_prob(), 0)
+            held = np.where(out > 0, out * Rows(trained, determined(trained, model_data.batch)).log_prob(), 0)
             scores.append(np.bincount(row, held) / np.bincount(row, out))
     return np.concatenate(scores), np.concatenate(hard)
 
 
-def cross_validate(runs: Sequence[Run], groups: Sequence[np.ndarray], folds: int, seed: int | None) -> list[Columns]:
+def cross_validate(
+    fitted_models: Sequence[FittedModel], groups: Sequence[np.ndarray], folds: int, seed: int | None
+) -> list[Columns]:
     if folds < 2:
         raise InputError(f"folds must be at least 2, not {folds}.")
-    rivals, scored, hard = _Rivals(runs, groups, [run.job.batch.size for run in runs]), [], []
-    outcomes = [run.job.batch.stacked("y") for run in runs]
-    for run, y, dropped in zip(runs, outcomes, rivals.any_of(map(np.isnan, outcomes)), strict=True):
-        common = Run(with_columns(run.job, y=np.where(dropped, np.nan, y)), run.estimates)
+    rivals, scored, hard = _Rivals(fitted_models, groups, [fitted.data.batch.size for fitted in fitted_models]), [], []
+    outcomes = [fitted.data.batch.stacked("y") for fitted in fitted_models]
+    for fitted, y, dropped in zip(fitted_models, outcomes, rivals.any_of(map(np.isnan, outcomes)), strict=True):
+        common = FittedModel(with_columns(fitted.data, y=np.where(dropped, np.nan, y)), fitted.estimates)
         log_prob, count = _out_of_fold(common, folds, seed)
-        scored.append(_Scored(run, run.job.batch, log_prob))
+        scored.append(_Scored(fitted, fitted.data.batch, log_prob))
         hard.append(count)
     return [table | {"hard_folds": own} for table, own in zip(_compared(scored, rivals), hard, strict=True)]
 
 
-def without_outcome(run: Run, new: Any) -> Any:
-    return new if run.job.source or new is None else {name: values for name, values in new.items() if name != "y"}
+def without_outcome(fitted: FittedModel, new: Any) -> Any:
+    return new if fitted.data.source or new is None else {name: values for name, values in new.items() if name != "y"}
 
 
-def outcome_columns(run: Run, new: Any) -> dict[str, np.ndarray]:
-    job = run.job
-    if job.source is None:
+def outcome_columns(fitted: FittedModel, new: Any) -> dict[str, np.ndarray]:
+    model_data = fitted.data
+    if model_data.source is None:
         if not (isinstance(new, dict) and "y" in new):
             raise InputError("This fit came from arrays, so held-out rows are a dict with 'y' and 'X'.")
         y = numeric(new["y"], "y")
-        checks.outcome(y, "y", run.layout.family)
+        checks.outcome(y, "y", fitted.layout.family)
         return {"y": y}
-    if len(set(job.outcomes)) > 1:
+    if len(set(model_data.outcomes)) > 1:
         raise InputError("These fits have different outcomes. Choose one with select(outcome=...).")
     lacking = "These rows need the outcome too, and any weights. An outcome may be NaN."
-    table, left = TableJobs(new, (), None, lacking=lacking), job.model.parsed().outcome
-    weights = {name: np.nan_to_num(values) for name, values in weights_of(job.model, table.frame).items()}
-    if job.model.cluster in table.frame.names:
-        codes = table.frame.labels(str(job.model.cluster))[0]
+    table, left = TableInput(new, (), None, lacking=lacking), model_data.model.parsed().outcome
+    weights = {name: np.nan_to_num(values) for name, values in weights_of(model_data.model, table.frame).items()}
+    if model_data.model.cluster in table.frame.names:
+        codes = table.frame.labels(str(model_data.model.cluster))[0]
         # A row with no cluster is one of its own.
         weights["cluster"] = np.where(codes < 0, codes.max() + 1 + np.arange(len(codes)), codes)
-    return {"y": table.outcome(job.model, job.outcomes[0], left)[0], **weights}
+    return {"y": table.outcome(model_data.model, model_data.outcomes[0], left)[0], **weights}
 
 
-def _of_new_rows(run: Run, new: Any) -> _Scored:
-    outcome = outcome_columns(run, new)
-    batch = new_rows(run, without_outcome(run, new))
+def _of_new_rows(fitted: FittedModel, new: Any) -> _Scored:
+    outcome = outcome_columns(fitted, new)
+    batch = new_rows(fitted, without_outcome(fitted, new))
     if outcome["y"].shape != (batch.size[0],):
         raise InputError(f"y must have shape ({batch.size[0]},), not {outcome['y'].shape}.")
     batch = replace(batch, columns=batch.columns | {name: Column(v, 0 * batch.size) for name, v in outcome.items()})
     with np.errstate(all="ignore"):
-        scores = [Rows(run.take(fits), batch.take(fits)).log_prob() for fits in pieces(batch.size)]
-    return _Scored(run, batch, np.concatenate(scores))
+        scores = [Rows(fitted.take(fits), batch.take(fits)).log_prob() for fits in pieces(batch.size)]
+    return _Scored(fitted, batch, np.concatenate(scores))
 
 
-def log_score(runs: Sequence[Run], groups: Sequence[np.ndarray], new: Any) -> list[Columns]:
-    scored = [_of_new_rows(run, new) for run in runs]
-    return _compared(scored, _Rivals(runs, groups, [own.batch.size for own in scored]))
+def log_score(fitted_models: Sequence[FittedModel], groups: Sequence[np.ndarray], new: Any) -> list[Columns]:
+    scored = [_of_new_rows(fitted, new) for fitted in fitted_models]
+    return _compared(scored, _Rivals(fitted_models, groups, [own.batch.size for own in scored]))

@@ -1,4 +1,4 @@
-"""A run's designs with variables set to other values, taken through the whole formula."""
+"""A fitted model's designs with variables set to other values, taken through the whole formula."""
 
 import ast
 from collections.abc import Mapping
@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..engine.batch import Batch, Column
 from ..errors import InputError, unknown
-from ..tables.design import rebuild, refuse_whole_column
-from ..tables.expressions import FACTOR_CALLS, as_factors, function_name, has_jumps
-from ..tables.formula import code_of, factor_variables, is_offset
-from ..tables.frame import Frame
-from ..tables.from_table import offset_columns
-from ..tables.job import Run
+from ..inputs.design import rebuild, refuse_whole_column
+from ..inputs.expressions import FACTOR_CALLS, as_factors, function_name, has_jumps
+from ..inputs.formula import code_of, factor_variables, is_offset
+from ..inputs.from_table import offset_columns
+from ..inputs.table import Table
+from ..results.fitted import FittedModel
+from ..runtime.batch import Batch, Column
 from .rows import Rows
 from .unchanged import CHANGED, refuse_changed
 
@@ -39,10 +39,10 @@ class ByFit:
 
 
 class WhatIf:
-    def __init__(self, run: Run) -> None:
-        if run.job.source is None:
+    def __init__(self, fitted: FittedModel) -> None:
+        if fitted.data.source is None:
             raise InputError("This needs the formula's variables, and a fit from arrays has only columns.")
-        self.run, self.source = run, run.job.source
+        self.fitted, self.source = fitted, fitted.data.source
         self.codings = {part: design.coding for part, design in self.source.designs.items()}
         for coding in self.codings.values():
             refuse_whole_column(coding, "cannot be applied to other values")
@@ -62,10 +62,10 @@ class WhatIf:
 
     def _refuse_changed(self) -> None:
         """The designs are copies, so the likelihood cannot tell of a change in the variables behind them."""
-        refuse_changed(self.run)
+        refuse_changed(self.fitted)
         if not self.source.frame.borrowed:
             return
-        then, now = self.run.job.batch, self.batch({name: self.values(name) for name in self.variables})
+        then, now = self.fitted.data.batch, self.batch({name: self.values(name) for name in self.variables})
         for name, (values, start) in now.columns.items():
             if values is not then.columns[name].values:
                 fitted = then.columns[name].values if start is then.columns[name].start else then.stacked(name)
@@ -107,33 +107,33 @@ class WhatIf:
 
     def own_means(self, name: str) -> Any:
         """A number's mean over the rows of each fit."""
-        rows = Rows(self.run)
+        rows = Rows(self.fitted)
         with np.errstate(invalid="ignore"):
-            means = rows.mean(self.values(name)[self.run.job.table_rows()])
+            means = rows.mean(self.values(name)[self.fitted.data.table_rows()])
         means[np.isnan(means)] = np.nanmean(self.values(name))
         return means[0] if (means == means[0]).all() else ByFit(means)
 
     def observed_range(self, name: str) -> tuple[Any, Any]:
         """Of a number: for each of the table's rows, within its group, if the groups have their own splines."""
-        values, job = self.values(name), self.run.job
-        if job.groups is None:
+        values, model_data = self.values(name), self.fitted.data
+        if model_data.groups is None:
             return np.nanmin(values), np.nanmax(values)
-        rows, start = job.table_rows(), np.cumsum(job.batch.size) - job.batch.size
+        rows, start = model_data.table_rows(), np.cumsum(model_data.batch.size) - model_data.batch.size
         # A spline's knots come from the rows that are complete in its part.
         complete = np.all([design.complete for design in self.source.designs.values()], axis=0)
         ends = np.tile(values, (2, 1))
         for own, end in zip(ends, (np.fmin, np.fmax), strict=True):
-            own[rows] = np.repeat(end.reduceat(np.where(complete, values, np.nan)[rows], start), job.batch.size)
+            own[rows] = np.repeat(end.reduceat(np.where(complete, values, np.nan)[rows], start), model_data.batch.size)
         return ends[0], ends[1]
 
     def arranged(self, values: np.ndarray, part: str) -> np.ndarray:
         """A column of the table in the order of the rows of a changed design."""
         if self.codings[part].by_group:
-            return values[self.run.job.table_rows()]
+            return values[self.fitted.data.table_rows()]
         return values if self.source.order is None else values[self.source.order]
 
-    def _table(self, changes: Mapping[str, Any], rows: np.ndarray | None) -> Frame:
-        model, frame = self.run.job.model, self.source.frame
+    def _table(self, changes: Mapping[str, Any], rows: np.ndarray | None) -> Table:
+        model, frame = self.fitted.data.model, self.source.frame
         needed = {name for coding in self.codings.values() for name in coding.variables}
         table = {name: frame.values(name) for name in needed | ({model.exposure, model.offset} - {None})}  # type: ignore[arg-type]
         for name, value in changes.items():
@@ -145,27 +145,29 @@ class WhatIf:
                 table[name] = value if np.ndim(value) else np.full(frame.rows, value)
         if rows is not None:
             table = {name: values[rows] for name, values in table.items()}
-            size = self.run.job.batch.size
+            size = self.fitted.data.batch.size
             table |= {name: np.repeat(own.values, size) for name, own in changes.items() if isinstance(own, ByFit)}
-        return Frame(pd.DataFrame(table, copy=False))
+        return Table(pd.DataFrame(table, copy=False))
 
     def batch(self, changes: Mapping[str, Any]) -> Batch:
-        """The run's batch with each named variable set to one value, a column of values, or one for each fit."""
-        job = self.run.job
-        model, columns, size = job.model, dict(job.batch.columns), job.batch.size
+        """The batch with each named variable set to one value, a column of values, or one for each fit."""
+        model_data = self.fitted.data
+        model, columns, size = model_data.model, dict(model_data.batch.columns), model_data.batch.size
         for part, coding in self.codings.items():
             if changes.keys() & {*coding.variables, model.exposure, model.offset}:
                 # Fits can share the changed rows only if they agree on the values and the knots.
                 apart = coding.by_group or any(isinstance(value, ByFit) for value in changes.values())
-                changed = self._table(changes, job.table_rows() if apart else None)
+                changed = self._table(changes, model_data.table_rows() if apart else None)
                 design = rebuild(
-                    coding, changed, None if job.groups is None or not apart else np.repeat(job.groups, size)
+                    coding,
+                    changed,
+                    None if model_data.groups is None or not apart else np.repeat(model_data.groups, size),
                 )
-                values = {part: design.matrix[:, self.run.layout.family.implied_ones(part) :]}
+                values = {part: design.matrix[:, self.fitted.layout.family.implied_ones(part) :]}
                 if coding.by_group:
                     values[part][~design.complete] = np.nan
                 values |= offset_columns(model, changed, part, design)
                 for name, own in values.items():
                     start = np.cumsum(size) - size if apart else columns[name].start
                     columns[name] = Column(own if apart else self.arranged(own, part), start)
-        return replace(job.batch, columns=columns)
+        return replace(model_data.batch, columns=columns)

@@ -5,21 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from ..analysis.pooling.pool import pooled_table
 from ..engine.estimates import Status
 from ..errors import InputError
-from ..tables.tidy import one_term
+from ..results.tidy import one_term
+from .results import Results
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from .fits import Fits
 
 
 def _labels(table: pd.DataFrame, names: list[str]) -> list[str]:
     return [", ".join(map(str, key)) for key in table[names].to_numpy(object)]
 
 
-def _varying(fits: "Fits") -> tuple[list[str], list[str]]:
+def _varying(fits: Results) -> tuple[list[str], list[str]]:
     """The keys that tell the fits apart: those of the groups, and the others."""
     names = [name for name in fits.keys if fits.keys[name].nunique() > 1]
     if "model" in names and not fits.keys.drop(columns="model").duplicated().any() and len(names) > 1:
@@ -27,14 +27,14 @@ def _varying(fits: "Fits") -> tuple[list[str], list[str]]:
     return [name for name in names if name not in ("outcome", "model")], [n for n in names if n in ("outcome", "model")]
 
 
-def forest(fits: "Fits", term: str | None = None, part: str | None = None, pool: str | bool = True) -> "Figure":
+def forest(fits: Results, term: str | None = None, part: str | None = None, pool: str | bool = True) -> "Figure":
     from ..plots import batches
 
     (groups, others), table = _varying(fits), one_term(fits.tidy(exponentiate=True), part, term)
     pooled = table[:0].assign(label="")
     if pool and groups and not others:
         try:
-            found = fits.pool(None if pool is True else pool, term=table.term.iloc[0], exponentiate=True)
+            found = pooled_table(fits, None if pool is True else pool, (), [table.term.iloc[0]], None, 0.95, True)
         except InputError:
             # Fits that cannot be pooled can still be shown, unless a method was asked for.
             if pool is not True:
@@ -45,7 +45,7 @@ def forest(fits: "Fits", term: str | None = None, part: str | None = None, pool:
     return batches.forest(table.assign(label=_labels(table, groups + others or list(fits.keys))), pooled)
 
 
-def heatmap(fits: "Fits", term: str | None = None, part: str | None = None) -> "Figure":
+def heatmap(fits: Results, term: str | None = None, part: str | None = None) -> "Figure":
     from ..plots import batches
 
     (groups, others), table = _varying(fits), one_term(fits.tidy(exponentiate=True, adjust="holm"), part, term)
@@ -56,12 +56,12 @@ def heatmap(fits: "Fits", term: str | None = None, part: str | None = None) -> "
     return batches.heatmap(table.assign(row=_labels(table, down), column=_labels(table, across)))
 
 
-def overview(fits: "Fits", term: str | None = None, part: str | None = None) -> "Figure":
+def overview(fits: Results, term: str | None = None, part: str | None = None) -> "Figure":
     groups, others = _varying(fits)
-    return (heatmap if len(groups + others) > 1 and len(fits) > 12 else forest)(fits, term, part)
+    return (heatmap if len(groups + others) > 1 and len(fits.keys) > 12 else forest)(fits, term, part)
 
 
-def poch_grid(fits: "Fits", pmf: str | None = None) -> "Figure":
+def poch_grid(fits: Results, pmf: str | None = None) -> "Figure":
     from ..plots import batches
 
     titles = _labels(fits.keys, [name for names in _varying(fits) for name in names if name != "model"])
@@ -69,9 +69,10 @@ def poch_grid(fits: "Fits", pmf: str | None = None) -> "Figure":
     if len(groups) > batches.MOST_PANELS:
         raise InputError(f"A grid has at most {batches.MOST_PANELS} panels, not {len(groups):,}. Choose with select().")
     fits._refuse_changed()
-    for title, fit in zip(titles, fits, strict=True):
-        if fit._run.estimates.status[0] < Status.NOT_CONVERGED:
-            groups[title].append((str(fit.keys.model[0]) if "model" in fit.keys else fit.family, fit._run))
+    for place, fitted in fits._one_by_one():
+        if fitted.estimates.status[0] < Status.NOT_CONVERGED:
+            name = str(fits.keys.model[place]) if "model" in fits.keys else fitted.data.model.family
+            groups[titles[place]].append((name, fitted))
     return batches.poch_grid(groups, pmf)
 
 

@@ -10,21 +10,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..analysis import checks
+from ..analysis import checks, ranking
 from ..analysis.nesting import nesting
-from ..engine.batch import Column
 from ..errors import InputError
 from ..families.names import SHORT_NAMES
 from ..families.names import families as all_families
-from ..tables import summary
-from ..tables.formula import parse
-from ..tables.from_table import TableJobs
-from ..tables.job import Job
-from ..tables.model import Model, by_family
-from ..tables.names import listed
-from . import hypotheses, pages, ranking, recommendation, report
+from ..inputs.formula import parse
+from ..inputs.from_table import TableInput
+from ..inputs.model import Model, by_family
+from ..inputs.model_data import ModelData
+from ..inputs.names import listed
+from ..reports import comparison_page, pages, recommendation
+from ..results import summary
+from ..runtime.batch import Column
+from . import hypotheses
 from .fits import Fits
-from .fitting import run_jobs
+from .fitting import fit_all
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -78,7 +79,9 @@ class Comparison:
                 ("van_den_broek", "poisson", "zero inflation", hypotheses.zero_inflation_test(fits["poisson"]))
             )
         if self.best.model.cluster is None:
-            within = {(a, b) for a in fits for b in fits if a != b and nesting(fits[a]._run, fits[b]._run) is not None}
+            within = {
+                (a, b) for a in fits for b in fits if a != b and nesting(fits[a]._fitted, fits[b]._fitted) is not None
+            }
             for a, b in ((a, b) for a in fits for b in fits if (a, b) in within):
                 if not any((a, between) in within and (between, b) in within for between in fits):
                     test = hypotheses.lr_test(fits[a], fits[b], replicates=replicates, seed=seed)
@@ -92,7 +95,27 @@ class Comparison:
     @cached_property
     def _advice(self) -> recommendation.Advice:
         self.fits._refuse_changed()
-        return recommendation.advise(self.fits, self._ranks, self.best, self.criterion)
+        tidy = self.fits.tidy()
+        tidy = pd.concat([tidy[tidy.model != self.best.keys.model[0]], self.best.tidy()])
+        return recommendation.advise(self._ranking, tidy)
+
+    @property
+    def _ranking(self) -> recommendation.Ranking:
+        fitted = {name: fit._fitted for name, fit in zip(self.fits.keys.model, self.fits, strict=True)}
+        return recommendation.Ranking(fitted, self._ranks, self.criterion, self.best._fitted)
+
+    def _findings(self) -> comparison_page.Findings:
+        ranked, designs = self.ranked(), self.best._fitted.data.source.designs  # type: ignore[union-attr]
+        interpreted = self.adequate and any(design.coding.variables for design in designs.values())
+        return comparison_page.Findings(
+            candidates=self._table,
+            coefficients=self.coefficients(),
+            tests=self.tests(replicates=99),
+            ratios=self.best.tidy(exponentiate=True),
+            effects=self.best.marginal_effects() if interpreted else None,
+            histogram=self.fits.select(model=[name for name in ranked if name in (*ranked[:2], "poisson")]).plot(),
+            differences=self.plot("difference"),
+        )
 
     @property
     def adequate(self) -> bool:
@@ -113,7 +136,8 @@ class Comparison:
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML page: the conclusion, ratios in words, pictures, tables and methods."""
-        pages.save(report.page(self, self._advice), path)
+        advice, findings = self._advice, self._findings() if self._table["rank"].notna().any() else None
+        pages.save(comparison_page.page(self._ranking, advice, findings), path)
 
     def _brief(self) -> pd.DataFrame:
         gap, weight = f"delta_{self.criterion}", f"{self.criterion}_weight"
@@ -134,14 +158,16 @@ class Comparison:
         return pages.heading(self._advice.headline, 4) + pages.items(self._advice.reasons) + pages.table(self._brief())
 
 
-def _on_common_rows(jobs: list[Job]) -> list[Job]:
+def _on_common_rows(jobs: list[ModelData]) -> list[ModelData]:
     """A row that any model must drop is dropped from all."""
-    gaps = np.any([np.isnan(job.batch.stacked("y")) for job in jobs], axis=0)
+    gaps = np.any([np.isnan(model_data.batch.stacked("y")) for model_data in jobs], axis=0)
 
-    def masked(job: Job) -> Job:
-        y = Column(np.where(gaps, np.nan, job.batch.stacked("y")), np.zeros(1, int))
+    def masked(model_data: ModelData) -> ModelData:
+        y = Column(np.where(gaps, np.nan, model_data.batch.stacked("y")), np.zeros(1, int))
         return replace(
-            job, batch=replace(job.batch, columns=job.batch.columns | {"y": y}), dropped=gaps.sum(keepdims=True)
+            model_data,
+            batch=replace(model_data.batch, columns=model_data.batch.columns | {"y": y}),
+            dropped=gaps.sum(keepdims=True),
         )
 
     return list(map(masked, jobs))
@@ -188,12 +214,15 @@ def compare(
     families = options.pop("family", families)
     if options.get("sampling_weights"):
         raise InputError("Sampling weights leave no likelihood to rank by. Compare without them, then fit with them.")
-    models, table = candidates(formula, families, options), TableJobs(data, (), None)
+    models, table = candidates(formula, families, options), TableInput(data, (), None)
     if listed(families, "families") == ["all"]:
         zeros = (
-            _on_common_rows([table.job(models[name]) for name in ("poisson", "zinb")])[0].batch.stacked("y") == 0
+            _on_common_rows([table.data_for(models[name]) for name in ("poisson", "zinb")])[0].batch.stacked("y") == 0
         ).any()
         models = {name: model for name, model in models.items() if _suits(model, zeros)}
-    runs = run_jobs(_on_common_rows([table.job(model) for model in models.values()]), progress=False)
-    fits = Fits(pd.DataFrame({"model": list(models)}), [(run, np.array([place])) for place, run in enumerate(runs)])
+    fitted_models = fit_all(_on_common_rows([table.data_for(model) for model in models.values()]), progress=False)
+    fits = Fits(
+        pd.DataFrame({"model": list(models)}),
+        [(fitted, np.array([place])) for place, fitted in enumerate(fitted_models)],
+    )
     return Comparison(fits, criterion)

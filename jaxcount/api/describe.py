@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ..analysis import describe
-from ..tables.names import listed
+from ..inputs.names import listed
 
 Names = str | Sequence[str]
 

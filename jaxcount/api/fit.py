@@ -9,25 +9,25 @@ from ..analysis import checks, resample, score_tests
 from ..analysis.rows import Rows, pieces
 from ..analysis.unchanged import CHANGED, has_changed
 from ..errors import InputError
-from ..tables import predict, summary, tidy
-from ..tables.job import Run
-from ..tables.messages import STATUS_NAMES, messages
-from ..tables.model import Model
-from ..tables.terms import terms
-from . import pages
+from ..inputs.model import Model
+from ..reports import pages
+from ..results import predict, summary, tidy
+from ..results.fitted import FittedModel
+from ..results.messages import STATUS_NAMES, messages
+from ..results.terms import terms
 from .results import Results
 
 
 class Fit(Results):
     """One fitted model."""
 
-    def __init__(self, run: Run, keys: pd.DataFrame | None = None) -> None:
-        super().__init__(pd.DataFrame(index=range(1)) if keys is None else keys, [(run, np.zeros(1, int))])
-        self._run = run
+    def __init__(self, fitted: FittedModel, keys: pd.DataFrame | None = None) -> None:
+        super().__init__(pd.DataFrame(index=range(1)) if keys is None else keys, [(fitted, np.zeros(1, int))])
+        self._fitted = fitted
 
     @property
     def model(self) -> Model:
-        return self._run.job.model
+        return self._fitted.data.model
 
     @property
     def family(self) -> str:
@@ -35,40 +35,40 @@ class Fit(Results):
 
     @property
     def status(self) -> str:
-        return STATUS_NAMES[self._run.estimates.status[0]]
+        return STATUS_NAMES[self._fitted.estimates.status[0]]
 
     @property
     def message(self) -> str:
-        return messages(self._run)[0][0]
+        return messages(self._fitted)[0][0]
 
     @property
     def loglik(self) -> float:
-        return float(tidy.criteria(self._run)["loglik"][0])
+        return float(tidy.criteria(self._fitted)["loglik"][0])
 
     @property
     def aic(self) -> float:
-        return float(tidy.criteria(self._run)["aic"][0])
+        return float(tidy.criteria(self._fitted)["aic"][0])
 
     @property
     def bic(self) -> float:
-        return float(tidy.criteria(self._run)["bic"][0])
+        return float(tidy.criteria(self._fitted)["bic"][0])
 
     @property
     def n_obs(self) -> int:
         """The number of rows used, or the sum of their frequency weights."""
-        return int(self._run.estimates.n_obs[0])
+        return int(self._fitted.estimates.n_obs[0])
 
     @property
     def k(self) -> int:
         """The number of parameters, less the aliased."""
-        return int(np.nan_to_num(self._run.estimates.k[0]))
+        return int(np.nan_to_num(self._fitted.estimates.k[0]))
 
     def vcov(self) -> pd.DataFrame:
         """The covariance of the rows of ``tidy()``, indexed by part and term."""
-        (parts, names, codes), j = terms(self._run), tidy.listed(self._run)[1]
+        (parts, names, codes), j = terms(self._fitted), tidy.listed(self._fitted)[1]
         index = pd.MultiIndex.from_tuples([(parts[i], names[codes[0, i]]) for i in j], names=["part", "term"])
-        slope = self._run.estimates.slope[0, j]
-        return pd.DataFrame(self._run.estimates.covariance[0][np.ix_(j, j)] * np.outer(slope, slope), index, index)
+        slope = self._fitted.estimates.jacobian[0, j]
+        return pd.DataFrame(self._fitted.estimates.covariance[0][np.ix_(j, j)] * np.outer(slope, slope), index, index)
 
     def predict(self, new: Any = None, kind: str = "mean") -> np.ndarray:
         """One value for each new row, or for each row that the fit used.
@@ -78,12 +78,12 @@ class Fit(Results):
         New rows bring their own exposure. A row with a missing value gives NaN.
         """
         self._refuse_changed(new)
-        return predict.predict(self._run, new, kind)
+        return predict.predict(self._fitted, new, kind)
 
     def residuals(self, kind: str = "pearson", *, seed: int | None = 0) -> np.ndarray:
         """For each row used: "response", "pearson", "deviance", or randomised "quantile" residuals."""
         self._refuse_changed()
-        rows = Rows(self._run)
+        rows = Rows(self._fitted)
         return checks.residuals(rows, kind, seed)[rows.present]
 
     def simulate(self, replicates: int | None = None, *, new: Any = None, seed: Any = None) -> np.ndarray:
@@ -91,18 +91,18 @@ class Fit(Results):
         if replicates is not None and replicates < 1:
             raise InputError(f"replicates must be at least 1, not {replicates}.")
         self._refuse_changed(new)
-        batch = self._run.job.batch if new is None else predict.new_rows(self._run, new)
+        batch = self._fitted.data.batch if new is None else predict.new_rows(self._fitted, new)
         rng, draws = np.random.default_rng(seed), []
         for copies in pieces(np.full(1 if replicates is None else replicates, batch.size[0])):
-            rows = Rows(self._run.take(0 * copies), batch.take(0 * copies))
+            rows = Rows(self._fitted.take(0 * copies), batch.take(0 * copies))
             drawn = resample.draw(rows, [(rng, len(copies))])
             draws.append((drawn[rows.present] if new is None else drawn).reshape(len(copies), -1))
         return draws[0][0] if replicates is None else np.concatenate(draws)
 
     def summary(self, *, level: float = 0.95) -> str:
-        notes = score_tests.overdispersion_note(self._run)
-        notes = [CHANGED] if has_changed(self._run) else notes
-        return summary.describe(self._run, self.glance().iloc[0], self.tidy(level=level), level, notes)
+        notes = score_tests.overdispersion_note(self._fitted)
+        notes = [CHANGED] if has_changed(self._fitted) else notes
+        return summary.describe(self._fitted, self.glance().iloc[0], self.tidy(level=level), level, notes)
 
     def _repr_html_(self) -> str:
         return pages.paragraphs(self.summary().split("\n\n")[0]) + pages.table(

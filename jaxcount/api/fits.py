@@ -4,29 +4,36 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import islice, product
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import pandas as pd
 
-from ..analysis import checks
+from ..analysis import checks, ranking
 from ..analysis.amend import allowing_for_rivals, amended, constant_parts, same_slopes
+from ..analysis.pooling.pool import pooled_table
 from ..errors import FitWarning, InputError, check_options, unknown
 from ..files import models
-from ..tables import summary, tidy
-from ..tables.adjust import adjusted
-from ..tables.frame import Frame
-from ..tables.groups import spans_of
-from ..tables.job import Run
-from ..tables.messages import STATUS_NAMES
-from ..tables.names import listed
-from ..tables.predict import Matched
-from . import batch_plots, batch_report, pages, pooling, ranking
+from ..inputs.groups import spans_of
+from ..inputs.names import listed
+from ..inputs.table import Table
+from ..reports import batch_page, pages
+from ..results import summary, tidy
+from ..results.adjust import adjusted
+from ..results.fitted import FittedModel
+from ..results.keyed import keyed_table, rivals
+from ..results.messages import STATUS_NAMES
+from ..results.predict import Matched
+from . import batch_plots
 from .fit import Fit
-from .results import Results, keyed_table, rivals
+from .results import Results
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+# In a report.
+_MOST_PICTURES = 4
 
 
 class Fits(Results):
@@ -40,9 +47,9 @@ class Fits(Results):
 
     @cached_property
     def _index(self) -> np.ndarray:
-        """Each fit's run, and its place in that run."""
+        """Each fit's fitted model, and its place in that."""
         index = np.zeros((len(self), 2), int)
-        for number, (_, places) in enumerate(self._runs):
+        for number, (_, places) in enumerate(self._fitted_models):
             index[places, 0], index[places, 1] = number, np.arange(len(places))
         return index
 
@@ -56,7 +63,7 @@ class Fits(Results):
         if not isinstance(place, int | np.integer):
             return self._chosen(place)
         number, fit = self._index[place]
-        return Fit(self._runs[number][0].take([fit]), self.keys.iloc[[place]].reset_index(drop=True))
+        return Fit(self._fitted_models[number][0].take([fit]), self.keys.iloc[[place]].reset_index(drop=True))
 
     def _chosen(self, which: Any) -> "Fits":
         if isinstance(which, str | tuple) or not (isinstance(which, slice) or np.ndim(which) == 1):
@@ -69,13 +76,11 @@ class Fits(Results):
         if not len(places := np.arange(len(self))[which]):
             raise InputError("That chooses none of the fits.")
         number, fit = self._index[places].T
-        runs = [(run.take(fit[number == n]), np.flatnonzero(number == n)) for n, (run, _) in enumerate(self._runs)]
-        return Fits(self.keys.take(places).reset_index(drop=True), runs)
-
-    def _subset(self, chosen: np.ndarray) -> "Fits":
-        renumbered = np.cumsum(chosen) - 1
-        runs = [(run.take(chosen[places]), renumbered[places[chosen[places]]]) for run, places in self._runs]
-        return Fits(self.keys[chosen].reset_index(drop=True), runs)
+        fitted_models = [
+            (fitted.take(fit[number == n]), np.flatnonzero(number == n))
+            for n, (fitted, _) in enumerate(self._fitted_models)
+        ]
+        return Fits(self.keys.take(places).reset_index(drop=True), fitted_models)
 
     def _matching(self, keys: dict[str, Any]) -> np.ndarray:
         chosen = np.ones(len(self), bool)
@@ -100,7 +105,7 @@ class Fits(Results):
 
     def select(self, **keys: Any) -> "Fits":
         """The fits with these keys, each one value or a list: ``fits.select(model=["zip", "zinb"])``."""
-        return self._subset(self._matching(keys))
+        return self._chosen(self._matching(keys))
 
     def rank(self, criterion: str = "aic") -> pd.DataFrame:
         """The models of each group and outcome side by side: AIC and BIC, their differences and weights."""
@@ -114,26 +119,26 @@ class Fits(Results):
         ``amend=False`` keeps the models as they were fitted.
         """
         winners = ranking.winners(self, self.rank(criterion))
-        return self._amended(winners) if amend else self._subset(winners)
+        return self._amended(winners) if amend else self._chosen(winners)
 
     def _amended(self, chosen: np.ndarray) -> "Fits":
-        winners, groups, runs = self._subset(chosen), rivals(self.keys), list[tuple[Run, np.ndarray]]()
+        winners, groups, fitted_models = self._chosen(chosen), rivals(self.keys), list[tuple[FittedModel, np.ndarray]]()
         winners._refuse_changed()
-        for run, places in winners._runs:
+        for fitted, places in winners._fitted_models:
             others = []
-            for rival, theirs in (pair for pair in self._runs if same_slopes(run, pair[0])):
+            for rival, theirs in (pair for pair in self._fitted_models if same_slopes(fitted, pair[0])):
                 _, here, there = np.intersect1d(groups[chosen][places], groups[theirs], return_indices=True)
                 others.append((here, rival.take(there)))
-            run = allowing_for_rivals(run, others) if others else run
-            if run.job.supports is not None and constant_parts(run):
+            fitted = allowing_for_rivals(fitted, others) if others else fitted
+            if fitted.data.supports is not None and constant_parts(fitted):
                 message = (
                     "Saved models have no rows to check a constant dispersion or zero part on. Save best() itself."
                 )
                 warnings.warn(message, FitWarning, stacklevel=3)
-                runs.append((run, places))
+                fitted_models.append((fitted, places))
             else:
-                runs += [(own, places[fits]) for own, fits in amended(run)]
-        return Fits(winners.keys, runs)
+                fitted_models += [(own, places[fits]) for own, fits in amended(fitted)]
+        return Fits(winners.keys, fitted_models)
 
     def pool(
         self,
@@ -158,25 +163,30 @@ class Fits(Results):
             adjust: As for ``tidy``.
         """
         terms = listed(term, "term")
-        table = pooling.pool(self, method, listed(over, "over"), terms, cluster_sites, level, exponentiate)
+        table = pooled_table(self, method, listed(over, "over"), terms, cluster_sites, level, exponentiate)
         return table if adjust is None else adjusted(table, adjust, None, count_untested=False)
 
     @property
     def group_keys(self) -> list[str]:
         """The ``by`` columns."""
-        tables = all(run.job.source for run, _ in self._runs)
+        tables = all(fitted.data.source for fitted, _ in self._fitted_models)
         return [name for name in self.keys if name not in ("outcome", "model") and tables]
 
     def _at(self, new: Any, columns: Callable[..., tidy.Columns], *arguments: Any) -> pd.DataFrame:
         """New rows that name their group go to that group's fits. Others go to every fit."""
-        if new is None or not self.group_keys or not set(self.group_keys) <= set((frame := Frame(new)).names):
+        if new is None or not self.group_keys or not set(self.group_keys) <= set((frame := Table(new)).names):
             return super()._at(new, columns, *arguments)
         self._refuse_changed(new)
         order, start, size = spans_of(frame, self.keys[self.group_keys])
-        runs = [(run.take(size[own] > 0), own[size[own] > 0]) for run, own in self._runs if size[own].any()]
+        fitted_models = [
+            (fitted.take(size[own] > 0), own[size[own] > 0]) for fitted, own in self._fitted_models if size[own].any()
+        ]
         return keyed_table(
             self.keys,
-            ((columns(run, Matched(new, order, start[own], size[own]), *arguments), own) for run, own in runs),
+            (
+                (columns(fitted, Matched(new, order, start[own], size[own]), *arguments), own)
+                for fitted, own in fitted_models
+            ),
         )
 
     def plot(self, kind: str = "poch", **options: Any) -> "Figure":
@@ -188,25 +198,54 @@ class Fits(Results):
 
     def report(self, path: str | os.PathLike[str], *, adjust: str = "holm", term: str | None = None) -> None:
         """Write one self-contained HTML page, which starts with the fits that need attention."""
-        pages.save(batch_report.page(self, adjust, term), path)
+        fitted_models = [fitted for fitted, _ in self._fitted_models]
+        slopes = batch_page.slopes_of(self.tidy(exponentiate=True, adjust=adjust), fitted_models)
+        if len(slopes) and term not in (None, *slopes.term):
+            raise unknown("term", term, slopes.term.unique())
+        pooled: pd.DataFrame | str | None = None
+        if len(slopes) and set(self.keys) - {"outcome", "model"}:
+            try:
+                pooled = batch_page.slopes_of(self.pool(exponentiate=True), fitted_models)
+            except InputError as error:
+                pooled = str(error)
+        pictures = self._overviews((slopes if term is None else slopes[slopes.term == term]).drop_duplicates("_label"))
+        headline = self.summary().split("\n")[0]
+        contents = batch_page.Contents(
+            list(self.keys), fitted_models, headline, self.glance(), slopes, adjust, pooled, pictures
+        )
+        pages.save(batch_page.page(contents), path)
+
+    def _overviews(self, terms: pd.DataFrame) -> list[tuple["Figure", str] | str]:
+        """A captioned picture of each term under each model, or why there is none."""
+        views = {"": self}
+        if "model" in self.keys and self.keys.drop(columns="model").duplicated().any():
+            views = {f", {name}": self.select(model=name) for name in self.keys.model.unique()}
+        pictures: list[tuple[Figure, str] | str] = []
+        for term, name in islice(product(terms.to_dict("records"), views), _MOST_PICTURES):
+            try:
+                figure = views[name].plot("overview", term=term["term"], part=term["part"])
+                pictures.append((figure, f"The estimates of {term['_label']}{name}."))
+            except InputError as error:
+                pictures.append(str(error))
+        return pictures
 
     def residuals(self, kind: str = "pearson", *, seed: int | None = 0) -> pd.DataFrame:
         """``Fit.residuals`` as a table, with each row's position in the data."""
         return self._from_rows(checks.residual_table, kind, seed)
 
-    def _gather(self, values: Callable[[Run], np.ndarray]) -> np.ndarray:
-        pieces = [values(run) for run, _ in self._runs]
+    def _gather(self, values: Callable[[FittedModel], np.ndarray]) -> np.ndarray:
+        pieces = [values(fitted) for fitted, _ in self._fitted_models]
         if len({piece.shape[1:] for piece in pieces}) > 1 or (pieces[0].ndim > 1 and len(pieces) > 1):
             raise InputError("These fits have different models, so their coefficients form no array. Use tidy().")
-        return np.concatenate(pieces)[np.argsort(np.concatenate([places for _, places in self._runs]))]
+        return np.concatenate(pieces)[np.argsort(np.concatenate([places for _, places in self._fitted_models]))]
 
-    def _by_coefficient(self, values: Callable[[Run], np.ndarray]) -> np.ndarray:
-        return self._gather(lambda run: values(run)[:, np.unique(tidy.listed(run)[1])])
+    def _by_coefficient(self, values: Callable[[FittedModel], np.ndarray]) -> np.ndarray:
+        return self._gather(lambda fitted: values(fitted)[:, np.unique(tidy.listed(fitted)[1])])
 
     @property
     def params(self) -> np.ndarray:
         """(fits, coefficients), in the order of ``tidy()``. Thresholds that a fit lacks are NaN."""
-        return self._by_coefficient(lambda run: run.estimates.params)
+        return self._by_coefficient(lambda fitted: fitted.estimates.params)
 
     @property
     def std_errors(self) -> np.ndarray:
@@ -214,14 +253,14 @@ class Fits(Results):
 
     @property
     def loglik(self) -> np.ndarray:
-        return self._gather(lambda run: tidy.criteria(run)["loglik"])
+        return self._gather(lambda fitted: tidy.criteria(fitted)["loglik"])
 
     @property
     def status(self) -> np.ndarray:
-        return np.array(STATUS_NAMES)[self._gather(lambda run: run.estimates.status)]
+        return np.array(STATUS_NAMES)[self._gather(lambda fitted: fitted.estimates.status)]
 
     def status_counts(self) -> dict[str, int]:
-        counts = np.bincount(np.concatenate([run.estimates.status for run, _ in self._runs]))
+        counts = np.bincount(np.concatenate([fitted.estimates.status for fitted, _ in self._fitted_models]))
         return {name: int(count) for name, count in zip(STATUS_NAMES, counts, strict=False) if count}
 
     def summary(self) -> str:
@@ -235,7 +274,7 @@ class Fits(Results):
         return summary.Text("\n".join(lines))
 
     def _repr_html_(self) -> str:
-        first = self._subset(np.arange(len(self)) < 10).glance()[[*self.keys, "status", "n_obs", "aic", "message"]]
+        first = self._chosen(np.arange(len(self)) < 10).glance()[[*self.keys, "status", "n_obs", "aic", "message"]]
         return pages.paragraphs(self.summary().split("\n")[0]) + pages.table(first)
 
     def __repr__(self) -> str:
@@ -244,5 +283,5 @@ class Fits(Results):
 
 def load(path: str | os.PathLike[str]) -> "Fit | Fits":
     """What ``save`` wrote. It has its tables and predicts new rows. Loading runs no code from the file."""
-    single, keys, runs = models.load(path)
-    return Fit(runs[0][0], keys) if single else Fits(keys, runs)
+    single, keys, fitted_models = models.load(path)
+    return Fit(fitted_models[0][0], keys) if single else Fits(keys, fitted_models)

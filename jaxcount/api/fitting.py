@@ -8,38 +8,46 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..engine.batch import UncheckedError
-from ..engine.estimates import State, Void
-from ..engine.run import fit_batches
+from ..engine.batches import fit_batches
+from ..engine.estimates import CoefStatus, FailureReason
 from ..errors import FitWarning, InputError
-from ..tables.from_arrays import ArrayJobs
-from ..tables.from_table import TableJobs
-from ..tables.job import Job, Run
-from ..tables.messages import MANY_LEVELS, without_robust_error
-from ..tables.model import Model, named_models, one_model
-from ..tables.names import listed, outcomes_among
-from ..tables.tidy import RESULT_COLUMNS
+from ..inputs.from_arrays import ArrayInput
+from ..inputs.from_table import TableInput
+from ..inputs.model import Model, named_models, one_model
+from ..inputs.model_data import ModelData
+from ..inputs.names import listed, outcomes_among
+from ..results.fitted import FittedModel
+from ..results.messages import MANY_LEVELS, without_robust_error
+from ..results.tidy import RESULT_COLUMNS
+from ..runtime.batch import UncheckedError
 from .fit import Fit
 from .fits import Fits
 from .progress import progress_bar
 
 
-def run_jobs(jobs: Sequence[Job], progress: bool | None, executor: Any = None) -> list[Run]:
-    with progress_bar(sum(len(job.batch) for job in jobs), progress) as done:
-        found = fit_batches([(job.batch, job.model.options) for job in jobs], done=done, executor=executor)
-    if all((own.void == Void.MANY_LEVELS).all() for own in found):
+def fit_all(jobs: Sequence[ModelData], progress: bool | None, executor: Any = None) -> list[FittedModel]:
+    with progress_bar(sum(len(model_data.batch) for model_data in jobs), progress) as done:
+        found = fit_batches(
+            [(model_data.batch, model_data.model.options) for model_data in jobs], done=done, executor=executor
+        )
+    if all((own.failure == FailureReason.MANY_LEVELS).all() for own in found):
         raise InputError(MANY_LEVELS)
     return [
-        Run(replace(job, batch=replace(job.batch, checked=True)), own) for job, own in zip(jobs, found, strict=True)
+        FittedModel(replace(model_data, batch=replace(model_data.batch, checked=True)), own)
+        for model_data, own in zip(jobs, found, strict=True)
     ]
 
 
-def _lost_reference(runs: Sequence[Run]) -> int:
-    return sum(int((run.estimates.state == State.NO_REFERENCE).any(axis=1).sum()) for run in runs)
+def _lost_reference(fitted_models: Sequence[FittedModel]) -> int:
+    return sum(int((fitted.estimates.state == CoefStatus.NO_REFERENCE).any(axis=1).sum()) for fitted in fitted_models)
 
 
-def _lost_errors(runs: Sequence[Run]) -> int:
-    return sum(int(without_robust_error(run).any(axis=1).sum()) for run in runs if run.job.model.options.cov != "model")
+def _lost_errors(fitted_models: Sequence[FittedModel]) -> int:
+    return sum(
+        int(without_robust_error(fitted).any(axis=1).sum())
+        for fitted in fitted_models
+        if fitted.data.model.options.cov != "model"
+    )
 
 
 def _crossed(keys: pd.DataFrame, name: str, values: Sequence[Any]) -> pd.DataFrame:
@@ -49,16 +57,18 @@ def _crossed(keys: pd.DataFrame, name: str, values: Sequence[Any]) -> pd.DataFra
     return rows
 
 
-def collect(keys: pd.DataFrame, places: np.ndarray, names: list[Any], runs: list[Run], notes: list[str]) -> Fits:
+def collect(
+    keys: pd.DataFrame, places: np.ndarray, names: list[Any], fitted_models: list[FittedModel], notes: list[str]
+) -> Fits:
     if names != [None]:
         keys = _crossed(keys, "model", names)
-    fits = Fits(keys, [(run, places * len(runs) + number) for number, run in enumerate(runs)])
+    fits = Fits(keys, [(fitted, places * len(fitted_models) + number) for number, fitted in enumerate(fitted_models)])
     if hard := {status: count for status, count in fits.status_counts().items() if status != "converged"}:
         counts = ", ".join(f"{count:,} {status}" for status, count in hard.items())
         notes.append(f"Of {len(fits):,} fits: {counts}. glance() has each one's status and message.")
-    if lost := _lost_reference(runs):
+    if lost := _lost_reference(fitted_models):
         notes.append(f"A factor's reference level is absent in {lost:,} fits, so its contrasts there are NaN.")
-    if lost := _lost_errors(runs):
+    if lost := _lost_errors(fitted_models):
         notes.append(f"In {lost:,} fits a coefficient rests on one cluster or row, so it has no robust error.")
     if notes:
         warnings.warn(" ".join(notes), FitWarning, stacklevel=3)
@@ -72,9 +82,9 @@ def fit(model: str | Model, data: Any, *, family: str | None = None, **options: 
     ``Model``. A hard fit does not raise: it warns, and its ``status`` and ``message`` say what happened.
     """
     model = one_model(model, family, options)
-    (run,) = run_jobs([TableJobs(data, (), None).job(model)], progress=False)
-    result = Fit(run)
-    if result.status != "converged" or _lost_reference([run]) or _lost_errors([run]):
+    (fitted,) = fit_all([TableInput(data, (), None).data_for(model)], progress=False)
+    result = Fit(fitted)
+    if result.status != "converged" or _lost_reference([fitted]) or _lost_errors([fitted]):
         warnings.warn(f"{result.status}: {result.message}", FitWarning, stacklevel=2)
     return result
 
@@ -108,16 +118,16 @@ def fit_many(
         raise InputError("The list of outcomes is empty.")
     if clash := [name for name in by if name in (*RESULT_COLUMNS, "outcome", "model")]:
         raise InputError(f"The by column {clash[0]!r} has the name of a result column. Rename it in the data.")
-    table = TableJobs(data, by, outcomes)
+    table = TableInput(data, by, outcomes)
     if outcomes:
         taken = {name for model in named.values() for name in model.columns(table.frame.names)}
         table.outcomes = outcomes = outcomes_among(outcomes, table.frame.names, taken | set(by))
-    runs = run_jobs([table.job(model) for model in named.values()], progress, executor)
+    fitted_models = fit_all([table.data_for(model) for model in named.values()], progress, executor)
     keys = _crossed(table.groups.keys, "outcome", outcomes) if outcomes else table.groups.keys
     places = np.arange(len(keys)).reshape(len(table.groups.size), -1).T.ravel()
     ungrouped = table.frame.rows - table.groups.size.sum()
     notes = [f"{ungrouped:,} rows have no value for {' or '.join(by)} and are in no fit."] if ungrouped else []
-    return collect(keys, places, list(named), runs, notes)
+    return collect(keys, places, list(named), fitted_models, notes)
 
 
 def fit_arrays(
@@ -164,14 +174,14 @@ def fit_arrays(
     named = named_models("y ~ count", family, options | stand_ins)
     by_part = names if isinstance(names, Mapping) else {} if names is None else {"count": names}
 
-    def attempt(checked: bool) -> list[Run]:
-        arrays = ArrayJobs(y, given, by_part, nominal, checked)
-        return run_jobs([arrays.job(model) for model in named.values()], progress, executor)
+    def attempt(checked: bool) -> list[FittedModel]:
+        arrays = ArrayInput(y, given, by_part, nominal, checked)
+        return fit_all([arrays.data_for(model) for model in named.values()], progress, executor)
 
     try:
-        runs = attempt(checked=False)
+        fitted_models = attempt(checked=False)
     except UncheckedError:
-        runs = None
-    runs = runs or attempt(checked=True)
-    places = np.arange(len(runs[0]))
-    return collect(pd.DataFrame({"fit": places}), places, list(named), runs, [])
+        fitted_models = None
+    fitted_models = fitted_models or attempt(checked=True)
+    places = np.arange(len(fitted_models[0]))
+    return collect(pd.DataFrame({"fit": places}), places, list(named), fitted_models, [])

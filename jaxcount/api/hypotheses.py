@@ -9,10 +9,11 @@ import pandas as pd
 
 from ..analysis import likelihood_tests, score_tests
 from ..errors import InputError
-from ..tables.summary import p_clause
-from ..tables.tidy import Columns
+from ..results.keyed import keyed_table
+from ..results.summary import p_clause
+from ..results.tidy import Columns
 from .fit import Fit
-from .results import Results, keyed_table
+from .results import Results
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,14 +34,14 @@ class HypothesisTest:
 
 
 def _sentence(
-    name: str, row: pd.Series, fit: Fit, rejected: str, kept: str, void: str = "", **details: Any
+    name: str, row: pd.Series, fit: Fit, rejected: str, kept: str, failure: str = "", **details: Any
 ) -> HypothesisTest:
     """``void`` is why there is no p-value, if the test knows."""
     details = row.drop([*fit.keys, "statistic", "df", "p_value"], errors="ignore").to_dict() | details
     conclusion = rejected if row.p_value < 0.05 else kept
     if np.isnan(row.p_value):
         spare = "the two sides have the same parameters, as with a single threshold"
-        conclusion = f"no result, because {void or (spare if row.df == 0 else 'a fit has no usable estimates')}"
+        conclusion = f"no result, because {failure or (spare if row.df == 0 else 'a fit has no usable estimates')}"
     return HypothesisTest(name, float(row.statistic), float(row.df), float(row.p_value), conclusion, details)
 
 
@@ -58,11 +59,11 @@ def _paired(a: Results, b: Results, columns: Callable[..., Columns], *arguments:
     elif not keys.equals(other) or keys.duplicated().any() or (len(keys) > 1 and not keys.shape[1]):
         raise InputError("Each side needs one model for the same groups and outcomes: use fits.select(model=...).")
     parts = []
-    for run, places in a._runs:
-        for partner, theirs in b._runs:
+    for fitted, places in a._fitted_models:
+        for partner, theirs in b._fitted_models:
             both, here, there = np.intersect1d(places, theirs, return_indices=True)
             if len(both):
-                parts.append((columns(run.take(here), partner.take(there), *arguments), both))
+                parts.append((columns(fitted.take(here), partner.take(there), *arguments), both))
     return keyed_table(keys, parts)
 
 

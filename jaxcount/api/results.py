@@ -1,72 +1,44 @@
 """What one fit and many fits have in common: every table here starts with the fits' keys."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from ..analysis import checks, effects, intervals, predictions, term_tests, validation
 from ..analysis.unchanged import refuse_changed
-from ..engine.spread import side_by_side, slices
 from ..errors import InputError
 from ..files import models
-from ..tables import tidy
-from ..tables.adjust import adjusted
-from ..tables.formula import variables
-from ..tables.job import Run
-from ..tables.names import listed
+from ..inputs.formula import variables
+from ..inputs.names import listed
+from ..results import tidy
+from ..results.adjust import adjusted
+from ..results.fitted import FittedModel
+from ..results.keyed import KeyedFits, keyed_table, rivals
+from ..runtime.workers import side_by_side, slices
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def keyed_table(keys: pd.DataFrame, parts: Iterable[tuple[tidy.Columns, np.ndarray]]) -> pd.DataFrame:
-    """Join runs' columns, given the places of each run's fits among the rows of ``keys``."""
-    pieces = [columns | {"fit": places[columns["fit"]]} for columns, places in parts]
-    table = pieces[0] if len(pieces) == 1 else tidy.joined(pieces)
-    if (np.diff(table["fit"]) < 0).any():
-        order = np.argsort(table["fit"], kind="stable")
-        table = {name: values.take(order) if np.ndim(values) else values for name, values in table.items()}
-    place = table.pop("fit")
-    if clash := [name for name in keys.columns if name in table]:
-        raise InputError(f"The key {clash[0]!r} has the name of a column of this table. Rename it in the data.")
-    # Some are the estimates themselves, which editing the table must not change.
-    table = {name: values.copy() if isinstance(values, np.ndarray) else values for name, values in table.items()}
-    return pd.DataFrame({name: own.array.take(place) for name, own in keys.items()} | table, copy=False)
-
-
-def rivals(keys: pd.DataFrame) -> np.ndarray:
-    """A number for each fit, which it shares with those that differ from it only in their model."""
-    names = [name for name in keys if name != "model"]
-    return keys.groupby(names, sort=False).ngroup().to_numpy() if names else np.zeros(len(keys), int)
-
-
-class Results:
-    def __init__(self, keys: pd.DataFrame, runs: Sequence[tuple[Run, np.ndarray]]) -> None:
-        self._keys, self._runs = keys, [(run, places) for run, places in runs if len(places)]
-
-    @property
-    def keys(self) -> pd.DataFrame:
-        """A row for each fit. It is a copy, because sorting it would relabel them."""
-        return self._keys.copy(deep=False)
-
-    def _table(self, columns: Callable[..., tidy.Columns], *arguments: Any) -> pd.DataFrame:
-        return keyed_table(self.keys, ((columns(run, *arguments), places) for run, places in self._runs))
-
+class Results(KeyedFits):
     def _refuse_changed(self, new: Any = None) -> None:
-        for run, _ in self._runs:
-            refuse_changed(run, new)
+        for fitted, _ in self._fitted_models:
+            refuse_changed(fitted, new)
 
     def _from_rows(self, columns: Callable[..., tidy.Columns], *arguments: Any) -> pd.DataFrame:
         self._refuse_changed()
         return self._table(columns, *arguments)
 
-    def _table_in_slices(self, columns: Callable[[Run], tidy.Columns]) -> pd.DataFrame:
+    def _table_in_slices(self, columns: Callable[[FittedModel], tidy.Columns]) -> pd.DataFrame:
         """For columns that take plain arithmetic on the estimates. A huge batch's are shared among the cores."""
-        cuts = [(run.take(own), places[own]) for run, places in self._runs for own in slices(len(run), run.layout.size)]
-        spread: Any = side_by_side if len(cuts) > len(self._runs) else map
+        cuts = [
+            (fitted.take(own), places[own])
+            for fitted, places in self._fitted_models
+            for own in slices(len(fitted), fitted.layout.size)
+        ]
+        spread: Any = side_by_side if len(cuts) > len(self._fitted_models) else map
         return keyed_table(self.keys, spread(lambda cut: (columns(cut[0]), cut[1]), cuts))
 
     def _at(self, new: Any, columns: Callable[..., tidy.Columns], *arguments: Any) -> pd.DataFrame:
@@ -76,18 +48,24 @@ class Results:
     @property
     def predictors(self) -> list[str]:
         """The columns that new rows need."""
-        if any(run.job.source is None for run, _ in self._runs):
+        if any(fitted.data.source is None for fitted, _ in self._fitted_models):
             raise InputError("These fits came from arrays, which have no named columns.")
-        codings = [design.coding for run, _ in self._runs for design in run.job.source.designs.values()]  # type: ignore[union-attr]
-        given = (getattr(run.job.model, name) for run, _ in self._runs for name in ("exposure", "offset", "trials"))
+        codings = [design.coding for fitted, _ in self._fitted_models for design in fitted.data.source.designs.values()]  # type: ignore[union-attr]
+        given = (
+            getattr(fitted.data.model, name)
+            for fitted, _ in self._fitted_models
+            for name in ("exposure", "offset", "trials")
+        )
         options = (name for name in given if isinstance(name, str))
-        trials = variables((term for run, _ in self._runs for term in run.job.model.parsed().trials or ()), ())
+        trials = variables(
+            (term for fitted, _ in self._fitted_models for term in fitted.data.model.parsed().trials or ()), ()
+        )
         return list(dict.fromkeys([*(name for coding in codings for name in coding.variables), *options, *trials]))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the models, without any rows, to a JSON file for ``load``."""
         self._refuse_changed(new=True)
-        models.save(path, hasattr(self, "_run"), self.keys, self._runs)
+        models.save(path, hasattr(self, "_fitted"), self.keys, self._fitted_models)
 
     def tidy(
         self,
@@ -115,9 +93,9 @@ class Results:
             count_untested: Count a fit that gave no p-value as a test with p = 1, and not as no test.
         """
 
-        def columns(run: Run) -> tidy.Columns:
-            table = intervals.coefficients(run, level, interval, bootstrap, replicates, seed)
-            return tidy.as_ratios(table, tidy.measure_column(run)) if exponentiate else table
+        def columns(fitted: FittedModel) -> tidy.Columns:
+            table = intervals.coefficients(fitted, level, interval, bootstrap, replicates, seed)
+            return tidy.as_ratios(table, tidy.measure_column(fitted)) if exponentiate else table
 
         table = self._table_in_slices(columns) if interval == "wald" else self._from_rows(columns)
         return table if adjust is None else adjusted(table, adjust, within, count_untested)
@@ -152,9 +130,9 @@ class Results:
         """
         settings = dict.fromkeys(listed(by, "by")) | dict(at or {})
         tables = (
-            (effects.contrast(run, of, settings, own, level, exponentiate), places)
-            for run, places in self._runs
-            for own in (run.layout.family.mean_parts if part is None else [part])
+            (effects.contrast(fitted, of, settings, own, level, exponentiate), places)
+            for fitted, places in self._fitted_models
+            for own in (fitted.layout.family.mean_parts if part is None else [part])
         )
         return keyed_table(self.keys, tables)
 
@@ -210,9 +188,9 @@ class Results:
         return self._scored(validation.log_score, new)
 
     def _scored(self, scores: Callable[..., Any], *arguments: Any) -> pd.DataFrame:
-        runs, groups = [run for run, _ in self._runs], rivals(self.keys)
-        tables = scores(runs, [groups[places] for _, places in self._runs], *arguments)
-        return keyed_table(self.keys, zip(tables, (places for _, places in self._runs), strict=True))
+        fitted_models, groups = [fitted for fitted, _ in self._fitted_models], rivals(self.keys)
+        tables = scores(fitted_models, [groups[places] for _, places in self._fitted_models], *arguments)
+        return keyed_table(self.keys, zip(tables, (places for _, places in self._fitted_models), strict=True))
 
     def plot(self, kind: str = "poch", **options: Any) -> "Figure":
         """A figure of fits to the same rows: "poch", "difference", "rootogram", "qq", "mean" or "coefficients"."""
@@ -220,10 +198,10 @@ class Results:
 
         if kind != "coefficients":
             self._refuse_changed()
-        fits = sorted((place, run, fit) for run, places in self._runs for fit, place in enumerate(places))
         shown = self.keys[[name for name in self.keys if name == "model" or self.keys[name].nunique() > 1]]
 
-        def label(place: int, run: Run) -> str:
-            return ", ".join(map(str, shown.iloc[place])) or run.job.model.family
+        def label(place: int, fitted: FittedModel) -> str:
+            return ", ".join(map(str, shown.iloc[place])) or fitted.data.model.family
 
-        return draw(kind, len(fits), ((label(place, run), run.take([fit])) for place, run, fit in fits), options)
+        labelled = ((label(place, fitted), fitted) for place, fitted in self._one_by_one())
+        return draw(kind, len(self.keys), labelled, options)

@@ -8,7 +8,7 @@ import warnings
 from ..api.fits import Fits
 from ..api.fitting import fit_many
 from ..errors import FitWarning
-from ..tables.cohort import hpv_cohort
+from ..inputs.cohort import hpv_cohort
 
 _FORMULA = "~ age + partners + circumcised"
 _FAMILIES = ["poisson", "negbin", "zip", "zinb"]

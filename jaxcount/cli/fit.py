@@ -14,9 +14,9 @@ from ..api.fitting import fit_many
 from ..errors import FitWarning, InputError, unknown
 from ..files.atomic import replacing
 from ..files.write import write
-from ..tables.adjust import METHODS
-from ..tables.model import by_family
-from ..tables.tidy import checked_level
+from ..inputs.model import by_family
+from ..results.adjust import METHODS
+from ..results.tidy import checked_level
 from . import paths
 from .arguments import MODEL_FLAGS
 

@@ -12,7 +12,12 @@ def run(args: argparse.Namespace) -> None:
     saved = load(args.model)
     by = saved.group_keys if isinstance(saved, Fits) else []
     # Columns that were text keep their spelling.
-    codings = [design.coding for run, _ in saved._runs if run.job.source for design in run.job.source.designs.values()]
+    codings = [
+        design.coding
+        for run, _ in saved._fitted_models
+        if run.data.source
+        for design in run.data.source.designs.values()
+    ]
     text = [name for coding in codings for name in coding.variables if name not in coding.kinds]
     columns = list(dict.fromkeys([*saved.predictors, *args.keep]))
     table = paths.read_table(args, columns=columns, by=[*{*by, *args.keep, *text}])

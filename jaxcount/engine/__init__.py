@@ -1,1 +1,1 @@
-"""The engine: from arrays of rows to estimates and statuses. It knows nothing of names or tables."""
+"""The host's share of a batch: the fits that need more than one Newton run, and every fit's inference."""

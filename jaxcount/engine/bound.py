@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..core import likelihood
+from ..core.layout import Layout
+from ..core.newton import NewtonResult
 from ..families.derivatives import RowTerms
-from . import likelihood
-from .batch import Layout
-from .estimates import put, take
-from .newton import Climb
+from ..runtime.records import put, take
 from .problem import Problem
 
 # Of the penalty on rows beyond the bound. It is 0 inside, so a maximum there is exact at once.
@@ -20,8 +20,8 @@ _STIFFNESS = (1e1, 3e2, 1e4, 3e5, 1e7)
 _TOUCHING, _HAIR, _NEAR = 1e-7, 1e-4, 1e-3
 
 
-class Summit(NamedTuple):
-    climb: Climb
+class Maximum(NamedTuple):
+    result: NewtonResult
     at_bound: np.ndarray
 
 
@@ -40,55 +40,61 @@ def _closer_than(problem: Problem, fits: np.ndarray, theta: np.ndarray, margin: 
     return problem.chunk.run(rows_within, problem.layout, fits, task) > 0
 
 
-def maximise(problem: Problem, fits: np.ndarray, theta: np.ndarray, held: np.ndarray, firm: bool = False) -> Summit:
+def maximize_within_bound(
+    problem: Problem, fits: np.ndarray, theta: np.ndarray, held: np.ndarray, firm: bool = False
+) -> Maximum:
     """A ``firm`` penalty keeps to the nearest maximum. The usual one can slide to where the means lower the bound."""
     stages = _STIFFNESS[1:] if firm else _STIFFNESS
-    summit = Summit(problem.climb(fits, theta, held, stiffness=stages[0]), np.zeros(len(fits), bool))
+    maximum = Maximum(problem.maximize(fits, theta, held, stiffness=stages[0]), np.zeros(len(fits), bool))
     if not problem.family.bound:
-        return summit
-    if (outside := _closer_than(problem, fits, summit.climb.theta, 0.0)).any():
-        put(summit, outside, _back_to_bound(problem, fits[outside], take(summit.climb, outside), held[outside], stages))
+        return maximum
+    if (outside := _closer_than(problem, fits, maximum.result.theta, 0.0)).any():
+        put(
+            maximum,
+            outside,
+            _back_to_bound(problem, fits[outside], take(maximum.result, outside), held[outside], stages),
+        )
     for part in problem.family.predictors:
         for stop in part.stops:
-            _settle(problem, fits, summit, outside | ~summit.climb.finished, held, part.name, stop)
-    return summit
+            _settle(problem, fits, maximum, outside | ~maximum.result.finished, held, part.name, stop)
+    return maximum
 
 
 def _back_to_bound(
-    problem: Problem, fits: np.ndarray, found: Climb, held: np.ndarray, stages: Sequence[float]
-) -> Summit:
+    problem: Problem, fits: np.ndarray, found: NewtonResult, held: np.ndarray, stages: Sequence[float]
+) -> Maximum:
     """Stiffen the penalty step by step. The maximum moves linearly with its reciprocal, so extrapolate to 0."""
     theta, evaluations = found.theta, found.evaluations
     give = [1 / stiffness for stiffness in stages] + [0.0]
     for before, now, after in zip(give, give[1:], give[2:], strict=False):
-        last, found = found, problem.climb(fits, theta, held, stiffness=1 / now)
+        last, found = found, problem.maximize(fits, theta, held, stiffness=1 / now)
         evaluations = evaluations + found.evaluations
         move = (found.theta - last.theta) * (after - now) / (now - before)
         # A coefficient on its way to infinity moves by its own rule.
-        steady = np.einsum("fi,fij,fj->f", move, problem.geometry.metric[fits], move) < 1e4 * now
+        steady = np.einsum("fi,fij,fj->f", move, problem.scales.metric[fits], move) < 1e4 * now
         theta = found.theta + np.where(steady[:, None], move, 0)
     at_bound = _closer_than(problem, fits, theta, _TOUCHING)
     # With everything held, a climb is one evaluation.
-    final = problem.climb(fits, theta, np.ones_like(held), limit=1)
+    final = problem.maximize(fits, theta, np.ones_like(held), limit=1)
     final = final._replace(finished=found.finished & final.finished)
-    return Summit(final._replace(regular=np.zeros(len(fits), bool), evaluations=evaluations), at_bound)
+    return Maximum(final._replace(regular=np.zeros(len(fits), bool), evaluations=evaluations), at_bound)
 
 
 def _settle(
-    problem: Problem, fits: np.ndarray, summit: Summit, creeping: np.ndarray, held: np.ndarray, part: str, stop: float
+    problem: Problem, fits: np.ndarray, maximum: Maximum, creeping: np.ndarray, held: np.ndarray, part: str, stop: float
 ) -> None:
     """The penalty creeps towards a corner of the bound, so hold the part exactly there and finish the rest."""
-    exact = problem.with_constant(fits, summit.climb.theta, part, stop)
-    if not len(near := np.flatnonzero(creeping & (np.abs(exact - summit.climb.theta).max(axis=1) < _NEAR))):
+    exact = problem.with_constant(fits, maximum.result.theta, part, stop)
+    if not len(near := np.flatnonzero(creeping & (np.abs(exact - maximum.result.theta).max(axis=1) < _NEAR))):
         return
     held = held[near]
     held[:, problem.layout.spans[part]] = True
-    found = problem.climb(fits[near], exact[near], held)
+    found = problem.maximize(fits[near], exact[near], held)
     found.regular[:] = False
-    found.evaluations[:] += summit.climb.evaluations[near]
-    better = found.finished & (found.loglik > summit.climb.loglik[near] - _TOUCHING)
+    found.evaluations[:] += maximum.result.evaluations[near]
+    better = found.finished & (found.loglik > maximum.result.loglik[near] - _TOUCHING)
     better &= ~_closer_than(problem, fits[near], found.theta, -1e-12)
     # A huge mean puts the bound within a hair of the stop, though its slack there is 1.
     below = problem.with_constant(fits[near], found.theta, part, stop - _HAIR)
     better &= _closer_than(problem, fits[near], below, _TOUCHING)
-    put(summit, near[better], take(Summit(found, better), better))
+    put(maximum, near[better], take(Maximum(found, better), better))

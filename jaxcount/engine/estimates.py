@@ -1,12 +1,12 @@
 """The engine's output: arrays with one row per fit."""
 
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-Record = TypeVar("Record")
+from ..runtime.records import put
+
 # The confidence levels at which an infinite coefficient's finite limit is found.
 LIMIT_LEVELS = np.array([0.8, 0.9, 0.95, 0.99, 0.999])
 
@@ -21,7 +21,7 @@ class Status(IntEnum):
     DEGENERATE = 4
 
 
-class Void(IntEnum):
+class FailureReason(IntEnum):
     """Why a fit is degenerate, or for CROSSED, why it has not converged."""
 
     NOT = 0
@@ -35,7 +35,7 @@ class Void(IntEnum):
     MANY_LEVELS = 8
 
 
-class State(IntEnum):
+class CoefStatus(IntEnum):
     """What became of one coefficient."""
 
     ESTIMATED = 0
@@ -55,9 +55,9 @@ class Estimates(NamedTuple):
     theta: np.ndarray
     covariance: np.ndarray
     # The part of theta that is on its way to infinity: 0 unless the fit is separated.
-    drift: np.ndarray
+    recession_direction: np.ndarray
     # The derivative of each of params by its theta, and NaN for one that has no standard error.
-    slope: np.ndarray
+    jacobian: np.ndarray
     # A coefficient over its standard error times the widening is referred to Student's t. Infinite df is the normal.
     df: np.ndarray
     widening: np.ndarray
@@ -72,7 +72,7 @@ class Estimates(NamedTuple):
     # The part of ``working`` that rests on single clusters or rows, which have no residual to give a robust error.
     lost: np.ndarray
     status: np.ndarray
-    void: np.ndarray
+    failure: np.ndarray
     loglik: np.ndarray
     # The log-likelihood of the second-best maximum, where several were found.
     runner_up: np.ndarray
@@ -94,19 +94,21 @@ class Estimates(NamedTuple):
             "low": (0,),
             "high": (0,),
         }
-        shapes |= dict.fromkeys(("params", "state", "theta", "drift", "slope", "df", "widening"), (size,))
+        shapes |= dict.fromkeys(
+            ("params", "state", "theta", "recession_direction", "jacobian", "df", "widening"), (size,)
+        )
         shapes |= dict.fromkeys(("limits", "working", "spread", "lost"), (0, 0))
         return cls(*(np.full((fits, *shapes.get(name, ())), _BLANK.get(name, np.nan)) for name in cls._fields))
 
 
 _BLANK: dict[str, Any] = {
-    "state": np.int8(State.UNLISTED),
+    "state": np.int8(CoefStatus.UNLISTED),
     "status": np.int8(Status.DEGENERATE),
-    "void": np.int8(Void.NOT),
+    "failure": np.int8(FailureReason.NOT),
     "evaluations": np.int64(0),
     "df": np.inf,
     "widening": 1.0,
-    **dict.fromkeys(("drift", "working", "spread", "lost"), 0.0),
+    **dict.fromkeys(("recession_direction", "working", "spread", "lost"), 0.0),
 }
 
 
@@ -126,14 +128,3 @@ def merged(whole: Estimates, fits: Any, part: Estimates) -> Estimates:
 def combined(params: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The weighted sum, to which a coefficient with no weight adds nothing even if it has no finite value."""
     return np.where(weights != 0, weights * params, 0).sum(axis=-1)
-
-
-def take(record: Record, fits: Any) -> Record:
-    """Some rows of every array in a nest of tuples and dicts."""
-    return jax.tree.map(lambda values: values[fits], record)
-
-
-def put(record: Record, fits: Any, source: Record) -> None:
-    """Overwrite some rows. The source may be narrower, as for an ordinal chunk with fewer levels."""
-    for target, values in zip(jax.tree.leaves(record), jax.tree.leaves(source), strict=True):
-        target[(fits, *map(slice, values.shape[1:]))] = values

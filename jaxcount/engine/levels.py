@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ..errors import MAX_COLUMNS, MAX_ORDINAL_LEVELS
-from .batch import Batch
-from .buffers import turn
+from ..runtime.batch import Batch
+from ..runtime.buffers import turn
 
 
 class Levels(NamedTuple):

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..core import likelihood, tiles
+from ..core.layout import Layout
 from ..families.contract import At
 from ..families.derivatives import RowTerms
-from ..families.special import reciprocal
-from . import likelihood, tiles
-from .batch import Layout
+from ..xla.special import reciprocal
 from .problem import Problem
 
 

@@ -6,8 +6,8 @@ the other rows say about the coefficient then looks like no information at all.
 
 import numpy as np
 
-from .batch import Batch
-from .estimates import Estimates, State
+from ..runtime.batch import Batch
+from .estimates import CoefStatus, Estimates
 
 # In typical distances from the median: where values are pulled in to, and then again as a check.
 REACHES = (1e4, 1e5)
@@ -15,7 +15,7 @@ REACHES = (1e4, 1e5)
 
 def pulled_in(batch: Batch, found: Estimates, suspect: np.ndarray) -> tuple[np.ndarray, list[Batch]]:
     """The fits with a wild value in a suspect column that seems infinite, and those fits with it tamed."""
-    suspect = suspect & (found.state == State.INFINITE)
+    suspect = suspect & (found.state == CoefStatus.INFINITE)
     fits = np.flatnonzero(suspect.any(axis=1))
     if not len(fits):
         return fits, []

@@ -4,39 +4,44 @@ import threading
 
 import numpy as np
 
-from . import mixtures, thresholds
-from .basis import Frame, information_basis, orthonormal_frame, plain_frame, rebased
-from .batch import Batch, Options
-from .bound import maximise
-from .chunk import Chunk
-from .distinct import distinct_rows
-from .estimates import Estimates, Status, Void, merged, take
+from ..runtime.batch import Batch
+from ..runtime.chunk import Chunk
+from ..runtime.plan import Plan
+from ..runtime.records import take
+from .bound import maximize_within_bound
+from .coordinates import Coordinates, information_basis, orthonormal_coordinates, plain_coordinates, rebased
+from .crossing import crossed
+from .estimates import Estimates, FailureReason, Status, merged
+from .finalize import finalize, reporting_basis
+from .inference.profile import profile
 from .levels import recode
+from .multistart.mixtures import search as mixtures
+from .multistart.mixtures.distinct_rows import distinct_rows
+from .multistart.search import search
+from .options import Options
 from .outliers import pulled_in
-from .plan import Plan
 from .problem import Problem
-from .profile import profile
-from .search import search
-from .verdict import judge, reporting_basis
 
 
-def _finish(problem: Problem, fits: np.ndarray, frame: Frame) -> Estimates:
-    best = mixtures.search(problem, fits, frame) if problem.family.components > 1 else search(problem, fits)
-    out, blurred = judge(problem, fits, best, frame)
+def _finish(problem: Problem, fits: np.ndarray, coordinates: Coordinates) -> Estimates:
+    best = mixtures.search(problem, fits, coordinates) if problem.family.components > 1 else search(problem, fits)
+    out, ill_conditioned = finalize(problem, fits, best, coordinates)
     if problem.options.profile is not None:
-        low, high = profile(problem, fits, best, reporting_basis(problem, frame), out)
+        low, high = profile(problem, fits, best, reporting_basis(problem, coordinates), out)
         out = out._replace(low=low, high=high)
-    if blurred.any() and not problem.layout.nominal:
+    if ill_conditioned.any() and not problem.layout.nominal:
         # Counts in the billions beside counts near 0 leave the information too ill-conditioned to read.
-        basis = information_basis(problem, fits[blurred], best.climb.information[blurred])
-        sharper = problem.on_rows(fits[blurred], rebased(problem.chunk.batch.take(fits[blurred]), basis))
-        outer = take(frame, blurred)
-        theta = np.linalg.solve(basis, best.climb.theta[blurred][..., None])[..., 0]
-        climb, at_bound = maximise(sharper, sharper.fits, theta, best.vanished[blurred])
-        climb.evaluations[:] += best.climb.evaluations[blurred]
-        again = take(best, blurred)._replace(climb=climb, at_bound=at_bound)
-        sharp, _ = judge(sharper, sharper.fits, again, outer._replace(basis=outer.basis @ basis))
-        out = merged(out, blurred, sharp)
+        basis = information_basis(problem, fits[ill_conditioned], best.result.information[ill_conditioned])
+        sharper = problem.on_rows(
+            fits[ill_conditioned], rebased(problem.chunk.batch.take(fits[ill_conditioned]), basis)
+        )
+        outer = take(coordinates, ill_conditioned)
+        theta = np.linalg.solve(basis, best.result.theta[ill_conditioned][..., None])[..., 0]
+        result, at_bound = maximize_within_bound(sharper, sharper.fits, theta, best.vanished[ill_conditioned])
+        result.evaluations[:] += best.result.evaluations[ill_conditioned]
+        again = take(best, ill_conditioned)._replace(result=result, at_bound=at_bound)
+        sharp, _ = finalize(sharper, sharper.fits, again, outer._replace(basis=outer.basis @ basis))
+        out = merged(out, ill_conditioned, sharp)
     return out
 
 
@@ -48,18 +53,18 @@ def _with_mean_weight_one(batch: Batch) -> Batch:
 
 
 def _solve(problem: Problem) -> Estimates:
-    frame, levels = plain_frame(problem), problem.levels
-    if len(easy := np.flatnonzero((problem.void == 0) & ~problem.awkward)) == len(problem.fits):
-        out = _finish(problem, easy, frame)
+    coordinates, levels = plain_coordinates(problem), problem.levels
+    if len(easy := np.flatnonzero((problem.failure == 0) & ~problem.collinear)) == len(problem.fits):
+        out = _finish(problem, easy, coordinates)
     else:
         out = Estimates.blank(len(problem.fits), problem.layout.size)
-        out.void[:], out.n_obs[:] = problem.void, np.round(problem.whole.weight)
+        out.failure[:], out.n_obs[:] = problem.failure, np.round(problem.whole.weight)
         if len(easy):
-            out = merged(out, easy, _finish(problem, easy, take(frame, easy)))
-    if len(awkward := np.flatnonzero((problem.void == 0) & problem.awkward)):
-        better = orthonormal_frame(problem, awkward, take(frame, awkward))
-        sound = problem.on_rows(awkward, rebased(problem.chunk.batch.take(awkward), better.basis))
-        out = merged(out, awkward, _finish(sound, sound.fits, better))
+            out = merged(out, easy, _finish(problem, easy, take(coordinates, easy)))
+    if len(collinear := np.flatnonzero((problem.failure == 0) & problem.collinear)):
+        better = orthonormal_coordinates(problem, collinear, take(coordinates, collinear))
+        sound = problem.on_rows(collinear, rebased(problem.chunk.batch.take(collinear), better.basis))
+        out = merged(out, collinear, _finish(sound, sound.fits, better))
     return out if levels is None else out._replace(levels=levels.values.copy())
 
 
@@ -74,9 +79,9 @@ def solve(batch: Batch, options: Options, plan: Plan, cancelled: threading.Event
         batch, levels = recode(batch)
     problem = Problem(Chunk(batch, plan, cancelled), options, levels)
     out = _solve(problem)
-    crossed = thresholds.crossed(batch, out.theta) & (out.status < Status.NOT_CONVERGED)
-    out.status[crossed], out.void[crossed] = Status.NOT_CONVERGED, Void.CROSSED
-    out.covariance[crossed] = out.slope[crossed] = out.limits[crossed] = np.nan
+    crossing = crossed(batch, out.theta) & (out.status < Status.NOT_CONVERGED)
+    out.status[crossing], out.failure[crossing] = Status.NOT_CONVERGED, FailureReason.CROSSED
+    out.covariance[crossing] = out.jacobian[crossing] = out.limits[crossing] = np.nan
     fits, tamed = pulled_in(batch, out, ~problem.indicator)
     if len(fits):
         # If it makes no difference how far out the wild values are, the fit is that of the true ones.

@@ -12,9 +12,7 @@ import numpy as np
 from jax import Array
 from scipy.special import betaincc, expit
 
-from .contract import COUNT, At, Family, Guess, Predictor, Sketch
-from .poisson import saturated
-from .special import (
+from ..xla.special import (
     NEARER_END,
     at_least_one,
     exp,
@@ -26,6 +24,8 @@ from .special import (
     saturate,
     stirling_error,
 )
+from .contract import COUNT, At, Family, Guess, Predictor, Sketch, SpecialCase
+from .poisson import saturated
 
 SIGMA = Predictor(
     "dispersion",
@@ -79,6 +79,8 @@ def _log_rising(size: Array, steps: Array) -> Array:
 
 @dataclass(frozen=True)
 class BetaBinomial(Binomial):
+    title = "beta-binomial"
+    contains = (SpecialCase(Binomial(), on_boundary=True),)
     predictors = (COUNT, SIGMA)
     in_bursts = True
 

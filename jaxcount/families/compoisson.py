@@ -14,9 +14,11 @@ import numpy as np
 from jax import Array, lax
 from scipy.special import ndtr
 
-from .contract import COUNT, At, Family, Guess, Predictor, Sketch
+from ..xla.fusion import together
+from ..xla.special import exp, log, log1p, log_ratio, reciprocal, saturate
+from .contract import COUNT, At, Family, Guess, Predictor, Sketch, SpecialCase
+from .geometric import Geometric
 from .poisson import Poisson
-from .special import exp, log, log1p, log_ratio, reciprocal, saturate, together
 
 NU = Predictor(
     "dispersion",
@@ -142,6 +144,8 @@ def _nu(at: At) -> Array:
 
 @dataclass(frozen=True)
 class ComPoisson(Family):
+    title = "Conway-Maxwell-Poisson"
+    contains = (SpecialCase(Poisson(), on_boundary=False), SpecialCase(Geometric(), on_boundary=True))
     predictors = (COUNT, NU)
     when_stuck = (
         "A handful of events, or counts that are nearly all 0 or 1, can send nu to infinity, where the likelihood "

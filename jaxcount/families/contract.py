@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -51,6 +51,12 @@ COUNT = Predictor("count", takes_offset=True)
 THRESHOLD = Predictor("threshold")
 
 
+class SpecialCase(NamedTuple):
+    family: "Family"
+    # It is reached only as the dispersion vanishes, which changes a likelihood ratio's reference distribution.
+    on_boundary: bool
+
+
 class Sketch(NamedTuple):
     """Rough moments of each fit's outcome, for starting values."""
 
@@ -69,6 +75,10 @@ class Family(ABC):
     what does not involve the mean, so it can be evaluated once per distinct count.
     """
 
+    # What reports call it, if not by its name.
+    title: ClassVar[str] = ""
+    # The families that are special cases of this one.
+    contains: ClassVar[tuple[SpecialCase, ...]] = ()
     predictors: tuple[Predictor, ...] = (COUNT,)
     # Per-row data that ``at`` must also hold.
     row_data: tuple[str, ...] = ()

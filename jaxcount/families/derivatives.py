@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..xla.fusion import in_groups
 from .contract import At, Family
-from .special import in_groups
 
 _differentiating = ContextVar("differentiating", default=False)
 

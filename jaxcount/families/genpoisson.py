@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..xla.special import at_least_one, exp, exp_and_expm1, log, log_excess, reciprocal
 from . import rowwise
-from .contract import COUNT, At, Family, Guess, Predictor, Sketch
+from .contract import COUNT, At, Family, Guess, Predictor, Sketch, SpecialCase
 from .poisson import Poisson, saturated
-from .special import at_least_one, exp, exp_and_expm1, log, log_excess, reciprocal
 
 
 def _delta(log_variance_ratio: np.ndarray) -> np.ndarray:
@@ -27,6 +27,8 @@ DELTA = Predictor("dispersion", term="delta", natural=_delta, stops=(math.log(1 
 
 @dataclass(frozen=True)
 class GenPoisson(Family):
+    title = "generalized Poisson"
+    contains = (SpecialCase(Poisson(), on_boundary=False),)
     predictors = (COUNT, DELTA)
     in_bursts = True
     bound = "delta is at its lower bound, max(-1, -min(theta) / 4)"

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from jax import Array
 
-from .contract import COUNT, At, Family, Guess, Predictor, Sketch
+from ..xla.special import exp, expm1, log1p, saturate
+from .contract import COUNT, At, Family, Guess, Predictor, Sketch, SpecialCase
 from .genpoisson import GenPoisson
-from .special import exp, expm1, log1p, saturate
+from .poisson import Poisson
 
 
 def _stretch(at: At) -> Array:
@@ -20,6 +21,8 @@ def _stretch(at: At) -> Array:
 
 @dataclass(frozen=True)
 class GenPoisson2(Family):
+    title = "generalized Poisson (GP-2)"
+    contains = (SpecialCase(Poisson(), on_boundary=False),)
     predictors = (COUNT, Predictor("dispersion", term="alpha", natural=np.expm1, stops=(math.log(3 / 4), 0.0)))
     settles = 1
     bound = "alpha is at its lower bound, max(-1 / 4, -1 / (2 max(mu)))"

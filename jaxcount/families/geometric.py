@@ -7,14 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from jax import Array
+from scipy.special import log_expit
 
+from ..xla.special import exp, log_sigmoids
 from .contract import At, Family
-from .negbin import NegBin
-from .special import log_sigmoids
-
-
-def _as_nb2(at: At) -> At:
-    return {"dispersion": 0.0, **at}
 
 
 @dataclass(frozen=True)
@@ -24,10 +20,11 @@ class Geometric(Family):
         return y * success + failure
 
     def moments(self, at: At) -> tuple[Array, Array]:
-        return NegBin().moments(_as_nb2(at))
+        mu = exp(at["count"])
+        return mu, mu * (1 + mu)
 
     def cdf(self, y: np.ndarray, at: At) -> np.ndarray:
-        return NegBin().cdf(y, _as_nb2(at))
+        return np.where(y < 0, 0, -np.expm1((y + 1) * log_expit(at["count"])[:, None]))
 
     def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
-        return NegBin().sample(rng, _as_nb2(at))
+        return rng.poisson(np.exp(at["count"]) * rng.gamma(1.0, 1.0, len(at["count"])))

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from scipy import special
 
-from .special import exp, log1mexp, log_normal_tails, log_sigmoids, saturate
+from ..xla.special import exp, log1mexp, log_normal_tails, log_sigmoids, saturate
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ import numpy as np
 from jax import Array
 from scipy.special import softmax
 
+from ..xla.special import exp, logaddexp, saturate
 from . import rowwise
 from .contract import At, Family, Guess, Predictor, Sketch
 from .derivatives import inner
-from .special import exp, logaddexp, saturate
 
 _SPARE = "The data show no sign of component {}: its weight is 0. The results are those of the model without it."
 

@@ -35,7 +35,7 @@ BASES: dict[str, Family] = {
     "betabinomial": BetaBinomial(),
 }
 SHORT_NAMES = {"zip": "zi_poisson", "zinb": "zi_negbin", "zigp": "zi_genpoisson"}
-WRAPPERS = ("zi", "hurdle", "truncated")
+WRAPPERS = {"zi": "zero-inflated {}", "hurdle": "{} hurdle", "truncated": "zero-truncated {}"}
 
 
 @lru_cache(64)
@@ -69,6 +69,16 @@ def find(name: object, **variants: Any) -> Family:
             "A family is given by its name. Put @jc.add_family above your own, and then name it in quotes."
         )
     raise InputError(f"{unknown('family', name, known, shown=plain)}{rule}")
+
+
+def in_words(name: str) -> str:
+    """What a report calls a family."""
+    first, _, rest = SHORT_NAMES.get(name, name).partition("_")
+    if first in WRAPPERS:
+        return WRAPPERS[first].format(in_words(rest))
+    if rest == "mixture":
+        return f"{in_words(first)} mixture"
+    return "quasi-Poisson" if name == "quasipoisson" else find(name).title or name
 
 
 def add_family(

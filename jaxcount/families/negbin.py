@@ -12,9 +12,20 @@ import numpy as np
 from jax import Array
 from scipy.special import betaincc, expit
 
-from .contract import COUNT, At, Family, Guess, Predictor, Sketch
-from .poisson import saturated
-from .special import at_least_one, exp, log1p, log_excess, log_ratio, of_one, polynomial, reciprocal, stirling_error
+from ..xla.special import (
+    at_least_one,
+    exp,
+    log1p,
+    log_excess,
+    log_ratio,
+    of_one,
+    polynomial,
+    reciprocal,
+    stirling_error,
+)
+from .contract import COUNT, At, Family, Guess, Predictor, Sketch, SpecialCase
+from .geometric import Geometric
+from .poisson import Poisson, saturated
 
 ALPHA = Predictor(
     "dispersion",
@@ -33,6 +44,8 @@ def _log1p_over_x(x: Array) -> Array:
 
 @dataclass(frozen=True)
 class NegBin(Family):
+    title = "negative binomial"
+    contains = (SpecialCase(Poisson(), on_boundary=True), SpecialCase(Geometric(), on_boundary=False))
     predictors = (COUNT, ALPHA)
     count_term_reads = ("dispersion",)
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from jax import Array
 
-from .contract import COUNT, At, Family, Guess, Sketch
+from ..xla.special import NEARER_END, exp, saturate
+from .contract import COUNT, At, Family, Guess, Sketch, SpecialCase
 from .negbin import ALPHA, NegBin
-from .special import NEARER_END, exp, saturate
+from .poisson import Poisson
 
 
 def _as_nb2(at: At) -> At:
@@ -16,6 +17,8 @@ def _as_nb2(at: At) -> At:
 
 @dataclass(frozen=True)
 class NegBin1(Family):
+    title = "linear negative binomial"
+    contains = (SpecialCase(Poisson(), on_boundary=True),)
     predictors = (COUNT, ALPHA)
     in_bursts = True
 

@@ -6,12 +6,13 @@ import numpy as np
 from jax import Array
 from scipy.special import ndtr
 
+from ..xla.special import HALF_LOG_2PI, exp
 from .contract import COUNT, At, Family, Guess, Predictor, Sketch
-from .special import HALF_LOG_2PI, exp
 
 
 @dataclass(frozen=True)
 class Normal(Family):
+    title = "least-squares"
     predictors = (COUNT, Predictor("scale", term="sigma", natural=np.exp, nuisance=True))
     link, marginal = "identity", False
 

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..xla.special import exp
 from .contract import COUNT, THRESHOLD, At, Family, Guess, Sketch
 from .derivatives import staged
 from .links import LOGIT, Link
-from .special import exp
 from .wrappers import inflate, inflation
 
 # Stands for an infinite threshold, below the first level and above the last, without making NaN.
@@ -24,6 +24,7 @@ class Ordinal(Family):
     the outcome itself and a row has its fit's whole scale: "levels", padded with NaN, and "cuts" from -FAR to FAR.
     """
 
+    title = "proportional odds"
     curve: Link = LOGIT
     predictors = (COUNT, THRESHOLD)
     link, marginal = "cumulative", False
@@ -66,6 +67,8 @@ class Ordinal(Family):
 @dataclass(frozen=True)
 class ContinuationRatio(Ordinal):
     """P(Y = j | Y >= j) = F(threshold_j - x'b). While fitting, a row is a series of choices to stop or go on."""
+
+    title = "continuation ratio"
 
     def _by_level(self, at: At) -> Array:
         stop, go_on = self.curve.log_probs(at["cuts"] - at["count"][:, None])

@@ -12,10 +12,10 @@ import numpy as np
 from jax import Array
 from numpy.polynomial import Polynomial
 
-from .contract import COUNT, At, Family, Guess, Sketch
+from ..xla.special import exp, inverse_root, log, log1p, log_excess, polynomial, reciprocal
+from .contract import COUNT, At, Family, Guess, Sketch, SpecialCase
 from .negbin import ALPHA, NegBin
 from .poisson import Poisson, saturated
-from .special import exp, inverse_root, log, log1p, log_excess, polynomial, reciprocal
 
 _LARGE = 16
 
@@ -43,6 +43,8 @@ def _bessel_polynomial(y: Array, t: Array) -> Array:
 
 @dataclass(frozen=True)
 class PoissonInverseGaussian(Family):
+    title = "Poisson inverse Gaussian"
+    contains = (SpecialCase(Poisson(), on_boundary=True),)
     predictors = (COUNT, ALPHA)
 
     def kernel(self, y: Array, at: At) -> Array:

@@ -7,8 +7,8 @@ import numpy as np
 from jax import Array
 from scipy.special import pdtr
 
+from ..xla.special import HALF_LOG_2PI, at_least_one, exp, exp_and_expm1, log, stirling_error
 from .contract import At, Family
-from .special import HALF_LOG_2PI, at_least_one, exp, exp_and_expm1, log, stirling_error
 
 
 def saturated(y: Array) -> Array:
@@ -27,6 +27,8 @@ def log_count(y: Array, at: At) -> Array:
 
 @dataclass(frozen=True)
 class Poisson(Family):
+    title = "Poisson"
+
     def kernel(self, y: Array, at: At) -> Array:
         log_fold = at["count"] - log_count(y, at)
         fold, excess = exp_and_expm1(log_fold)

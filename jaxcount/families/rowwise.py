@@ -1,68 +1,16 @@
-"""Call JAX functions from NumPy code without touching the host program's JAX settings."""
+"""Call JAX functions from NumPy code, on any number of rows."""
 
-import os
-import sys
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
-from jax._src.numpy.error import error_checking_behavior
+
+from ..xla.settings import host, own_settings
 
 # Two block sizes, so that a new number of rows never compiles again.
 _SMALL_BLOCK, LARGE_BLOCK = 1 << 10, 1 << 15
-_forked = False
-
-
-def _after_fork() -> None:
-    global _forked
-    # JAX has no public way to ask whether it has started without starting it.
-    _forked = bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", True))
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
-
-
-def refuse_forked() -> None:
-    if _forked:
-        raise RuntimeError(
-            "This process was forked after JAX had started, so JAX would hang in it. Start workers with "
-            "multiprocessing.get_context('spawn'). Or use one call: jaxcount already fills every core."
-        )
-
-
-@contextmanager
-def own_settings() -> Iterator[None]:
-    """64-bit JAX with default rules, in this thread only. Trial steps may be NaN by design."""
-    refuse_forked()
-    with (
-        jax.enable_x64(True),
-        jax.numpy_rank_promotion("allow"),
-        jax.numpy_dtype_promotion("standard"),
-        jax.debug_nans(False),
-        jax.debug_infs(False),
-        jax.disable_jit(False),
-        jax.transfer_guard("allow"),
-        jax.default_matmul_precision(None),
-        jax.no_tracing(False),
-        jax.no_execution(False),
-        error_checking_behavior(nan="ignore", divide="ignore", oob="ignore"),
-        # The caller may be inside a function that JAX is tracing.
-        jax.core.eval_context(),
-    ):
-        yield
-
-
-@cache
-def host() -> Any:
-    """The CPU, or None if the program has told JAX to do without it."""
-    try:
-        return jax.local_devices(backend="cpu")[0]
-    except RuntimeError:
-        return None
 
 
 @cache

@@ -7,8 +7,8 @@ import numpy as np
 from jax import Array, lax
 
 from ..errors import MAX_PROBABILITIES, MAX_SUMMED_COUNT, InputError
+from ..xla.special import exp
 from .rowwise import on_rows, take
-from .special import exp
 
 COUNT_BLOCK = 16
 

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..xla.special import NEARER_END, exp, expm1, log1mexp, logaddexp, reciprocal, saturate
 from . import rowwise
 from .contract import At, Family, Guess, Predictor, Sketch
 from .derivatives import inner
 from .geometric import Geometric
 from .links import LOGIT, NO_EVENT, Link
-from .special import NEARER_END, exp, expm1, log1mexp, logaddexp, reciprocal, saturate
 
 _INHERITED = (
     *("row_data", "count_term_reads", "link", "bound", "when_stuck"),

@@ -12,9 +12,9 @@ import numpy as np
 from jax import Array
 
 from ..errors import InputError, unknown
+from ..xla.special import saturate
 from . import rowwise
 from .contract import COUNT, At, Family, Predictor
-from .special import saturate
 
 _CHECKED_COUNTS, _CHECKED_TRIALS = 8192, 9
 # Beyond this, rounding in a textbook formula, such as a difference of gammaln, can pass for a far higher likelihood.

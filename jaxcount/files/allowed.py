@@ -5,7 +5,7 @@ import builtins
 from collections.abc import Container
 
 from ..errors import InputError
-from ..tables.expressions import FUNCTIONS, column_name, spelling
+from ..inputs.expressions import FUNCTIONS, column_name, spelling
 
 _NUMPY = ("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "abs", "square", "power", "sin", "cos", "tanh")
 _MORE_NUMPY = ("floor", "ceil", "sign", "minimum", "maximum", "clip", "where", "pi")

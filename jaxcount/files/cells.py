@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..engine.spread import side_by_side
 from ..errors import InputError
+from ..runtime.workers import side_by_side
 from .header import Needs
 
 # "None" and "null" are real levels of a factor.

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, need
-from ..tables.names import as_typed
+from ..inputs.names import as_typed
 from . import cells, header, totals
 
 READERS = {

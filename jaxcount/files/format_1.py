@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..tables.expressions import LEARNED, PIECES, calls, spelling, tree
+from ..inputs.expressions import LEARNED, PIECES, calls, spelling, tree
 
 
 def _state_name(call: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..errors import InputError, unknown
-from ..tables.names import folded, matches
+from ..inputs.names import folded, matches
 
 # A header is looked for this far down.
 HEAD_ROWS = 200

@@ -12,26 +12,30 @@ from formulaic import ModelSpec, SimpleFormula
 from formulaic.parser.types import Factor, Term
 
 from .. import __version__
-from ..engine.batch import Batch, Layout
-from ..engine.estimates import LIMIT_LEVELS, Estimates, State, Status, Void
+from ..core.layout import Layout
+from ..engine.estimates import LIMIT_LEVELS, CoefStatus, Estimates, FailureReason, Status
 from ..errors import InputError
 from ..families.names import families
-from ..tables import transforms
-from ..tables.design import Coding, Design, refuse_whole_column
-from ..tables.formula import codes_of, parse
-from ..tables.job import Job, Run, Source
-from ..tables.model import Model
-from ..tables.support import Support, support
+from ..inputs import transforms
+from ..inputs.design import Coding, Design, refuse_whole_column
+from ..inputs.formula import codes_of, parse
+from ..inputs.model import Model
+from ..inputs.model_data import ModelData, Source
+from ..results.fitted import FittedModel
+from ..results.support import Support, support
+from ..runtime.batch import Batch
 from .allowed import check_code
 from .atomic import replacing
 from .format_1 import upgraded
 
 FORMAT, VERSION = "jaxcount model", 2
-Runs = Sequence[tuple[Run, np.ndarray]]
+FittedModels = Sequence[tuple[FittedModel, np.ndarray]]
 _KINDS = {"integer": np.int64, "boolean": bool, "real": float}
-_NAMED: dict[str, Any] = {"status": Status, "void": Void, "state": State}
+_NAMED: dict[str, Any] = {"status": Status, "failure": FailureReason, "state": CoefStatus}
+# The fields that the format knows by other names.
+_KEYS = {"failure": "void", "recession_direction": "drift", "jacobian": "slope"}
 _ESTIMATES = (
-    *("params", "theta", "covariance", "drift", "slope", "levels", "loglik", "runner_up"),
+    *("params", "theta", "covariance", "recession_direction", "jacobian", "levels", "loglik", "runner_up"),
     *("n_obs", "k", "scale", "df_residual", "clusters", "evaluations", "df", "widening"),
 )
 # Stored only where some fit has them.
@@ -118,31 +122,40 @@ def _design_in(stored: dict[str, Any], names: Sequence[str]) -> Design:
     return Design(coding, np.zeros((0, len(own))), None, np.zeros(0, bool), levels)
 
 
-def _run_out(run: Run, places: np.ndarray) -> dict[str, Any]:
-    job, estimates, supports = run.job, run.estimates, [support(run.take([fit])) for fit in range(len(run))]
+def _fitted_out(fitted: FittedModel, places: np.ndarray) -> dict[str, Any]:
+    model_data, estimates, supports = (
+        fitted.data,
+        fitted.estimates,
+        [support(fitted.take([fit])) for fit in range(len(fitted))],
+    )
     present = [name for name in _OPTIONAL if getattr(estimates, name).size]
     stored = {
         "places": places.tolist(),
-        "model": job.model.record(),
-        "outcomes": job.outcomes.tolist(),
-        "n_dropped": job.dropped.tolist(),
-        "columns": job.names,
-        "ordinal_labels": job.labels,
-        **({"nominal": job.batch.layout.nominal} if job.batch.layout.nominal else {}),
-        **({} if job.groups is None else {"groups": job.groups.tolist()}),
-        **({"amendment": job.amendment} if job.amendment else {}),
-        "codings": job.source and {part: _coding_out(d.coding, job.groups) for part, d in job.source.designs.items()},
+        "model": model_data.model.record(),
+        "outcomes": model_data.outcomes.tolist(),
+        "n_dropped": model_data.dropped.tolist(),
+        "columns": model_data.names,
+        "ordinal_labels": model_data.labels,
+        **({"nominal": model_data.batch.layout.nominal} if model_data.batch.layout.nominal else {}),
+        **({} if model_data.groups is None else {"groups": model_data.groups.tolist()}),
+        **({"amendment": model_data.amendment} if model_data.amendment else {}),
+        "codings": model_data.source
+        and {part: _coding_out(d.coding, model_data.groups) for part, d in model_data.source.designs.items()},
         "seen_levels": [own.levels for own in supports],
-        "unestimable": [{part: list(map(_numbers, pair)) for part, pair in own.blind.items()} for own in supports],
-        "estimates": {name: _numbers(getattr(estimates, name)) for name in (*_ESTIMATES, *present)},
+        "unestimable": [
+            {part: list(map(_numbers, pair)) for part, pair in own.nonestimable.items()} for own in supports
+        ],
+        "estimates": {_KEYS.get(name, name): _numbers(getattr(estimates, name)) for name in (*_ESTIMATES, *present)},
     }
     for name, kind in _NAMED.items():
-        stored[name] = np.array([member.name.lower() for member in kind])[getattr(estimates, name)].tolist()
+        stored[_KEYS.get(name, name)] = np.array([member.name.lower() for member in kind])[
+            getattr(estimates, name)
+        ].tolist()
     _check_code(stored)
     return stored
 
 
-def _run_in(stored: dict[str, Any]) -> tuple[Run, np.ndarray]:
+def _fitted_in(stored: dict[str, Any]) -> tuple[FittedModel, np.ndarray]:
     _check_code(stored)
     mark = stored["model"].pop("fingerprint", "")
     if mark and (family := stored["model"]["family"]) not in families():
@@ -152,9 +165,11 @@ def _run_in(stored: dict[str, Any]) -> tuple[Run, np.ndarray]:
     model, names = Model(**stored["model"]), {part: tuple(own) for part, own in stored["columns"].items()}
     if model.distribution.fingerprint != mark:
         raise InputError(f"The family {model.family!r} is not the one that this model was fitted with. Add that one.")
-    arrays = {name: np.array(stored["estimates"][name], float) for name in _ESTIMATES}
+    arrays = {name: np.array(stored["estimates"][_KEYS.get(name, name)], float) for name in _ESTIMATES}
     for name, kind in _NAMED.items():
-        arrays[name] = np.vectorize({member.name.lower(): member.value for member in kind}.__getitem__)(stored[name])
+        arrays[name] = np.vectorize({member.name.lower(): member.value for member in kind}.__getitem__)(
+            stored[_KEYS.get(name, name)]
+        )
     estimates = Estimates.blank(len(arrays["params"]), arrays["params"].shape[1], arrays["levels"].shape[1])
     fits, size = estimates.params.shape
     for name in (name for name in _OPTIONAL if name in stored["estimates"]):
@@ -172,10 +187,10 @@ def _run_in(stored: dict[str, Any]) -> tuple[Run, np.ndarray]:
     designs = {part: _design_in(coding, names[part]) for part, coding in (stored["codings"] or {}).items()}
     supports = np.empty(len(estimates.status), object)
     supports[:] = [
-        Support(levels, {part: tuple(np.array(one, float) for one in pair) for part, pair in blind.items()})
-        for levels, blind in zip(stored["seen_levels"], stored["unestimable"], strict=True)
+        Support(levels, {part: tuple(np.array(one, float) for one in pair) for part, pair in nonestimable.items()})
+        for levels, nonestimable in zip(stored["seen_levels"], stored["unestimable"], strict=True)
     ]
-    job = Job(
+    model_data = ModelData(
         model,
         Batch(layout, np.zeros(len(supports), int), {}),
         names,
@@ -187,35 +202,37 @@ def _run_in(stored: dict[str, Any]) -> tuple[Run, np.ndarray]:
         np.array(stored["groups"], int).reshape(fits) if "groups" in stored else None,
         str(stored.get("amendment", "")),
     )
-    return Run(job, estimates), np.array(stored["places"], int)
+    return FittedModel(model_data, estimates), np.array(stored["places"], int)
 
 
-def save(path: str | os.PathLike[str], single: bool, keys: pd.DataFrame, runs: Runs) -> None:
+def save(path: str | os.PathLike[str], single: bool, keys: pd.DataFrame, fitted_models: FittedModels) -> None:
     content = {
         "format": FORMAT,
         "version": VERSION,
         "written_by": f"jaxcount {__version__}",
         "single": single,
         "keys": {name: values.tolist() for name, values in keys.items()},
-        "runs": [_run_out(run, places) for run, places in runs],
+        "runs": [_fitted_out(fitted, places) for fitted, places in fitted_models],
     }
     text = json.dumps(content, allow_nan=False, default=lambda value: getattr(value, "item", value.__str__)())
     with replacing(path) as partial:
         partial.write_text(text, "utf-8")
 
 
-def load(path: str | os.PathLike[str]) -> tuple[bool, pd.DataFrame, Runs]:
+def load(path: str | os.PathLike[str]) -> tuple[bool, pd.DataFrame, FittedModels]:
     try:
         stored = json.loads(Path(path).expanduser().read_bytes())
         if stored["format"] != FORMAT:
             raise ValueError(f"its format is {stored['format']!r}")
         if stored["version"] > VERSION:
             raise InputError(f"{path} has format version {stored['version']}, from a newer jaxcount. Upgrade it.")
-        runs = [_run_in(upgraded(run) if stored["version"] == 1 else run) for run in stored["runs"]]
-        places = np.sort(np.concatenate([places for _, places in runs]))
-        if any(len(run) != len(own) for run, own in runs) or (places != np.arange(len(places))).any():
+        fitted_models = [
+            _fitted_in(upgraded(fitted) if stored["version"] == 1 else fitted) for fitted in stored["runs"]
+        ]
+        places = np.sort(np.concatenate([places for _, places in fitted_models]))
+        if any(len(fitted) != len(own) for fitted, own in fitted_models) or (places != np.arange(len(places))).any():
             raise ValueError("its fits do not match its keys")
-        return bool(stored["single"]), pd.DataFrame(stored["keys"], range(len(places))), runs
+        return bool(stored["single"]), pd.DataFrame(stored["keys"], range(len(places))), fitted_models
     except InputError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, SyntaxError, RecursionError) as error:

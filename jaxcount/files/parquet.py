@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import InputError
-from ..tables import arrow
+from ..inputs import arrow
 from . import cells, header, totals
 
 ENDINGS = (".parquet", ".pq")

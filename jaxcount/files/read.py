@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, unknown
-from ..tables.expressions import as_factors
-from ..tables.formula import codes_of, parse, variables
-from ..tables.model import Model
-from ..tables.names import as_typed, listed
+from ..inputs.expressions import as_factors
+from ..inputs.formula import codes_of, parse, variables
+from ..inputs.model import Model
+from ..inputs.names import as_typed, listed
 from . import datasets, delimited, parquet, workbooks
 from .header import Needs
 

@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..engine.spread import side_by_side
 from ..errors import InputError
+from ..runtime.workers import side_by_side
 
 WORDS = r"(?i:(sub)?total(s|e|es)?|totaal|summ?e?|all|overall|both|combined|persons|(ins)?gesamt)"
 _LABEL = rf"^\W*(?i:grand |sub[ -])?{WORDS}\b|\b(?i:(sub)?total)\W*$"

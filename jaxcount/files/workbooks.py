@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ..errors import InputError, need, unknown
-from ..tables.names import as_typed
+from ..inputs.names import as_typed
 from . import cells, footer, header, totals
 
 

@@ -10,7 +10,7 @@ from ..analysis import checks
 from ..analysis.nesting import need_same_rows
 from ..analysis.rows import Rows
 from ..errors import InputError
-from ..tables.terms import level_name
+from ..results.terms import level_name
 from .style import COLOURS, Named, look, panels, plain
 
 
@@ -36,20 +36,22 @@ class _Histogram(NamedTuple):
 
 
 def histogram(fits: Named, max_count: int | None, pmf: str | None) -> _Histogram:
-    for _, run in fits[1:]:
-        need_same_rows(fits[0][1], run)
+    for _, fitted in fits[1:]:
+        need_same_rows(fits[0][1], fitted)
     if max_count is not None and not 1 <= max_count <= 200:
         raise InputError(f"max_count must be from 1 to 200, not {max_count}. Leave it out to get wider bins.")
-    rows = {name: Rows(run, pmf=pmf) for name, run in fits}
+    rows = {name: Rows(fitted, pmf=pmf) for name, fitted in fits}
     first = next(iter(rows.values()))
-    graded = checks.graded(first.run)
+    graded = checks.graded(first.fitted)
     edges = checks.bin_edges(first) if max_count is None or graded else np.arange(max_count + 1)
     found = {name: checks.binned(own, edges) for name, own in rows.items()}
-    assumed = {name: f" (as {pmf})" if own.run.job.model.family == "quasipoisson" else "" for name, own in rows.items()}
-    outcome = first.run.job.outcomes[0] + " (in bins that start at these counts)" * int(
+    assumed = {
+        name: f" (as {pmf})" if own.fitted.data.model.family == "quasipoisson" else "" for name, own in rows.items()
+    }
+    outcome = first.fitted.data.outcomes[0] + " (in bins that start at these counts)" * int(
         np.diff(edges).max() > 1 and not graded
     )
-    levels = [plain(level_name(first.run, 0, float(edge))) for edge in edges if graded]
+    levels = [plain(level_name(first.fitted, 0, float(edge))) for edge in edges if graded]
     return _Histogram(
         edges, found[fits[0][0]][0], {name + assumed[name]: own[1] for name, own in found.items()}, outcome, levels
     )

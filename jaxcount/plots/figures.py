@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from ..engine.estimates import Status
 from ..errors import InputError, check_options, unknown
-from ..tables.job import Run
+from ..results.fitted import FittedModel
 from . import counts, fitted
 
 _MOST_FITS = 12
@@ -17,12 +17,12 @@ _KINDS: dict[str, Callable[..., Figure]] = {
 }
 
 
-def draw(kind: str, count: int, fits: Iterable[tuple[str, Run]], options: Mapping[str, Any]) -> Figure:
+def draw(kind: str, count: int, fits: Iterable[tuple[str, FittedModel]], options: Mapping[str, Any]) -> Figure:
     if kind not in _KINDS:
         raise unknown("kind of plot", kind, [*_KINDS, "forest", "heatmap", "poch_grid"])
     check_options(_KINDS[kind], options, f"option of the {kind} plot")
     if count > _MOST_FITS:
         raise InputError(f"A picture shows at most {_MOST_FITS} fits, not {count:,}. Choose some with select().")
-    if not (usable := [(name, run) for name, run in fits if run.estimates.status[0] < Status.NOT_CONVERGED]):
+    if not (usable := [(name, fitted) for name, fitted in fits if fitted.estimates.status[0] < Status.NOT_CONVERGED]):
         raise InputError("No fit has estimates to draw.")
     return _KINDS[kind](usable, **options)

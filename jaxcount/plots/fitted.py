@@ -12,8 +12,8 @@ from ..analysis.resample import one_row_each
 from ..analysis.rows import Rows
 from ..analysis.what_if import WhatIf
 from ..errors import InputError
-from ..tables import tidy
-from ..tables.job import Run
+from ..results import tidy
+from ..results.fitted import FittedModel
 from .style import COLOURS, Named, arrows, look, panels, plain
 
 _MOST_POINTS = 5000
@@ -26,8 +26,8 @@ def _thinned(count: int) -> np.ndarray:
 def qq(fits: Named, seed: int | None = 0, pmf: str | None = None) -> Figure:
     """Randomised quantile residuals, which are standard normal under the right model."""
     figure, axes = panels(len(fits), "Normal quantile", "Quantile residual")
-    for panel, (name, run) in zip(axes, fits, strict=True):
-        rows = Rows(Run(one_row_each(run.job), run.estimates), pmf=pmf)
+    for panel, (name, fitted) in zip(axes, fits, strict=True):
+        rows = Rows(FittedModel(one_row_each(fitted.data), fitted.estimates), pmf=pmf)
         values = np.sort(checks.residuals(rows, "quantile", seed)[rows.present])
         n, order = len(values), _thinned(len(values)) + 1
         normal = special.ndtri((order - 0.5) / n)
@@ -41,13 +41,13 @@ def qq(fits: Named, seed: int | None = 0, pmf: str | None = None) -> Figure:
 
 def mean(fits: Named, x: str | None = None) -> Figure:
     """The mean outcome if every row had each value of ``x``, over the data."""
-    run = fits[0][1]
-    what_if, rows = WhatIf(run), Rows(run)
+    fitted = fits[0][1]
+    what_if, rows = WhatIf(fitted), Rows(fitted)
     if (x := x or next(iter(what_if.variables), None)) is None:
         raise InputError("The model has no covariates to plot against.")
     used, factor = np.flatnonzero(rows.weights > 0), what_if.factor(x)
     shown, seen = used[_thinned(len(used))], np.asarray(what_if.values(x))[rows.numbers()]
-    figure, (axes,) = panels(1, x, run.job.outcomes[0])
+    figure, (axes,) = panels(1, x, fitted.data.outcomes[0])
     if factor is None:
         grid = places = np.linspace(seen[used].min(), seen[used].max(), 40)
         points = seen[shown]
@@ -58,7 +58,7 @@ def mean(fits: Named, x: str | None = None) -> Figure:
         axes.set_xticks(places, [plain(level) for level in grid])
     axes.plot(points, rows.y[shown], ".", color="#777777", alpha=float(np.clip(150 / len(shown), 0.15, 0.8)), mew=0)
     for number, (name, own) in enumerate(fits):
-        need_same_rows(run, own)
+        need_same_rows(fitted, own)
         changed = WhatIf(own)
         curve = [(at := Rows(own, changed.batch({x: value}))).mean(at.predicted("mean"))[0] for value in grid]
         line = {"markevery": (number % 8, 8)} if factor is None else {"lw": 0}
@@ -75,13 +75,13 @@ def mean(fits: Named, x: str | None = None) -> Figure:
 
 def coefficients(fits: Named, part: str = "count", level: float = 0.95) -> Figure:
     """Each model's estimates and intervals, as ratios where all the models have the same kind."""
-    tables = {name: pd.DataFrame(tidy.coefficients(run, level)) for name, run in fits}
+    tables = {name: pd.DataFrame(tidy.coefficients(fitted, level)) for name, fitted in fits}
     tables = {name: table[(table.part == part) & (table.term != "Intercept")] for name, table in tables.items()}
     tables = {name: table for name, table in tables.items() if len(table)}
     if not tables:
         raise InputError(f"No model has covariates in a {part} part.")
     terms = pd.Index(pd.concat(tables.values()).term.unique())
-    kinds = {tidy.part_measure(run, part) for name, run in fits if name in tables}
+    kinds = {tidy.part_measure(fitted, part) for name, fitted in fits if name in tables}
     kind = kinds.pop() if len(kinds) == 1 else ""
     label = f"{kind.capitalize()} ratio" if kind else "Coefficient"
     figure, (axes,) = panels(

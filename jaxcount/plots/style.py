@@ -7,13 +7,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..tables.job import Run
+from ..results.fitted import FittedModel
 
 # Okabe and Ito's colours, less the yellow. Shapes differ too, so colour is never the only cue.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 MARKERS = ("s", "^", "D", "v", "P", "X", "<", ">", "p", "h", "*", "d")
 
-Named = list[tuple[str, Run]]
+Named = list[tuple[str, FittedModel]]
 
 
 class Picture(Figure):

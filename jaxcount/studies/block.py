@@ -9,15 +9,15 @@ import pandas as pd
 import pyarrow as pa
 
 from ..analysis.nesting import same_rows
+from ..analysis.ranking import CRITERIA, rankable
 from ..analysis.rows import Rows
 from ..api.fits import Fits
-from ..api.ranking import CRITERIA, rankable
-from ..engine.plan import Plan, default_plan
-from ..engine.run import fit_batches
+from ..engine.batches import fit_batches
 from ..errors import InputError
-from ..tables import tidy
-from ..tables.job import Run
-from ..tables.predict import determined
+from ..results import tidy
+from ..results.fitted import FittedModel
+from ..results.predict import determined
+from ..runtime.plan import Plan, default_plan
 from .recipe import Drawn, Recipe, Setting, blaming
 
 # By name: "tidy", "glance" and, if there are tests, "tests". Each is in order of replicate.
@@ -38,16 +38,19 @@ def draw_block(recipe: Recipe, setting: Setting, replicates: range) -> Block:
     return Block(setting, replicates, drawn, fresh)
 
 
-def _chosen(runs: list[Run], criterion: str) -> np.ndarray:
+def _chosen(fitted_models: list[FittedModel], criterion: str) -> np.ndarray:
     """1 for each replicate's best model, 0 for the others, and NaN for those that cannot take part."""
-    chosen, ranked = np.full((len(runs), len(runs[0])), np.nan), [i for i, run in enumerate(runs) if rankable(run)]
+    chosen, ranked = (
+        np.full((len(fitted_models), len(fitted_models[0])), np.nan),
+        [i for i, fitted in enumerate(fitted_models) if rankable(fitted)],
+    )
     if len(ranked) > 1:
-        scores = np.nan_to_num([tidy.criteria(runs[i])[criterion] for i in ranked], nan=np.inf)
+        scores = np.nan_to_num([tidy.criteria(fitted_models[i])[criterion] for i in ranked], nan=np.inf)
         # Models that are one and the same tie, and the first named wins.
         best = (scores <= scores.min(axis=0) + 1e-6).argmax(axis=0)
-        sound = np.all([same_rows(runs[ranked[0]], runs[i]) for i in ranked[1:]], axis=0) & (scores < np.inf).any(
-            axis=0
-        )
+        sound = np.all([same_rows(fitted_models[ranked[0]], fitted_models[i]) for i in ranked[1:]], axis=0) & (
+            scores < np.inf
+        ).any(axis=0)
         chosen[ranked] = np.where(sound, np.arange(len(ranked))[:, None] == best, np.nan)
     return chosen
 
@@ -58,13 +61,13 @@ def _mean(rows: Rows, values: np.ndarray) -> np.ndarray:
     return rows.total(np.where(known, values, 0)) / rows.total(known)
 
 
-def _prediction(run: Run, block: Block, number: int) -> tidy.Columns:
-    rows = Rows(run)
+def _prediction(fitted: FittedModel, block: Block, number: int) -> tidy.Columns:
+    rows = Rows(fitted)
     found = {"prediction_mse": _mean(rows, (rows.y - rows.predicted("mean")) ** 2)}
     if block.fresh is not None:
-        rows = Rows(run, determined(run, block.fresh.jobs[number].batch))
+        rows = Rows(fitted, determined(fitted, block.fresh.jobs[number].batch))
         found["holdout_mse"] = _mean(rows, (rows.y - rows.predicted("mean")) ** 2)
-        found["holdout_log_score"] = _mean(rows, rows.log_prob()) if rankable(run) else np.full(len(run), np.nan)
+        found["holdout_log_score"] = _mean(rows, rows.log_prob()) if rankable(fitted) else np.full(len(fitted), np.nan)
     return found
 
 
@@ -97,8 +100,8 @@ def _test(function: Callable[..., Any], fits: dict[str, Fits], replicates: range
     return {"fit": table.replicate.to_numpy(np.int64) - replicates.start, **columns}
 
 
-def _coefficients(run: Run, version: int) -> tidy.Columns:
-    columns = tidy.bare(run) | {"measure": tidy.measure_column(run)}
+def _coefficients(fitted: FittedModel, version: int) -> tidy.Columns:
+    columns = tidy.bare(fitted) | {"measure": tidy.measure_column(fitted)}
     if version == 1:
         del columns["widening"], columns["limits"]
         columns["df"] = np.where(np.isinf(columns["df"]), np.nan, columns["df"])
@@ -117,24 +120,27 @@ def fit_block(recipe: Recipe, block: Block, plan: Plan) -> Tables:
     with blaming(scenario, replicates, "Fitting"):
         # Blocks run side by side, so a block's own threads are only for its models to compile together.
         plan = plan.with_threads(min(len(jobs), 4))
-        work = [(job.batch, replace(job.model.options, limits=recipe.version > 1)) for job in jobs]
-        runs = list(map(Run, jobs, fit_batches(work, plan)))
-    chosen = {criterion: _chosen(runs, criterion) for criterion in CRITERIA}
+        work = [(model_data.batch, replace(model_data.model.options, limits=recipe.version > 1)) for model_data in jobs]
+        fitted_models = list(map(FittedModel, jobs, fit_batches(work, plan)))
+    chosen = {criterion: _chosen(fitted_models, criterion) for criterion in CRITERIA}
     with np.errstate(all="ignore"):
         overviews = [
-            tidy.overview(run)
+            tidy.overview(fitted)
             | {f"chosen_{criterion}": chosen[criterion][number] for criterion in CRITERIA}
-            | _prediction(run, block, number)
+            | _prediction(fitted, block, number)
             | {"checksum": block.drawn.checksums}
-            for number, run in enumerate(runs)
+            for number, fitted in enumerate(fitted_models)
         ]
-    coefficients = [_coefficients(run, recipe.version) for run in runs]
+    coefficients = [_coefficients(fitted, recipe.version) for fitted in fitted_models]
     tables = {
         "tidy": _table(replicates, "model", zip(recipe.models, coefficients, strict=True)),
         "glance": _table(replicates, "model", zip(recipe.models, overviews, strict=True)),
     }
     keys, tested = pd.DataFrame({"replicate": replicates}), []
-    fits = {name: Fits(keys, [(run, np.arange(len(run)))]) for name, run in zip(recipe.models, runs, strict=True)}
+    fits = {
+        name: Fits(keys, [(fitted, np.arange(len(fitted)))])
+        for name, fitted in zip(recipe.models, fitted_models, strict=True)
+    }
     for name, function in recipe.tests.items():
         with blaming(scenario, replicates, f"The test {name!r}"):
             tested.append((name, _test(function, fits, replicates)))

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ..api import pages
 from ..api.fit import Fit
 from ..api.fits import Fits
 from ..errors import FitWarning, InputError, unknown
-from ..tables import tidy
-from ..tables.messages import STATUS_NAMES
+from ..reports import pages
+from ..results import tidy
+from ..results.messages import STATUS_NAMES
 from .study import Study
 from .sweep import sweep
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import InputError, ReplicateError
-from ..tables.design import Codings
-from ..tables.from_table import TableJobs
-from ..tables.job import Job
-from ..tables.model import Model
+from ..inputs.design import Codings
+from ..inputs.from_table import TableInput
+from ..inputs.model import Model
+from ..inputs.model_data import ModelData
 from .manifest import VERSION
 from .replicates import Stack, checksums, columns_of, pilot_size, stack
 from .scenarios import Scenario
@@ -32,7 +32,7 @@ class Setting(NamedTuple):
 
 
 class Drawn(NamedTuple):
-    jobs: list[Job]
+    jobs: list[ModelData]
     checksums: np.ndarray
 
 
@@ -70,8 +70,8 @@ class Recipe:
         return stack(tables)
 
     def _jobs(self, found: Stack, codings: Codings) -> Drawn:
-        table = TableJobs(found.columns, (), None, sizes=found.sizes, codings=codings)
-        jobs = [table.job(model) for model in self.models.values()]
+        table = TableInput(found.columns, (), None, sizes=found.sizes, codings=codings)
+        jobs = [table.data_for(model) for model in self.models.values()]
         return Drawn(jobs, checksums(table.frame, table.frame.read, found.sizes))
 
     def draw(self, scenario: Scenario, replicates: range, codings: Codings, holdout: bool = False) -> Drawn:
@@ -113,9 +113,9 @@ class Recipe:
         seconds = (time.perf_counter() - began) / (20 if isinstance(self.generate, Simulator) else 1)
         terms = {
             (predictor.name, term)
-            for job in jobs
-            for predictor in job.batch.layout.family.predictors
-            for term in job.names.get(predictor.name, (predictor.term,))
+            for model_data in jobs
+            for predictor in model_data.batch.layout.family.predictors
+            for term in model_data.names.get(predictor.name, (predictor.term,))
         }
         return Setting(scenario, codings, terms, rows, max(seconds, 1e-6))
 

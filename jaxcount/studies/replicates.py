@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from ..tables.frame import Frame
+from ..inputs.table import Table
 
 _PRIME = np.uint64(0x100000001B3)
 
@@ -28,7 +28,7 @@ def columns_of(table: Any) -> tuple[dict[str, Any], int]:
     if not isinstance(table, Mapping):
         if table is None or isinstance(table, tuple | np.ndarray):
             raise InputError(f"It returned a {type(table).__name__}. Return a dict of columns: {{'y': y, 'x': x}}.")
-        frame = Frame(table)
+        frame = Table(table)
         table = {name: frame.raw(name) for name in frame.names}
     columns = {}
     for name, values in table.items():
@@ -63,7 +63,7 @@ def stack(tables: Sequence[tuple[dict[str, Any], int]]) -> Stack:
     return Stack(joined, np.array([size for _, size in tables]))
 
 
-def checksums(frame: Frame, names: Iterable[str], sizes: np.ndarray) -> np.ndarray:
+def checksums(frame: Table, names: Iterable[str], sizes: np.ndarray) -> np.ndarray:
     """A number for each replicate's data, in single precision because processors differ in the last bit of exp."""
     start = np.cumsum(sizes) - sizes
     place = (2 * (np.arange(frame.rows) - np.repeat(start, sizes)) + 1).astype(np.uint64)

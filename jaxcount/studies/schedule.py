@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from ..api.progress import progress_bar
-from ..engine.plan import default_plan
-from ..engine.spread import Workers, completed, workers_of
 from ..errors import InputError
+from ..runtime.plan import default_plan
+from ..runtime.workers import Workers, completed, workers_of
 from .block import Block, draw_block, fit_block, run_block
 from .manifest import Entry
 from .recipe import Recipe, Setting

@@ -11,16 +11,18 @@ from ..analysis import resample
 from ..analysis.rows import Rows
 from ..analysis.what_if import WhatIf
 from ..api.fit import Fit
-from ..engine.estimates import State, Status, take
-from ..engine.order import lowest_first, relabelled
+from ..engine.estimates import CoefStatus, Status
+from ..engine.multistart.mixtures.order import lowest_first, relabelled
 from ..errors import InputError
-from ..tables import transforms
-from ..tables.design import Coding, Codings
-from ..tables.formula import variables
-from ..tables.from_table import TableJobs
-from ..tables.job import Job, Run
-from ..tables.model import Model, one_model
-from ..tables.predict import within_bound
+from ..inputs import transforms
+from ..inputs.design import Coding, Codings
+from ..inputs.formula import variables
+from ..inputs.from_table import TableInput
+from ..inputs.model import Model, one_model
+from ..inputs.model_data import ModelData
+from ..results.fitted import FittedModel
+from ..results.predict import within_bound
+from ..runtime.records import take
 from . import stated
 from .covariates import sampler
 from .replicates import Stack, columns_of, pilot_size, stack
@@ -29,28 +31,28 @@ from .scenarios import Scenario
 
 def _rows_of(fit: Fit) -> dict[str, Any]:
     """The covariates of the rows that a fit used, with frequencies written out."""
-    job, model = fit._run.job, fit.model
-    if job.source is None:
+    model_data, model = fit._fitted.data, fit.model
+    if model_data.source is None:
         raise InputError("This fit came from arrays, which have no column names. Fit it from a table.")
-    if fit._run.estimates.status[0] >= Status.NOT_CONVERGED:
+    if fit._fitted.estimates.status[0] >= Status.NOT_CONVERGED:
         raise InputError(f"This fit is {fit.status}, so there is no model to draw from.")
     if model.cluster:
         raise InputError("The rows would be drawn independently, unlike this fit's clusters. Write a function instead.")
     # It refuses variables that have changed since the fit.
-    WhatIf(fit._run)
-    names = [name for design in job.source.designs.values() for name in design.coding.variables]
-    names += variables(model.parsed().trials or (), job.source.frame.names)
+    WhatIf(fit._fitted)
+    names = [name for design in model_data.source.designs.values() for name in design.coding.variables]
+    names += variables(model.parsed().trials or (), model_data.source.frame.names)
     names += [name for name in model.row_columns if name != model.weights]
-    rows = np.repeat(job.table_rows(), resample.frequencies(job.batch))
-    return {name: job.source.frame.raw(name).take(rows) for name in names} or {"row": rows}
+    rows = np.repeat(model_data.table_rows(), resample.frequencies(model_data.batch))
+    return {name: model_data.source.frame.raw(name).take(rows) for name in names} or {"row": rows}
 
 
-def _codings_of(job: Job) -> list[Coding]:
-    assert job.source is not None
-    codings = [design.coding for design in job.source.designs.values()]
-    if job.groups is None:
+def _codings_of(model_data: ModelData) -> list[Coding]:
+    assert model_data.source is not None
+    codings = [design.coding for design in model_data.source.designs.values()]
+    if model_data.groups is None:
         return codings
-    return [own.with_state(transforms.of_one_group(own.spec.transform_state, job.groups[0])) for own in codings]
+    return [own.with_state(transforms.of_one_group(own.spec.transform_state, model_data.groups[0])) for own in codings]
 
 
 class Simulator:
@@ -80,9 +82,9 @@ class Simulator:
         if isinstance(model, Fit):
             if family or options:
                 raise InputError("A fit brings its own family and options. To change them, state a model instead.")
-            own, self._fitted = _rows_of(model), model._run
+            own, self._fitted = _rows_of(model), model._fitted
             covariates = own if covariates is None else covariates
-            outcome = "" if model.model.parsed().outcome else f"`{model._run.job.outcomes[0]}` "
+            outcome = "" if model.model.parsed().outcome else f"`{model._fitted.data.outcomes[0]}` "
             model = replace(model.model, formula=outcome + model.model.formula, weights=None)
         self.model = one_model(model, family, options)
         self.covariates = {} if covariates is None else covariates
@@ -94,55 +96,55 @@ class Simulator:
         self.outcome = left[0].factors[0].expr
         if self.outcome in variables(self.model.parsed().trials or (), ()):
             raise InputError("A simulator needs trials that do not depend on the drawn column. Give them as trials=.")
-        self._latest: tuple[str, Run, Codings] | None = None
+        self._latest: tuple[str, FittedModel, Codings] | None = None
 
-    def _job(self, covariates: Stack, codings: Codings) -> Job:
+    def _job(self, covariates: Stack, codings: Codings) -> ModelData:
         filler = np.full(covariates.sizes.sum(), self.model.order[0] if self.model.order else 1.0)
         columns = covariates.columns | {self.outcome: filler}
-        return TableJobs(columns, (), None, sizes=covariates.sizes, codings=codings).job(self.model)
+        return TableInput(columns, (), None, sizes=covariates.sizes, codings=codings).data_for(self.model)
 
-    def _pilot(self, scenario: Scenario, codings: Codings) -> Job:
+    def _pilot(self, scenario: Scenario, codings: Codings) -> ModelData:
         draw, rng = sampler(self.covariates, scenario, self.n), np.random.default_rng(0)
         pilot = [columns_of(draw(rng))]
         pilot += [columns_of(draw(rng)) for _ in range(1, pilot_size(pilot[0][1]))]
         return self._job(stack(pilot), codings)
 
-    def stated(self, scenario: Scenario) -> tuple[Run, Codings]:
+    def stated(self, scenario: Scenario) -> tuple[FittedModel, Codings]:
         """A scenario's true model, and how its covariates are coded."""
         if (latest := self._latest) is not None and latest[0] == scenario.key:
             return latest[1:]
         values = {key: scenario.resolve(value) for key, value in scenario.resolve(self.coefficients).items()}
         if self._fitted is not None:
-            run, codings = self._fitted, Codings(_codings_of(self._fitted.job))
+            fitted, codings = self._fitted, Codings(_codings_of(self._fitted.data))
         else:
             codings = Codings()
-            run = stated.blank(self._pilot(scenario, codings).take([0]), values)
-        self._latest = latest = scenario.key, stated.state(run, values), codings
+            fitted = stated.blank(self._pilot(scenario, codings).take([0]), values)
+        self._latest = latest = scenario.key, stated.state(fitted, values), codings
         return latest[1:]
 
     def truth(self, scenario: Scenario) -> dict[tuple[str, str], float]:
         """Under the names that a fit would give."""
-        run, codings = self.stated(scenario)
-        params, layout = run.estimates.params, run.layout
+        fitted, codings = self.stated(scenario)
+        params, layout = fitted.estimates.params, fitted.layout
         if layout.family.components > 1:
             rows = self._pilot(scenario, codings).batch
             centres = {name: rows.stacked(name)[rows.stacked_weights() > 0].mean(axis=0) for name in layout.designs}
-            order = lowest_first(layout, run.estimates.theta, centres, run.estimates.state == State.VANISHED)
+            order = lowest_first(layout, fitted.estimates.theta, centres, fitted.estimates.state == CoefStatus.VANISHED)
             params = relabelled(layout, params, order)
-        found = {cell: float(params[0, j]) for cell, j in stated.cells(run).items()}
+        found = {cell: float(params[0, j]) for cell, j in stated.cells(fitted).items()}
         return {cell: value for cell, value in found.items() if np.isfinite(value) and cell[0] != "scale"}
 
     def draw(self, rngs: Sequence[np.random.Generator], scenario: Scenario) -> Stack:
         """Each replicate has its own random numbers, and all share one design matrix, which is the slow part."""
         (true, codings), draw = self.stated(scenario), sampler(self.covariates, scenario, self.n)
         covariates = stack([columns_of(draw(rng)) for rng in rngs])
-        rows = Rows(Run(self._job(covariates, codings), take(true.estimates, np.zeros(len(rngs), int))))
+        rows = Rows(FittedModel(self._job(covariates, codings), take(true.estimates, np.zeros(len(rngs), int))))
         if (np.isnan(within_bound(rows.family, rows.at)["count"]) & rows.present & rows.usable[rows.owners]).any():
             raise InputError(
                 "On some rows the dispersion is below its bound, or curves cross: the model is no distribution."
             )
         y: Any = resample.draw(rows, [(rng, 1) for rng in rngs])
-        if labels := true.job.labels.get(true.job.outcomes[0]):
+        if labels := true.data.labels.get(true.data.outcomes[0]):
             y = pd.Categorical.from_codes(np.nan_to_num(y, nan=-1).astype(int), labels, ordered=True)
         return Stack(covariates.columns | {self.outcome: y}, covariates.sizes)
 

@@ -8,22 +8,23 @@ from typing import Any
 import numpy as np
 import scipy.optimize
 
-from ..engine.estimates import Estimates, State, Status
+from ..engine.estimates import CoefStatus, Estimates, Status
 from ..errors import InputError, unknown
 from ..families.contract import Predictor
 from ..families.ordinal import ContinuationRatio
-from ..tables.job import Job, Run
-from ..tables.terms import terms
+from ..inputs.model_data import ModelData
+from ..results.fitted import FittedModel
+from ..results.terms import terms
 
 Cell = tuple[str, str]
 
 
-def cells(run: Run) -> dict[Cell, int]:
+def cells(fitted: FittedModel) -> dict[Cell, int]:
     """The place of each of the first fit's coefficients, by part and term."""
-    parts, names, codes = terms(run)
-    layout, hidden = run.layout, []
+    parts, names, codes = terms(fitted)
+    layout, hidden = fitted.layout, []
     if layout.ordinal:
-        absent = np.isnan(run.estimates.levels[0, 1:]).repeat(layout.block)
+        absent = np.isnan(fitted.estimates.levels[0, 1:]).repeat(layout.block)
         hidden = [*range(layout.block), *(layout.spans["threshold"].start + np.flatnonzero(absent))]
     return {(parts[j], names[code]): j for j, code in enumerate(codes[0]) if j not in hidden}
 
@@ -63,35 +64,37 @@ def _ordinal_scale(keys: Any, nominal: tuple[str, ...]) -> tuple[np.ndarray, tup
         return np.arange(len(labels), dtype=float), tuple(labels)
 
 
-def blank(job: Job, keys: Any) -> Run:
+def blank(model_data: ModelData, keys: Any) -> FittedModel:
     """One fit with every coefficient still to be stated."""
-    levels, layout = np.zeros(0), job.batch.layout
+    levels, layout = np.zeros(0), model_data.batch.layout
     if layout.ordinal:
-        levels, labels = _ordinal_scale(keys, tuple(f"{name}:" for name in job.names["count"][: layout.nominal]))
-        job = replace(job, labels={job.outcomes[0]: labels} if labels else {})
+        levels, labels = _ordinal_scale(keys, tuple(f"{name}:" for name in model_data.names["count"][: layout.nominal]))
+        model_data = replace(model_data, labels={model_data.outcomes[0]: labels} if labels else {})
     estimates = Estimates.blank(1, layout.size + len(levels[1:]) * layout.block, len(levels))
     estimates.levels[:], estimates.status[:] = levels, Status.CONVERGED
     if len(levels):
         estimates.theta[:, : layout.block] = 0
-    return Run(job, estimates)
+    return FittedModel(model_data, estimates)
 
 
-def state(run: Run, values: Mapping[Any, Any]) -> Run:
-    """The run with these coefficients in place of its own. None may be left without a value."""
-    estimates, known = Estimates(*map(np.copy, run.estimates)), cells(run)
-    constants = {p.name: p for p in run.layout.family.predictors if p.natural and p.name not in run.layout.designs}
+def state(fitted: FittedModel, values: Mapping[Any, Any]) -> FittedModel:
+    """The model with these coefficients in place of its own. None may be left without a value."""
+    estimates, known = Estimates(*map(np.copy, fitted.estimates)), cells(fitted)
+    constants = {
+        p.name: p for p in fitted.layout.family.predictors if p.natural and p.name not in fitted.layout.designs
+    }
     for key, value in values.items():
         j = known[cell := _cell(key, known)]
         if not isinstance(value, int | float | np.number) or not np.isfinite(value):
             raise InputError(f"The coefficient {key!r} must be a number, a grid name or a function, not {value!r}.")
-        estimates.params[0, j], estimates.state[0, j] = value, State.ESTIMATED
+        estimates.params[0, j], estimates.state[0, j] = value, CoefStatus.ESTIMATED
         estimates.theta[0, j] = _linear(constants[cell[0]], float(value)) if cell[0] in constants else value
     if lacking := [cell for cell, j in known.items() if np.isnan(estimates.theta[0, j])]:
         raise InputError(f"Give a value to every coefficient. These have none: {', '.join(map(repr, lacking))}.")
-    rising = not isinstance(run.layout.family, ContinuationRatio)
+    rising = not isinstance(fitted.layout.family, ContinuationRatio)
     if (
         rising
         and (np.diff([estimates.theta[0, j] for (part, _), j in known.items() if part == "threshold"]) <= 0).any()
     ):
         raise InputError("The thresholds must increase.")
-    return Run(run.job, estimates)
+    return FittedModel(fitted.data, estimates)

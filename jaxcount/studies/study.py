@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..api import pages
-from ..api.results import keyed_table
 from ..errors import FitWarning, InputError, unknown
-from ..tables import summary, tidy
-from ..tables.messages import STATUS_NAMES
+from ..reports import pages
+from ..results import summary, tidy
+from ..results.keyed import keyed_table
+from ..results.messages import STATUS_NAMES
 from . import manifest, summaries
 from .block import stored_inference
 from .manifest import Entry, Manifest

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..tables import tidy
-from ..tables.messages import STATUS_NAMES
+from ..results import tidy
+from ..results.messages import STATUS_NAMES
 from .block import stored_inference
 from .manifest import Entry, Manifest
 from .store import Store

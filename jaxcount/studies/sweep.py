@@ -12,7 +12,7 @@ import numpy as np
 
 from ..api.fit import Fit
 from ..errors import MAX_REPLICATES, FitWarning, InputError
-from ..tables.model import Model, named_models
+from ..inputs.model import Model, named_models
 from . import resume, schedule, summaries
 from . import truth as truths
 from .manifest import VERSION, Entry, Manifest

@@ -1,0 +1,197 @@
+"""One fit's log-likelihood, gradient and Hessian.
+
+Autodiff works per row, on the few linear predictors. The chain rule through the designs is then a
+set of sums X'g and X'WX, which is many times cheaper than differentiating by coefficient.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..families.contract import At
+from ..families.derivatives import RowTerms, derivatives
+from ..xla.fusion import NARROW, apart, gpu_tile
+from ..xla.products import Products, add_up
+from . import thresholds, tiles
+from .layout import Layout
+
+# A fit that leaves the last bin empty evaluates the count term once per distinct count.
+_TALLY_BINS = 256
+_TALLY_TILE = 32
+
+
+class Point(NamedTuple):
+    value: Array
+    gradient: Array
+    information: Array  # minus the Hessian
+
+
+def row_names(layout: Layout) -> list[str]:
+    """The predictors as a row sees them."""
+    return [side for name in layout.spans for side in (thresholds.SIDES if name == "threshold" else (name,))]
+
+
+def predictors(layout: Layout, tile: tiles.Tile, theta: Array) -> dict[str, Array]:
+    at = {name: tile[name] for name in (*layout.family.row_data, "log_y") if name in tile}
+    for name, span in layout.spans.items():
+        coefficients = theta[span]
+        if name == "threshold":
+            at |= thresholds.values(layout, tile, coefficients)
+        elif name not in layout.designs:
+            at[name] = coefficients[:1]
+        elif len(coefficients) > NARROW:
+            at[name] = coefficients @ tile[name]
+        else:
+            at[name] = reduce(jnp.add, (coefficients[j] * tile[name][j] for j in range(len(coefficients))))
+        for offset in layout.offsets(name, tile):
+            at[name] += tile[offset]
+    return at
+
+
+def row_designs(layout: Layout, tile: tiles.Tile) -> dict[str, Array | None]:
+    """The derivative of each predictor by its coefficients: (coefficients, rows), or None for a constant."""
+    designs = {name: tile.get(name) for name in row_names(layout)}
+    return designs | thresholds.designs(layout, tile) if layout.ordinal else designs
+
+
+def load(
+    layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any], theta: Array, index: Array
+) -> tuple[tiles.Tile, At]:
+    """The rows and predictors of a pass, which is a tile unless the family has several stages."""
+
+    def rows() -> tiles.Tile:
+        stages = jnp.asarray(thresholds.stages(layout), index.dtype)
+        tile = tiles.load(data, task, lax.div(index, stages))
+        return tile | thresholds.around(layout, tile, 1.0 * lax.rem(index, stages)) if layout.ordinal else tile
+
+    return tiles.ready(index, rows, lambda tile: predictors(layout, tile, theta))
+
+
+def by_coefficient(layout: Layout, tile: tiles.Tile, terms: RowTerms) -> Any:
+    """The terms carried from predictors to coefficients, in the form of ``RowTerms``."""
+    (value, first, second), designs = tiles.weigh(tile["weights"], terms), row_designs(layout, tile)
+
+    def right(a: str, b: str) -> Array | None:
+        return thresholds.columns(layout, tile) if a in thresholds.SIDES else designs[b]
+
+    return (
+        Products(value),
+        {name: Products(term, designs[name]) for name, term in first.items()},
+        {(a, b): Products(term, designs[a], right(a, b)) for (a, b), term in second.items()},
+    )
+
+
+def _summed(layout: Layout, products: Callable[[Array], Any], count: Array) -> Point:
+    return assembled(layout, RowTerms(*add_up(products, count)))
+
+
+def assembled(layout: Layout, sums: RowTerms) -> Point:
+    """The totals of ``by_coefficient``, each block in its place."""
+    spans = {name: layout.spans.get(name) or layout.spans["threshold"] for name in row_names(layout)}
+
+    def placed(block: Array, *names: str) -> Array:
+        return jnp.pad(block, [(spans[name].start, layout.size - spans[name].stop) for name in names])
+
+    gradient, hessian = jnp.zeros(layout.size), jnp.zeros((layout.size, layout.size))
+    for name, block in sums.first.items():
+        gradient += placed(block[:, 0], name)
+    for (a, b), block in sums.second.items():
+        if a in thresholds.SIDES:
+            block = thresholds.band(layout, block, int(a != b))
+        hessian += placed(block, a, b) if a == b else placed(block, a, b) + placed(block.T, b, a)
+    return Point(sums.value[0, 0], gradient, -hessian)
+
+
+def total(
+    layout: Layout,
+    data: Mapping[str, Array],
+    task: Mapping[str, Any],
+    theta: Array,
+    row_terms: Callable[[tiles.Tile, At], RowTerms],
+) -> Point:
+    """Weighted sums of any row terms, carried from predictors to coefficients."""
+
+    def products(index: Array) -> Any:
+        tile, at = load(layout, data, task, theta, index)
+        return by_coefficient(layout, tile, row_terms(tile, at))
+
+    return _summed(layout, products, thresholds.stages(layout) * tiles.in_fit(data, task))
+
+
+def _by_distinct_count(
+    layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any], order: int
+) -> Callable[[Array], Point]:
+    """The summed count term as a function of constant predictors, from a tally where counts are small."""
+    row_data = layout.family.row_data
+    counts = {name: data[name] for name in ("y", "weights", *row_data) if name in data}
+    usual = apart(task["size"], lambda: {name: data[name][task["start"][name]] for name in row_data})
+
+    def add_tile(index: Array, tally: Array) -> Array:
+        tile = apart(index, lambda: tiles.load(counts, task, index, tiles.length(data)))
+        bins = jnp.minimum(tile["y"], _TALLY_BINS - 1)
+        for name, value in usual.items():
+            bins = jnp.where(tile[name] == value, bins, _TALLY_BINS - 1)
+        return tiles.tally(tally, bins, tile["weights"])
+
+    tally = lax.fori_loop(0, tiles.in_fit(data, task), add_tile, jnp.zeros(_TALLY_BINS))
+    tallied = tally[-1] == 0
+    table = {"y": jnp.arange(_TALLY_BINS, dtype=float), "weights": tally}
+    table |= {name: jnp.full(_TALLY_BINS, value) for name, value in usual.items()}
+    table_task = {"start": dict.fromkeys(table, 0), "size": _TALLY_BINS}
+    entries = jnp.where(tallied, jnp.max(jnp.where(tally > 0, jnp.arange(_TALLY_BINS) + 1, 0)), task["size"])
+    reads = list(layout.family.count_term_reads)
+
+    def evaluate(theta: Array) -> Point:
+        def products(index: Array) -> Any:
+            tile = lax.cond(
+                tallied,
+                lambda: tiles.load(table, table_task, index, _TALLY_TILE),
+                lambda: tiles.load(counts, task, index, _TALLY_TILE),
+            )
+            at = apart(index, lambda: {name: jnp.full(_TALLY_TILE, theta[layout.spans[name]][0]) for name in reads})
+            at |= {name: tile[name] for name in row_data}
+            terms = derivatives(lambda at: layout.family.count_term(tile["y"], at), at, reads, order)
+            return by_coefficient(layout, tile, terms)
+
+        return _summed(layout, products, tiles.count(entries, _TALLY_TILE))
+
+    return evaluate
+
+
+def log_likelihood(
+    layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any], order: int = 2
+) -> Callable[[Array], Point]:
+    """The fit's objective. Rows beyond the family's bound pay a quadratic penalty of the task's "stiffness"."""
+    family = layout.family
+    # A GPU would take longer over the tally than it saves.
+    apart = layout.tallies and not gpu_tile.value
+
+    def row_terms(tile: tiles.Tile, at: At) -> RowTerms:
+        def objective(at: At) -> Array:
+            value = (family.kernel if apart else family.log_prob)(tile["y"], at)
+            for gap in bound_slack(layout, tile["y"], at):
+                value -= 0.5 * task["stiffness"] * jnp.where(gap < 0, gap * gap, 0.0)
+            return value
+
+        return derivatives(objective, at, row_names(layout), order)
+
+    def by_row(theta: Array) -> Point:
+        return total(layout, data, task, theta, row_terms)
+
+    if not apart:
+        return by_row
+    by_count = _by_distinct_count(layout, data, task, order)
+    if family.count_term_reads:
+        return lambda theta: jax.tree.map(jnp.add, by_row(theta), by_count(theta))
+    constant = by_count(jnp.zeros(layout.size)).value
+    return lambda theta: (point := by_row(theta))._replace(value=point.value + constant)
+
+
+def bound_slack(layout: Layout, y: Array, at: At) -> list[Array]:
+    """The family's slack on the rows that its bound applies to, and 1 on the others."""
+    applies = y > (0 if layout.family.predictors[0].positives_only else -1)
+    return [jnp.where(applies, gap, 1.0) for gap in layout.family.slack(at)]

@@ -1,0 +1,1 @@
+"""The steps after a fit: robust covariances, degrees of freedom and profiles."""

@@ -1,0 +1,67 @@
+"""Profile-likelihood intervals, for every coefficient of every fit at once.
+
+A spring ties one coefficient near a value, and the rest are free. Wherever that climb ends is a point
+of the profile, and the spring's tension is the profile's slope there. A spring, unlike holding the
+coefficient, works in any basis.
+"""
+
+import numpy as np
+from scipy import special
+
+from ..estimates import CoefStatus, Estimates
+from ..multistart.candidates import Best
+from ..problem import Problem
+
+# In units of the curvature at the maximum. A profile must bend up this sharply to slip the spring.
+_SPRING = 400.0
+# An end is infinite if the profile levels off short of it, or it is further than this many standard errors.
+_FURTHEST = 1e3
+_ROUNDS = 40
+
+
+def profile(problem: Problem, fits: np.ndarray, best: Best, basis: np.ndarray, out: Estimates) -> np.ndarray:
+    """The low and high ends on the reported scale: (2, fits, coefficients)."""
+    side, fit, j = np.nonzero(np.broadcast_to(np.isfinite(out.jacobian), (2, *out.jacobian.shape)))
+    scale, tail = np.nan_to_num(out.scale[fit], nan=1), 0.5 + (problem.options.profile or 0) / 2
+    df, widening = out.df[fit, j], out.widening[fit, j]
+    target = special.stdtrit(df, tail) * scale**0.5
+    # Where the dispersion is profiled out, this is the likelihood ratio that Student's t has in least squares.
+    target = np.where(widening > 1, widening * np.sqrt(df * np.log1p(target**2 / df)), target)
+    # Signed standard errors of the plain likelihood, in which distances are measured.
+    unit = (2 * side - 1) * np.sqrt(out.covariance[fit, j, j] / scale)
+    tether, centre = basis[fit, j] * (_SPRING**0.5 / unit)[:, None], out.theta[fit, j] / unit
+    held = (best.vanished | (out.state == CoefStatus.AT_BOUND))[fit]
+    theta, aim = best.result.theta[fit], target * (1 + 1 / _SPRING)
+    inside, outside, ends = np.zeros(len(fit)), np.full(len(fit), np.inf), np.full(len(fit), np.nan)
+    going = np.arange(len(fit))
+    for _ in range(_ROUNDS):
+        if not len(going):
+            break
+        anchor = (centre + aim)[going] * _SPRING**0.5
+        found = problem.maximize(
+            fits[fit[going]], theta[going], held[going], stiffness=1e4, tether=(tether[going], anchor)
+        )
+        strain = np.einsum("ti,ti->t", tether[going], found.theta) - anchor
+        reached = aim[going] + strain / _SPRING**0.5
+        root = np.sqrt(np.maximum(2 * (out.loglik[fit[going]] - found.loglik) - strain**2, 0))
+        short = found.finished & (root < target[going])
+        inside[going[short]], outside[going[~short]] = aim[going[short]], aim[going[~short]]
+        theta[going[short]] = found.theta[short]
+        # The signed root of the likelihood ratio is nearly straight, so Newton's method on it is quick.
+        move = (target[going] - root) * root / (-strain * _SPRING**0.5)
+        done = found.finished & (np.abs(root - target[going]) < 1e-4)
+        ends[going[done]] = (reached + move)[done]
+        levelled = short & (np.abs(strain) < 1e-8) & (reached > 3 * target[going])
+        endless = levelled | (inside[going] > _FURTHEST * scale[going] ** 0.5)
+        ends[going[endless]] = np.inf
+        low, high, next_ = inside[going], np.minimum(outside[going], 6 * aim[going]), aim[going] + move
+        aim[going] = np.where(found.finished & (next_ > low) & (next_ < high), next_, (low + high) / 2)
+        going = going[~done & ~endless]
+
+    result = np.full((2, *out.jacobian.shape), np.nan)
+    result[side, fit, j] = out.theta[fit, j] + ends * unit
+    for predictor in problem.family.predictors:
+        if predictor.natural is not None and predictor.name not in problem.layout.designs:
+            column = problem.layout.spans[predictor.name].start
+            result[..., column] = predictor.natural(result[..., column])
+    return result

@@ -1,0 +1,22 @@
+"""What the engine is asked for, beyond the estimates."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Options:
+    cov: Literal["model", "sandwich", "cluster"] = "model"
+    # The weights are sampling weights, not frequencies.
+    sampling: bool = False
+    # Estimate a quasi-likelihood scale from this statistic.
+    scale: Literal["pearson", "deviance"] | None = None
+    solver: Literal["newton", "lbfgs"] = "newton"
+    # Also find profile-likelihood intervals at this confidence level.
+    profile: float | None = None
+    small_sample: bool = True
+    # Work that a refit can do without: tests of infinite coefficients, and a dispersion design's degrees of freedom.
+    limits: bool = True
+    freedom: bool = True
+    # The batch's contrasts are one hypothesis. They are uncorrelated under the model, with variances of 1 or 0.
+    joint: bool = False

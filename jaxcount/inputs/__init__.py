@@ -1,0 +1,1 @@
+"""From formulas, tables and arrays to the rows of every fit."""

@@ -1,0 +1,146 @@
+"""Jobs from arrays, which are read in place."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import MAX_ROWS, InputError
+from ..runtime.batch import Column
+from . import checks
+from .model import Model, accepts
+from .model_data import ModelData, make_batch
+
+# The argument that holds each part's design.
+DESIGN_ARGUMENTS = {"count": "X", "zero": "Z", "dispersion": "D"}
+
+
+def numeric(values: Any, name: str) -> np.ndarray:
+    try:
+        if isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values)):
+            values = np.ma.stack(values)
+        array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
+        array = np.where(pd.isna(array), np.nan, array) if array.dtype == object else array
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"its type is {array.dtype}")
+        return array if array.dtype in (np.float64, np.int64, np.int32) else array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a rectangular array of numbers: {error}.") from None
+
+
+def refuse_misaligned(arrays: Mapping[str, Any]) -> None:
+    """Rows are matched by position, so pandas' labels for them must agree."""
+    indexes: dict[str, pd.Index] = {}
+    for name, values in arrays.items():
+        if isinstance(values, pd.DataFrame) and name not in DESIGN_ARGUMENTS.values():
+            # It has a row for each fit, and its columns are numbered unless it was transposed.
+            indexes |= {} if values.columns.equals(pd.RangeIndex(values.shape[1])) else {name: values.columns}
+        elif isinstance(values, pd.Series | pd.DataFrame):
+            indexes[name] = values.index
+    for (one, first), (other, second) in pairwise(indexes.items()):
+        if len(first) == len(second) and not first.equals(second):
+            raise InputError(
+                f"{one} and {other} have different indexes. Align them, or pass arrays to match rows by position."
+            )
+
+
+def _cluster_codes(labels: Any) -> np.ndarray:
+    """NaN where there is no label."""
+    flat = labels if isinstance(labels, pd.Series) else np.ravel(np.ma.getdata(labels))
+    if flat.dtype.kind == "f":
+        checks.exact_labels(np.asarray(flat), "cluster")
+    codes = pd.factorize(flat)[0].reshape(np.shape(labels))
+    return np.where((codes < 0) | np.ma.getmask(labels if np.ma.isMaskedArray(labels) else codes), np.nan, codes)
+
+
+def _fit_shape(array: np.ndarray, name: str, y: tuple[int, ...], design: bool) -> np.ndarray:
+    """The array with a first axis for fits, of length 1 if they share it."""
+    rank = 3 if design else 2
+    full = array[None] if array.ndim == rank - 1 else array
+    if full.ndim != rank or full.shape[0] not in (1, y[0]) or full.shape[1] != y[1]:
+        tail = ", p" if design else ""
+        raise InputError(
+            f"{name} has shape {array.shape}, but y has {y[0]} fits of {y[1]} rows. "
+            f"{name} must be ({y[1]}{tail or ','}) if the fits share it, or ({y[0]}, {y[1]}{tail})."
+        )
+    return full[:1] if full.strides[0] == 0 else full
+
+
+def _gaps(array: np.ndarray, name: str) -> np.ndarray | None:
+    """Where values are missing. One quick pass clears the usual array that has none."""
+    with np.errstate(all="ignore"):
+        if array.dtype.kind != "f" or abs(np.einsum(array, range(array.ndim), ())) < 1e100:
+            return None
+    checks.finite(array, name)
+    return np.isnan(array)
+
+
+class ArrayInput:
+    def __init__(
+        self, y: Any, given: Mapping[str, Any], names: Mapping[str, Sequence[str]], nominal: int, checked: bool
+    ) -> None:
+        self.checked, self.nominal = checked, nominal
+        refuse_misaligned({"y": y} | {DESIGN_ARGUMENTS.get(option, option): own for option, own in given.items()})
+        self.y = np.atleast_2d(numeric(y, "y"))
+        if self.y.ndim != 2 or not self.y.size or self.y.shape[1] > MAX_ROWS:
+            raise InputError(f"y must have shape (fits, rows), with 1 to {MAX_ROWS:,} rows, not {np.shape(y)}.")
+        self.arrays: dict[str, np.ndarray] = {}
+        self.trials: np.ndarray | None = None
+        self.gaps: dict[str, np.ndarray] = {}
+        self.names: dict[str, tuple[str, ...]] = {}
+        for option, values in given.items():
+            self._add(option, values)
+        for part, argument in DESIGN_ARGUMENTS.items():
+            if part in given:
+                width = self.arrays[part].shape[2]
+                default = getattr(given[part], "columns", [f"{argument.lower()}{j}" for j in range(width)])
+                self.names[part] = tuple(map(str, names.get(part, default)))
+                if len(set(self.names[part])) != width:
+                    raise InputError(f"{argument} needs {width} different column names, not {self.names[part]}.")
+
+    def _add(self, option: str, values: Any) -> None:
+        name = DESIGN_ARGUMENTS.get(option, option)
+        if option == "cluster":
+            values = _cluster_codes(values)
+        if option == "trials" and not np.ndim(values):
+            values = np.full(self.y.shape[1], values)
+        array = _fit_shape(numeric(values, name), name, self.y.shape, option in DESIGN_ARGUMENTS)
+        if option == "exposure":
+            checks.exposure(array, name)
+            array = np.log(array)
+        elif option == "trials":
+            checks.trials(array, name)
+            self.trials = array
+        elif option in ("weights", "sampling_weights"):
+            checks.weights(array, name, sampling=option != "weights")
+        if (self.checked or option not in DESIGN_ARGUMENTS) and (gaps := _gaps(array, name)) is not None:
+            array, self.gaps[option] = np.where(gaps, 0.0, array), np.asarray(np.atleast_3d(gaps).any(axis=2))
+        self.arrays[option] = array.astype(np.int64) if option == "cluster" else array
+
+    def data_for(self, model: Model) -> ModelData:
+        (fits, rows), y = self.y.shape, self.y
+        checks.outcome(y, "y", model.distribution, self.trials)
+        arrays = {option: array for option, array in self.arrays.items() if accepts(model.family, option)}
+        for option in arrays.keys() & self.gaps.keys():
+            y = np.where(self.gaps[option], np.nan, y)
+        if "exposure" in arrays:
+            exposure = arrays.pop("exposure")
+            arrays["offset"] = exposure + arrays["offset"] if "offset" in arrays else exposure
+        if "sampling_weights" in arrays:
+            arrays["weights"] = arrays.pop("sampling_weights")
+        family = model.distribution
+        arrays |= {p.name: arrays[p.like] for p in family.predictors if p.like in arrays}
+        columns = {
+            name: Column(array.reshape(len(array) * rows, *array.shape[2:]), np.arange(fits) * rows * (len(array) > 1))
+            for name, array in {"y": y, **arrays}.items()
+        }
+        dropped = np.isnan(y).sum(axis=1) if y.dtype.kind == "f" and np.isnan(y.min()) else np.zeros(fits, int)
+        names = {p.name: self.names[p.like or p.name] for p in family.predictors if p.name in arrays}
+        nominal = self.nominal * (model.nominal is not None)
+        if nominal not in range(len(names["count"]) + 1):
+            raise InputError(f"With arrays, nominal is a number of X's first columns, not {self.nominal!r}.")
+        batch = replace(make_batch(model, np.full(fits, rows), columns, {}, int(nominal)), checked=self.checked)
+        return ModelData(model, batch, names, dropped, np.full(fits, "y", object))

@@ -1,0 +1,272 @@
+"""A model's description, checked before any data is seen."""
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from formulaic import Formula, SimpleFormula
+
+from ..engine.options import Options
+from ..errors import MAX_COMPONENTS, InputError, unknown
+from ..families.contract import Family
+from ..families.links import LINKS, ZERO_LINKS
+from ..families.names import families, find
+from . import checks
+from .formula import Parsed, is_offset, parse, parse_part, variables
+
+_CHOICES = {
+    "zero_link": tuple(ZERO_LINKS),
+    "link": tuple(LINKS),
+    "components": tuple(range(2, MAX_COMPONENTS + 1)),
+    "scale": ("pearson", "deviance"),
+    "cov": ("model", "sandwich", "cluster"),
+    "solver": ("newton", "lbfgs"),
+}
+COLUMN_OPTIONS = ("exposure", "offset", "weights", "sampling_weights", "cluster", "trials")
+
+
+def accepts(family: str, option: str, value: Any = None) -> bool:
+    found = find(family)
+    parts = {predictor.name for predictor in found.predictors}
+    return {
+        "zero": "zero" in parts,
+        "zero_link": "zero" in parts and not (value == "cloglog" and found.inflated),
+        "dispersion": "dispersion" in parts,
+        "exposure": found.link == "log",
+        "scale": family == "quasipoisson",
+        "trials": "trials" in found.row_data,
+        "components": found.components > 1,
+        **dict.fromkeys(("link", "nominal", "order"), found.link == "cumulative"),
+    }.get(option, True)
+
+
+def _not_for(option: str, names: Sequence[str], value: Any = None) -> InputError:
+    what = {"zero": "A zero part", "zero_link": f"zero_link={value!r}"}.get(option, f"The option {option!r}")
+    having = [name for name in families() if accepts(name, option, value)]
+    having.sort(key=lambda name: "_" in name)
+    listed = ", ".join(having[:12]) + ", ..." * (len(having) > 12)
+    return InputError(f"{what} does not apply to {', '.join(names)}. Leave it out, or use one of: {listed}.")
+
+
+@dataclass(frozen=True, repr=False)
+class Model:
+    """A regression to fit: ``Model("y ~ age + site | age", family="zinb", exposure="months")``.
+
+    Args:
+        formula: The outcome and count part, and optionally the zero part after ``|``.
+        family: The distribution, such as "poisson", "negbin", "zinb" or "hurdle_negbin".
+        zero: The formula of the probability of a zero. The default is "~ 1".
+        zero_link: "logit" (default) or "probit". A hurdle may also have "cloglog", which takes the offset.
+        dispersion: A formula for log(alpha), or for the generalized Poisson's log(variance / mean).
+        exposure: A column whose log is added to the count part.
+        offset: A column that is added to the count part.
+        weights: A column of frequencies: each row stands for that many.
+        sampling_weights: A column of survey or inverse-probability weights. Errors are then sandwich
+            or cluster errors, and there is no log-likelihood or AIC.
+        scale: "pearson" (default) or "deviance", for "quasipoisson".
+        cov: "model" (default), "sandwich" or "cluster".
+        cluster: The column of cluster labels. It implies ``cov="cluster"``.
+        reference: The reference level of factors, by column: ``{"site": "Tampa"}``.
+        trials: A binomial family's number of trials: a column, or one number for all rows.
+        components: Of a mixture. The default is 2.
+        link: Of an ordinal family: "logit" (default), "probit" or "cloglog".
+        nominal: A formula of the terms whose ordinal slopes differ by threshold.
+        order: An ordinal outcome's levels from lowest to highest, if they are text.
+        solver: "newton" (default), or "lbfgs" to approach the maximum with jaxopt first.
+        small_sample: False gives the large-sample tests and intervals that other software prints.
+    """
+
+    formula: str
+    _: KW_ONLY
+    family: str = None  # type: ignore[assignment]  # required, but with a better error than Python's
+    zero: str | None = None
+    zero_link: str | None = None
+    dispersion: str | None = None
+    exposure: str | None = None
+    offset: str | None = None
+    weights: str | None = None
+    sampling_weights: str | None = None
+    scale: str | None = None
+    cov: str | None = None
+    cluster: str | None = None
+    reference: Mapping[str, Any] | None = field(default=None, hash=False)
+    trials: str | int | None = None
+    components: int | None = None
+    link: str | None = None
+    nominal: str | None = None
+    order: Sequence[Any] | None = field(default=None, hash=False)
+    solver: str = "newton"
+    small_sample: bool = True
+
+    def __post_init__(self) -> None:
+        for option, choices in _CHOICES.items():
+            if getattr(self, option) not in (None, *choices):
+                raise unknown(option, getattr(self, option), choices)
+        if not isinstance(self.small_sample, bool | np.bool_):
+            raise InputError(f"small_sample is True or False, not {self.small_sample!r}.")
+        object.__setattr__(self, "small_sample", bool(self.small_sample))
+        binomial, bound = "trials" in self.distribution.row_data, self.parsed().trials is not None
+        if bound and (not binomial or self.trials is not None):
+            raise InputError("cbind(successes, failures) goes with a binomial family, in place of trials=.")
+        if binomial and self.trials is None and not bound:
+            raise InputError(f"{self.family} needs trials: the column, or the one number, that the count is out of.")
+        if isinstance(self.trials, int | float | np.number):
+            checks.trials(np.array([self.trials], float), "trials")
+            object.__setattr__(self, "trials", int(self.trials))
+        if self.order is not None:
+            order = [str(level) for level in np.atleast_1d(self.order)]
+            if len(set(order)) < max(len(order), 2):
+                raise InputError(f"order lists two or more levels, each once, from lowest to highest: got {order}.")
+            object.__setattr__(self, "order", order)
+        for option in COLUMN_OPTIONS:
+            if not isinstance(getattr(self, option), (str | int if option == "trials" else str) | None):
+                raise InputError(f"{option} must be the name of a column. Put the values in the table and name them.")
+        if not isinstance(self.reference, Mapping | None):
+            raise InputError("reference is a dict of each factor's reference level, such as {'site': 'Tampa'}.")
+        if self.reference is not None:
+            plain = {
+                name: level.item() if isinstance(level, np.generic) else level for name, level in self.reference.items()
+            }
+            object.__setattr__(self, "reference", plain or None)
+        in_formula = self.parsed().zero is not None
+        if in_formula and self.zero is not None:
+            raise InputError("The zero part is given twice, after '|' in the formula and as zero=. Keep one.")
+        for option, value in (self.arguments() | ({"zero": True} if in_formula else {})).items():
+            if not accepts(self.family, option, value):
+                raise _not_for(option, [self.family], value)
+        if (self.cov == "cluster") != (self.cluster is not None) and self.cov is not None:
+            raise InputError("cov='cluster' and cluster=COLUMN go together. Give the column, or drop the other option.")
+        if self.sampling_weights is not None and (self.weights is not None or self.cov == "model"):
+            raise InputError("sampling_weights need sandwich or cluster errors, and cannot be combined with weights.")
+        if "." in str(self.nominal).replace("~", " ").split():
+            raise InputError("Name the nominal terms. A '.' is not allowed there.")
+        if any(map(is_offset, self._nominal_terms())):
+            raise InputError("offset(...) belongs in the formula, not among the nominal terms.")
+        self.parts()
+
+    def __repr__(self) -> str:
+        options = (f"{name}={value!r}" for name, value in self.arguments().items() if name != "formula")
+        return f"Model({self.formula!r}, {', '.join(options)})"
+
+    def arguments(self) -> dict[str, Any]:
+        """Those that differ from their defaults."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+
+    def record(self) -> dict[str, Any]:
+        """What is stored with its results."""
+        return self.arguments() | ({"fingerprint": mark} if (mark := self.distribution.fingerprint) else {})
+
+    @property
+    def row_columns(self) -> list[str]:
+        """The columns that options name."""
+        return [name for option in COLUMN_OPTIONS if isinstance(name := getattr(self, option), str)]
+
+    def columns(self, known: Container[str]) -> list[str]:
+        """Those that its right-hand sides and options name."""
+        parts = *self.parts().values(), self.parsed().trials or ()
+        return variables((term for terms in parts for term in terms), known) + self.row_columns
+
+    def removed(self, columns: tuple[str, ...] = ()) -> list[Any]:
+        """The terms that its formulas subtract."""
+        texts = filter(None, (self.formula, self.zero, self.dispersion))
+        return [term for text in texts for term in parse(text, columns).removed]
+
+    def same_distribution(self, other: "Model") -> bool:
+        """Whether the two differ at most in how they are fitted and how their errors are found."""
+
+        def meaning(model: Model) -> Any:
+            parts = {part: set(map(str, terms)) for part, terms in model.parts().items()}
+            options = model.exposure, model.offset, model.reference, model.trials, model.nominal, model.order
+            return model.distribution, str(model.parsed().outcome), str(model.parsed().trials), parts, options
+
+        return meaning(self) == meaning(other)
+
+    @cached_property
+    def distribution(self) -> Family:
+        """Kept, so that a user's own family travels with the model to a worker."""
+        variants = {name: value for name in ("zero_link", "link", "components") if (value := getattr(self, name))}
+        return find(self.family, **variants)
+
+    @property
+    def options(self) -> Options:
+        sampling = self.sampling_weights is not None
+        cov: Any = self.cov or ("cluster" if self.cluster else "sandwich" if sampling else "model")
+        scale: Any = (self.scale or "pearson") if self.family == "quasipoisson" else None
+        return Options(
+            cov, sampling, scale, "lbfgs" if self.solver == "lbfgs" else "newton", small_sample=self.small_sample
+        )
+
+    def parsed(self, columns: tuple[str, ...] = ()) -> Parsed:
+        return parse(self.formula, columns)
+
+    def parts(self, columns: tuple[str, ...] = ()) -> dict[str, Any]:
+        """The terms of each part that has more than an intercept. A "." stands for ``columns``."""
+        parsed = self.parsed(columns)
+        found = {"count": parsed.count, "zero": parsed.zero}
+        for part in ("zero", "dispersion"):
+            if getattr(self, part) is not None:
+                found[part] = parse_part(getattr(self, part), part, columns)
+        if self.distribution.link == "cumulative":
+            # The thresholds are its intercept, so its factors are coded as if it had one.
+            ordered = dict.fromkeys([*Formula("1"), *self._nominal_terms(), *parsed.count])
+            found["count"] = SimpleFormula(ordered, _ordering="none")
+        found |= {p.name: found.get(p.like) for p in self.distribution.predictors if p.like}
+        absent = [part for part, terms in found.items() if terms is None or str(terms) == "1"]
+        return {part: own for part, own in found.items() if part not in absent or part in self.distribution.mean_parts}
+
+    def _nominal_terms(self) -> list[Any]:
+        terms = () if self.nominal is None else parse_part(self.nominal, "nominal", ())
+        return [term for term in terms if str(term) != "1"]
+
+    def nominal_columns(self, terms: Sequence[str]) -> int:
+        """How many of the count part's columns, given the term of each, have a slope for each threshold."""
+        nominal = set(map(str, self._nominal_terms()))
+        return sum(term in nominal for term in terms)
+
+
+def one_model(model: "str | Model", family: str | None, options: Mapping[str, Any]) -> Model:
+    known = [own.name for own in fields(Model)[2:]]
+    if wrong := [option for option in options if option not in known]:
+        raise unknown("option", wrong[0], known)
+    if isinstance(model, Model):
+        return replace(model, family=family or model.family, **options)
+    if isinstance(family, list | tuple):
+        raise InputError("Give one family here. To fit several, use fit_many or compare.")
+    return Model(model, family=family, **options)  # type: ignore[arg-type]
+
+
+def by_family(model: "str | Model", names: Sequence[str], options: Mapping[str, Any]) -> dict[str, Model]:
+    """A model for each family, each with the options that it has."""
+    if not names or len(set(names)) < len(names):
+        raise InputError(f"List one or more families, each once: got {list(names)}.")
+    if isinstance(model, Model):
+        own = {option.name: getattr(model, option.name) for option in fields(Model)[2:]}
+        model, options = model.formula, own | dict(options)
+    given = {option: value for option, value in options.items() if value is not None}
+    parsed = parse(model, ())
+    for option in [*given, *(["zero"] if parsed.zero is not None else [])]:
+        if not any([accepts(name, option, given.get(option)) for name in names]):
+            raise _not_for(option, names, given.get(option))
+    return {
+        name: one_model(
+            model if accepts(name, "zero") else parsed.without_zero,
+            name,
+            {option: value for option, value in given.items() if accepts(name, option, value)},
+        )
+        for name in names
+    }
+
+
+def named_models(models: Any, family: Any, options: Mapping[str, Any]) -> dict[Any, Model]:
+    """The models of a call by name. A lone model's name is None."""
+    if isinstance(models, list | tuple):
+        raise InputError("Give several models as a dict, so that each has a name: {'small': ..., 'large': ...}.")
+    if isinstance(models, Mapping):
+        if not models:
+            raise InputError("The dict of models is empty.")
+        return {name: one_model(model, family, options) for name, model in models.items()}
+    if family is None or isinstance(family, str):
+        return {None: one_model(models, family, options)}
+    return by_family(models, list(family), options)

@@ -1,0 +1,78 @@
+"""One model with the rows of all its fits: what the engine gets, and the names to read its answer by."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ..core.layout import Layout
+from ..errors import InputError
+from ..runtime.batch import NO_ROWS, Batch, Column, span_rows
+from .checks import design_size, enough_trials
+from .design import Design
+from .model import Model
+from .table import COPIED_ROWS, Table
+
+
+@dataclass(frozen=True)
+class Source:
+    """The table behind a formula's fits."""
+
+    # None for a saved model.
+    table: Table | None
+    designs: dict[str, Design]
+    # The table's row at each place in the batch's columns, or None if they agree.
+    order: np.ndarray | None
+
+    @property
+    def frame(self) -> Table:
+        if self.table is None:
+            raise InputError(NO_ROWS)
+        return self.table
+
+
+@dataclass(frozen=True)
+class ModelData:
+    model: Model
+    batch: Batch
+    # The column names of each part that has a design.
+    names: Mapping[str, tuple[str, ...]]
+    dropped: np.ndarray
+    outcomes: np.ndarray  # each fit's outcome name
+    source: Source | None = None
+    # The names of an ordinal outcome's levels, where it came as ordered text.
+    labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # A saved model has no rows, and keeps each fit's ``Support`` instead.
+    supports: np.ndarray | None = None
+    # Each fit's group, if the groups have their own knots.
+    groups: np.ndarray | None = None
+    # For its fits' messages, if jaxcount chose this model in place of the one asked for: why.
+    amendment: str = ""
+
+    def take(self, fits: Any) -> "ModelData":
+        each = {name: getattr(self, name) for name in ("dropped", "outcomes", "supports", "groups")}
+        chosen = {name: values[fits] for name, values in each.items() if values is not None}
+        return replace(self, batch=self.batch.take(fits), **chosen)
+
+    def table_rows(self) -> np.ndarray:
+        """The source table's row for each stacked row."""
+        places = span_rows(self.batch.columns["count"].start, self.batch.size)
+        return places if self.source is None or self.source.order is None else self.source.order[places]
+
+
+def make_batch(
+    model: Model, size: np.ndarray, columns: dict[str, Column], margins: dict[str, np.ndarray], nominal: int
+) -> Batch:
+    family = model.distribution
+    layout = Layout.of(
+        family, {p.name: columns[p.name].values.shape[1] for p in family.predictors if p.name in columns}, nominal
+    )
+    if empty := [part for part in layout.designs if layout.spans[part].start == layout.spans[part].stop]:
+        raise InputError(f"The {empty[0]} part has no columns. Give it an intercept or a covariate.")
+    if "trials" in columns:
+        enough_trials(columns["trials"].values, family)
+    design_size(int(size.max()), layout.size, "The model")
+    if not (borrowed := any(len(column.values) > COPIED_ROWS for column in columns.values())):
+        columns = {name: column._replace(values=column.values.copy("K")) for name, column in columns.items()}
+    return Batch(layout, size, columns, margins, borrowed=borrowed)

@@ -1,0 +1,100 @@
+"""Pieces of HTML. Every text that goes through them is escaped."""
+
+import base64
+import io
+import math
+import os
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError
+from ..files.atomic import replacing
+from ..results.summary import p_value
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_STYLE = """
+body { font: 16px/1.55 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 62rem; margin: 2rem auto;
+       padding: 0 1rem; overflow-wrap: break-word }
+h1 { font-size: 1.6rem } h2 { font-size: 1.2rem; margin-top: 2.2rem } h3 { font-size: 1rem; margin-bottom: 0 }
+.conclusion { border-left: 5px solid #0072b2; background: #f1f7fb; padding: .2rem 1.2rem }
+.conclusion.poor { border-color: #d55e00; background: #fdf3ec } .conclusion h2 { margin-top: .8rem }
+table { border-collapse: collapse; font-size: .85rem; font-variant-numeric: tabular-nums }
+th, td { padding: .3rem .45rem; border-bottom: 1px solid #ddd; white-space: pre-line }
+th { border-color: #555; vertical-align: bottom }
+figure { margin: 1rem 0 } img { max-width: 100% } figcaption { font-size: .85rem; color: #555 }
+"""
+
+
+def paragraphs(*texts: str) -> str:
+    return "".join("<p>" + escape(text).replace("\n", "<br>") + "</p>" for text in texts)
+
+
+def items(texts: list[str]) -> str:
+    return "<ul>" + "".join(f"<li>{escape(text)}</li>" for text in texts) + "</ul>"
+
+
+def heading(text: str, level: int = 2) -> str:
+    return f"<h{level}>{escape(text)}</h{level}>"
+
+
+def _cell(value: Any, column: str) -> str:
+    if not isinstance(value, float | np.floating):
+        return str(value)
+    if not math.isfinite(number := float(value)):
+        return "" if math.isnan(number) else str(number)
+    if column in ("p_value", "p", "p_adjusted"):
+        return p_value(number)
+    if number.is_integer() and abs(number) < 1e15:
+        return f"{number:,.0f}"
+    return f"{number:,.1f}" if abs(number) >= 100 else f"{number:.3g}"
+
+
+def table(frame: pd.DataFrame) -> str:
+    def row(tag: str, texts: Any) -> str:
+        align = ("right" if pd.api.types.is_numeric_dtype(kind) else "left" for kind in frame.dtypes)
+        cells = (
+            f'<{tag} style="text-align:{side}">{escape(str(text))}</{tag}>'
+            for text, side in zip(texts, align, strict=True)
+        )
+        return f"<tr>{''.join(cells)}</tr>"
+
+    body = "".join(row("td", map(_cell, values, frame.columns)) for values in frame.itertuples(index=False))
+    content = f"<table><thead>{row('th', frame.columns)}</thead><tbody>{body}</tbody></table>"
+    return f'<div style="overflow-x:auto">{content}</div>'
+
+
+def figure(drawn: "Figure", caption: str) -> str:
+    buffer = io.BytesIO()
+    drawn.savefig(buffer, format="png", dpi=150)
+    source = "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+    return f'<figure><img src="{source}" alt="{escape(caption)}"><figcaption>{escape(caption)}</figcaption></figure>'
+
+
+def document(title: str, lead: str, sound: bool, sections: dict[str, str]) -> str:
+    """The lead and the sections' contents are HTML from this module."""
+    return f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{escape(title)}</title><style>{_STYLE}</style>
+</head>
+<body>
+{heading(title, 1)}
+<div class="conclusion{"" if sound else " poor"}">{lead}</div>
+{"".join(heading(name) + content for name, content in sections.items())}
+</body>
+</html>
+"""
+
+
+def save(page: str, path: str | os.PathLike[str]) -> None:
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"The report's name must end in .html, not {os.fspath(path)!r}.")
+    with replacing(path) as partial:
+        partial.write_text(page, "utf-8")

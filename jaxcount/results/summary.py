@@ -1,0 +1,117 @@
+"""Results as text for people to read."""
+
+import textwrap
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from ..families.ordinal import ContinuationRatio, Ordinal
+from ..inputs.model import COLUMN_OPTIONS, Model
+from .fitted import FittedModel
+
+WIDTH = 100
+
+
+class Text(str):
+    """A string that shows itself unquoted at a prompt and in a notebook."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def number(value: float) -> str:
+    if np.isnan(value):
+        return ""
+    return f"{value:.4f}" if 1e-3 <= abs(value) < 1e5 or value == 0 else f"{value:.3e}"
+
+
+def p_value(value: float) -> str:
+    return "" if np.isnan(value) else "<0.0001" if value < 1e-4 else f"{value:.4f}"
+
+
+def p_clause(value: float) -> str:
+    return "p < 0.0001" if value < 1e-4 else f"p = {value:.3f}" if 0.045 < value < 0.055 else f"p = {value:.2g}"
+
+
+def how_inferred(model: Model) -> str:
+    """For a methods section."""
+    cov = model.options.cov
+    errors = {"model": "the observed information", "sandwich": "the HC0 sandwich", "cluster": "the cluster sandwich"}
+    if model.small_sample:
+        errors = {
+            "model": "the observed information, with Student's t where a dispersion is estimated",
+            "sandwich": "the HC2 sandwich, with Satterthwaite's degrees of freedom",
+            "cluster": "the CR2 cluster sandwich, with Bell and McCaffrey's degrees of freedom",
+        }
+    return (
+        f"Intervals are 95% Wald intervals from {errors[cov]}. An infinite estimate has a likelihood ratio test and "
+        "a profile limit."
+    )
+
+
+def _heading(fitted: FittedModel, part: str) -> str:
+    family = fitted.layout.family
+    if isinstance(family, Ordinal) and part in ("count", "nominal"):
+        scale = "log odds" if family.curve.measure else f"{family.curve.name} scale, positive in favour"
+        towards = "going on to a higher level" if isinstance(family, ContinuationRatio) else "a higher level"
+        return f"Slopes{' for each threshold' * (part == 'nominal')} ({scale} of {towards})"
+    if part == "zero" and family.zero_link:
+        what = "count above zero" if family.zero_link.name == "cloglog" else "structural " * family.inflated + "zero"
+        return f"Zero part ({family.zero_link.name} of the probability of a {what})"
+    if family.components > 1:
+        kind, number = (part[:-1], part[-1]) if part[-1].isdigit() else (part, "1")
+        what = {"count": "log mean", "weight": "log odds against component 1"}.get(kind, kind)
+        return f"Component {number}: {what}"
+    if part == "count":
+        return f"Count part ({family.link} link)" if family.counts else "Mean"
+    return part.capitalize() + {"threshold": "s"}.get(part, " (log scale)" if part in fitted.layout.designs else "")
+
+
+def describe(fitted: FittedModel, glance: pd.Series, tidy: pd.DataFrame, level: float, notes: list[str]) -> Text:
+    model = fitted.data.model
+    settings = ("zero", "dispersion", "nominal", *COLUMN_OPTIONS)
+    lines = [f"{model.family} regression of {fitted.data.outcomes[0]}"]
+    if fitted.data.source is not None:
+        given = [f"{name}: {getattr(model, name)}" for name in settings if getattr(model, name)]
+        lines.append("; ".join([model.formula, *given]))
+    dropped = f" ({glance.n_dropped:,} rows dropped for missing values)" if glance.n_dropped else ""
+    measures = {"log-likelihood": glance.loglik, "AIC": glance.aic, "BIC": glance.bic, "scale": glance.scale}
+    found = [f"{name} {value:.6g}" for name, value in measures.items() if np.isfinite(value)]
+    lines.append(", ".join([f"n = {glance.n_obs:,}{dropped}", f"k = {glance.k}", *found]))
+    if model.options.cov != "model":
+        clusters = f" ({glance.n_clusters:.0f} clusters)" if glance.n_clusters > 0 else ""
+        lines.append(f"Standard errors: {model.options.cov}{clusters}{', corrected for leverage' * model.small_sample}")
+    elif (fitted.estimates.widening > 1).any():
+        lines.append("Tests and intervals allow for the dispersion being estimated.")
+    for paragraph in [f"Status: {glance.status}. {glance.message.removeprefix('Converged.').strip()}", *notes]:
+        lines += textwrap.wrap(paragraph, WIDTH)
+    if glance.status == "degenerate":
+        return Text("\n".join(lines))
+
+    if (components := fitted.layout.family.components) > 1:
+        weights = softmax(np.r_[0, fitted.estimates.theta[0, 1 - components :]])
+        lines.append(f"Weights of the components: {', '.join(map('{:.3f}'.format, weights))}")
+    students, percent = np.isfinite(tidy.df), f"{100 * level:g}%"
+    df = (
+        {"df": [f"{round(value, 1):,.10g}" if np.isfinite(value) else "" for value in tidy.df]}
+        if students.any()
+        else {}
+    )
+    cells = pd.DataFrame(
+        {
+            "estimate": [number(value) or "NaN" for value in tidy.estimate],
+            "std error": tidy.std_error.map(number),
+            "t" if df else "z": ["" if np.isnan(value) else f"{value:.2f}" for value in tidy.statistic],
+            **df,
+            "p": tidy.p_value.map(p_value),
+            f"{percent} low": tidy.conf_low.map(number),
+            f"{percent} high": tidy.conf_high.map(number),
+        }
+    )
+    header, *rows = cells.set_axis(list(tidy.term)).to_string(col_space=10).split("\n")
+    for part in tidy.part.unique():
+        lines += ["", _heading(fitted, part), header, *(row.rstrip() for row in np.array(rows)[tidy.part == part])]
+    return Text("\n".join(lines))

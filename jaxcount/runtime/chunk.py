@@ -1,0 +1,94 @@
+"""Some fits' rows on the device, in buffers whose shapes do not depend on the data."""
+
+import threading
+import weakref
+from collections.abc import Hashable, Mapping
+from concurrent.futures import CancelledError
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..core.tiles import length
+from . import buffers, kernels
+from .batch import Batch
+from .plan import Plan
+from .records import take
+
+# A call is cut short at about this many multiplications per evaluation, so that it can be interrupted.
+_WORK_PER_CALL = 1e8
+
+
+def chunk_rows(batch: Batch, plan: Plan) -> int:
+    """The rows in a chunk: fewer for wide designs, so that memory stays level."""
+    # These rows are copied several times before or after they go to a GPU.
+    copied = plan.tile and (batch.layout.ordinal or "cluster" in batch.columns)
+    return plan.rows >> max(0, batch.layout.size.bit_length() - 4) + 2 * copied
+
+
+def chunk_fits(batch: Batch, plan: Plan) -> int:
+    # The thresholds are not known when a batch is cut up, so allow for many.
+    size = batch.layout.size + 16 * batch.layout.nominal
+    return max(1, plan.slots >> max(0, 2 * (size.bit_length() - 4)))
+
+
+class Chunk:
+    def __init__(self, batch: Batch, plan: Plan, cancelled: threading.Event) -> None:
+        self.batch, self.layout, self.cancelled = batch, batch.layout, cancelled
+        self.plan = plan = plan.suited(batch.size.sum()).shaped(batch.size.max())
+        capacity = chunk_rows(batch, plan)
+        while capacity < batch.size.sum():
+            capacity *= 4
+        # Shared rows are copied once.
+        columns = {name: column.trimmed(batch.size) for name, column in batch.columns.items() if name != "cluster"}
+        self._start = {name: column.start for name, column in columns.items()}
+        self._data: dict[str, Any]
+        if plan.tile:
+            values = {name: column.values for name, column in columns.items()}
+            self._data = buffers.sent(values, capacity, plan.tile, plan.device)
+        else:
+            self._data = {name: buffers.packed(column.values, capacity) for name, column in columns.items()}
+            if batch.layout.family.link == "log":
+                self._data["log_y"] = buffers.logs(columns["y"].values, self._data["y"])
+                self._start["log_y"] = self._start["y"]
+            weakref.finalize(self, buffers.release, list(self._data.values()))
+        self.tile = plan.tile or length(self._data)
+
+    def suited(self, fits: np.ndarray) -> tuple["Chunk", np.ndarray]:
+        """The chunk that should work on these fits, and their places in it. A GPU leaves a few to the CPU."""
+        if (plan := self.plan.suited(self.batch.size[fits].sum())) is self.plan:
+            return self, fits
+        own, places = np.unique(fits, return_inverse=True)
+        return Chunk(self.batch.take(own), plan, self.cancelled), places
+
+    def run(
+        self,
+        kernel: kernels.Kernel,
+        static: Hashable,
+        fits: np.ndarray,
+        tasks: Mapping[str, Any],
+        columns: Mapping[str, str] | None = None,
+        small: bool = True,
+    ) -> Any:
+        """One result for each task, which works on the rows of its entry in ``fits``.
+
+        ``columns`` maps the names that the kernel sees to the batch's. The default is all of them.
+        """
+        chunk, places = self.suited(fits)
+        if chunk is not self:
+            return chunk.run(kernel, static, places, tasks, columns, small)
+        columns = columns or {name: name for name in self._data}
+        data = {seen: self._data[name] for seen, name in columns.items() if name in self._data}
+        start = {seen: self._start[columns[seen]][fits] for seen in data}
+        tasks = {**tasks, "start": start, "size": self.batch.size[fits]}
+        step = slots = chunk_fits(self.batch, self.plan)
+        if not self.plan.tile:
+            work = (self.batch.size.max() + self.layout.size) * self.layout.size**2
+            step = int(np.clip(_WORK_PER_CALL // work, 1, slots))
+        results = []
+        for low in range(0, len(fits), step):
+            if self.cancelled.is_set():
+                raise CancelledError
+            piece = take(tasks, slice(low, low + step))
+            results.append(kernels.call(self.plan, kernel, static, data, piece, slots, small))
+        return results[0] if len(results) == 1 else jax.tree.map(lambda *parts: np.concatenate(parts), *results)

@@ -1,1 +1,0 @@
-"""Tables in and tables out: models, formulas, input checks and results."""

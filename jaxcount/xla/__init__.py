@@ -1,0 +1,1 @@
+"""What depends on how XLA compiles, or on JAX's internals."""

@@ -1,0 +1,55 @@
+"""Every private import and version gate. Look here first when a new JAX comes out."""
+
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+from jax import export
+from jax._src import compilation_cache as entries
+from jax._src.numpy.error import error_checking_behavior as error_checking_behavior
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
+
+Record = TypeVar("Record", bound=type)
+CPU_FEATURES = __cpu_features__
+# Whether a CPU's sums can stay in registers, and so read their rows where they lie. See ``products``.
+IN_REGISTERS = jax.__version_info__ < (0, 12)
+# Use the widest vectors there are. Threads of our own already fill the cores.
+CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_multi_thread_eigen": False}
+# The default level takes a fifth longer to compile, and these loops run no faster for it.
+CPU_OPTIONS["xla_backend_optimization_level"] = 2
+# XLA's CPU runtime dispatches each operation of a loop on its own, which can take longer than the
+# arithmetic. These marks make it compile the whole loop to one function, which cannot call libraries.
+ONE_FUNCTION = {"xla_cpu_small_call": "true", "inlineable": "false"}
+# The marks are internal to XLA, so they are used only on the versions that they were tested with.
+ONE_FUNCTION_TESTED = jax.__version_info__ < (0, 13)
+NO_LIBRARY_CALLS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+
+
+def has_started() -> bool:
+    """JAX has no public way to ask this without starting."""
+    return bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", True))
+
+
+def portable(record: Record) -> Record:
+    """Let a kernel's result be part of a kept program."""
+    export.register_namedtuple_serialization(record, serialized_name=f"jaxcount.{record.__name__}")
+    return record
+
+
+@cache
+def replace_damaged_entries() -> None:
+    """JAX compiles again if it cannot read an entry, but never writes over one."""
+    read = entries.get_executable_and_time
+
+    def read_or_remove(key: str, *arguments: Any, **options: Any) -> Any:
+        try:
+            return read(key, *arguments, **options)
+        except Exception:
+            with suppress(OSError):
+                Path(jax.config.values["jax_compilation_cache_dir"], f"{key}-cache").unlink()
+            raise
+
+    entries.get_executable_and_time = read_or_remove  # type: ignore[assignment]

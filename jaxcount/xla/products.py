@@ -1,0 +1,166 @@
+"""Sums of products over a fit's rows, such as X'WX.
+
+XLA keeps a floating-point sum in order, which rules out SIMD. The way round that works everywhere is to keep several
+partial sums side by side, in lanes. Before JAX 0.12 there is a faster one on a CPU: a reduction with several outputs
+is vectorised, and holds its running sums in registers. From then on, such a reduction still fills several sums' lanes
+from one reading of the rows.
+"""
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .fusion import NARROW, apart, gpu_tile
+from .internals import IN_REGISTERS
+
+# Partial sums side by side, and the rows of a symmetric matrix that are summed together.
+_LANES, _STRIP = 16, 4
+# Sums in one reduction, and the side of a square block of them.
+_AT_ONCE, _SIDE = 10, 3
+# For a reduction into lanes: its sums, and the rows that each lane gets. With more of either, LLVM does not vectorise.
+_LANES_AT_ONCE, _DEPTH = 5, 8
+# A matrix with more sums than this loops over blocks. That is a fifth slower, but its code does not grow.
+_WRITTEN_OUT = 36
+
+
+@dataclass(frozen=True)
+class Products:
+    """The matrix of ``value * left[i] * right[j]``, to be summed over rows. None is a row of ones."""
+
+    value: Array
+    left: Array | None = None
+    right: Array | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 1 if self.left is None else len(self.left), 1 if self.right is None else len(self.right)
+
+    @property
+    def symmetric(self) -> bool:
+        return self.left is self.right
+
+    @property
+    def distinct(self) -> int:
+        rows, columns = self.shape
+        return rows * (rows + 1) // 2 if self.symmetric else rows * columns
+
+    def weighted(self) -> Array:
+        return self.value[None] if self.left is None else self.value * self.left
+
+
+def _summed(rows: list[Array]) -> list[Array]:
+    # A lone sum would be rewritten as a tree, which does not vectorise.
+    padded = rows * 2 if len(rows) == 1 else rows
+    return lax.reduce(padded, [0.0] * len(padded), lambda a, b: list(map(operator.add, a, b)), [0])[: len(rows)]
+
+
+def _summed_by_few(rows: list[Array], at_once: int) -> Iterator[Array]:
+    for group in np.array_split(np.arange(len(rows)), -(-len(rows) // at_once)) if rows else []:
+        yield from _summed([rows[place] for place in group])
+
+
+def _written_out(own: Products) -> dict[tuple[int, int], Array]:
+    """Every distinct product, by its place."""
+    lefts = [own.value] if own.left is None else [own.value * row for row in own.left]
+    rights = [None] if own.right is None else list(own.right)
+    return {
+        (i, j): left if right is None else left * right
+        for i, left in enumerate(lefts)
+        for j, right in enumerate(rights)
+        if j >= i or not own.symmetric
+    }
+
+
+def _in_blocks(own: Products, index: Array) -> Array:
+    """The last block each way overlaps the one before it. Those below a symmetric matrix's diagonal are left out."""
+    rows, columns = own.shape
+    left, right = (own.value[None], own.left) if own.right is None else (apart(index, own.weighted), own.right)
+    assert right is not None
+    height = min(len(left), _SIDE)
+    width = min(len(right), _SIDE**2 // height)
+
+    def some(matrix: Array, number: Array, count: int) -> tuple[Array, list[Array]]:
+        # One by one, the rows are read where they lie.
+        first = jnp.minimum(number * count, len(matrix) - count)
+        return first, [lax.dynamic_index_in_dim(matrix, first + k, keepdims=False) for k in range(count)]
+
+    def strip(down: Array, found: Array) -> Array:
+        def block(across: Array, found: Array) -> Array:
+            (top, lefts), (side, rights) = some(left, down, height), some(right, across, width)
+            sums = jnp.stack(_summed([a * b for a in lefts for b in rights]))
+            return lax.dynamic_update_slice(found, sums.reshape(height, width), (top, side))
+
+        return lax.fori_loop(down * own.symmetric, jnp.uint32(-(-len(right) // width)), block, found)
+
+    empty = jnp.zeros((len(left), len(right)))
+    return lax.fori_loop(jnp.uint32(0), jnp.uint32(-(-len(left) // height)), strip, empty).reshape(rows, columns)
+
+
+@jax.jit
+def _lanes(value: Array, left: Array | None, right: Array | None) -> Array:
+    """Partial sums: (i, j, lanes). A GPU needs only one."""
+    if left is not None and right is not None and len(left) * len(right) > NARROW**2:
+        return ((value * left) @ right.T)[..., None]
+    lanes = len(value) if gpu_tile.value else _LANES
+
+    def part(rows: slice) -> Array:
+        own = value[None, None, rows] if left is None else value[rows] * left[:, None, rows]
+        return own if right is None else own * right[:, rows]
+
+    total = reduce(jnp.add, (part(slice(low, low + lanes)) for low in range(0, len(value), lanes)))
+    return total.sum(axis=-1, keepdims=True) if gpu_tile.value else total
+
+
+def _in_lanes(own: Products) -> Any:
+    """The entries of a small matrix, or else strips of it. Those of a symmetric one start at its diagonal."""
+    if not gpu_tile.value and 2 < own.distinct <= _WRITTEN_OUT:
+        entries = _written_out(own)
+        rows = [row.reshape(_DEPTH, -1) for row in entries.values()]
+        return dict(zip(entries, _summed_by_few(rows, _LANES_AT_ONCE), strict=True))
+    if own.left is None or not own.symmetric or gpu_tile.value or len(own.left) > NARROW:
+        return [_lanes(own.value, own.left, own.right)]
+    return [_lanes(own.value, own.left[low : low + _STRIP], own.left[low:]) for low in range(0, len(own.left), _STRIP)]
+
+
+def _of_tile(wanted: list[Products], index: Array) -> list[Any]:
+    """For each: its strips, its entries by their places, or its matrix."""
+    if gpu_tile.value or not IN_REGISTERS:
+        return list(map(_in_lanes, wanted))
+    small = [_written_out(own) if own.distinct <= _WRITTEN_OUT else {} for own in wanted]
+    sums = _summed_by_few([row for entries in small for row in entries.values()], _AT_ONCE)
+    return [
+        {place: next(sums) for place in entries} or _in_blocks(own, index)
+        for own, entries in zip(wanted, small, strict=True)
+    ]
+
+
+def _matrix(total: Any, shape: tuple[int, int], symmetric: bool) -> Array:
+    if isinstance(total, dict):
+        entries = [total[place if place in total else place[::-1]] for place in np.ndindex(shape)]
+        return jnp.stack(entries).reshape(*shape, -1).sum(axis=-1)
+    if isinstance(total, list):
+        strips = [jnp.pad(lanes.sum(axis=-1), ((0, 0), (shape[1] - lanes.shape[1], 0))) for lanes in total]
+        total, symmetric = jnp.concatenate(strips), len(strips) > 1
+    return jnp.where(np.tri(shape[0], dtype=bool), total.T, total) if symmetric else total
+
+
+def add_up(products: Callable[[Array], Any], tiles: Array) -> Any:
+    """A tree of matrices: the totals of a tree of ``Products`` over tile numbers 0, 1, ..."""
+    forms: list[Any] = []
+
+    def of_tile(index: Array) -> list[Any]:
+        wanted, tree = jax.tree.flatten(products(index))
+        forms[:] = tree, [(own.shape, own.symmetric) for own in wanted]
+        return _of_tile(wanted, index)
+
+    traced = jax.jit(of_tile, inline=True)
+    zeros = jax.tree.map(jnp.zeros_like, traced.eval_shape(tiles))
+    totals = lax.fori_loop(jnp.zeros_like(tiles), tiles, lambda i, sums: jax.tree.map(jnp.add, sums, traced(i)), zeros)
+    return jax.tree.unflatten(forms[0], [_matrix(total, *form) for total, form in zip(totals, forms[1], strict=True)])
