@@ -100,7 +100,7 @@ def many_starts(fit, rng):
     if batch.layout.ordinal:
         batch, levels = recode(batch)
     with np.errstate(all="ignore"):
-        problem = Problem(Chunk(batch, default_plan(), threading.Event()), fit.model.options, levels)
+        problem = Problem(Chunk(batch, default_plan(), threading.Event()), fit.model.options, levels, "none")
         fits = np.zeros(STARTS, int)
         theta = problem.start[fits]
         for name, span in problem.layout.spans.items():

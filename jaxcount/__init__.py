@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from . import source as source
 
 if TYPE_CHECKING:
+    from . import pure
     from .api.comparison import Comparison, compare
     from .api.describe import describe_counts, incidence_rates
     from .api.fit import Fit
@@ -63,6 +64,7 @@ __all__ = [
     "open_study",
     "power",
     "proportional_odds_test",
+    "pure",
     "read",
     "sweep",
     "vuong_test",
@@ -90,6 +92,8 @@ _MODULES = (
 
 
 def __getattr__(name: str) -> Any:
+    if name == "pure":
+        return import_module(".pure", __name__)
     for module in _MODULES if name in __all__ else ():
         if hasattr(found := import_module(f".{module}", __name__), name):
             return globals().setdefault(name, getattr(found, name))

@@ -72,18 +72,22 @@ def formula(family):
     return "y ~ x + g | x" if family.startswith(("zi", "hurdle")) else "y ~ x + g"
 
 
-def assert_same_fit(one, other, tolerance=2e-5):
-    assert (one.status, one.k, one.n_obs) == (other.status, other.k, other.n_obs)
-    np.testing.assert_allclose(one.loglik, other.loglik, rtol=1e-12, atol=1e-7)
-    assert_same_table(one.tidy(), other.tidy(), tolerance)
+def assert_same_fit(one, other, tolerance=2e-5, status=("converged", "boundary", "separated")):
+    """Two failed fits are all NaN, and so alike. They pass only if their ``status`` is expected."""
+    assert one.status in status
+    assert (one.status, one.n_obs) == (other.status, other.n_obs)
+    if one.status != "degenerate":
+        assert one.k == other.k
+        # Only a quasi-likelihood has none.
+        quasi = one.family == "quasipoisson" or one.model.sampling_weights is not None
+        np.testing.assert_allclose(one.loglik, other.loglik, rtol=1e-12, atol=1e-7, equal_nan=quasi)
+        assert_same_table(one.tidy(), other.tidy(), tolerance)
 
 
 def assert_same_table(one, other, tolerance=2e-5):
-    """Estimates in units of their error, and errors relatively."""
+    """Estimates in units of their error, and errors relatively. Tables with no estimate at all do not pass."""
     assert list(one.term) == list(other.term)
+    assert one.estimate.notna().any()
     np.testing.assert_allclose(one.std_error, other.std_error, rtol=10 * tolerance)
-    assert list(np.isfinite(one.estimate)) == list(np.isfinite(other.estimate))
-    finite, unit = np.isfinite(one.estimate).to_numpy(), one.std_error.fillna(1).to_numpy()
-    np.testing.assert_allclose(
-        (one.estimate.to_numpy() / unit)[finite], (other.estimate.to_numpy() / unit)[finite], 0, tolerance
-    )
+    unit = one.std_error.fillna(1).to_numpy()
+    np.testing.assert_allclose(one.estimate.to_numpy() / unit, other.estimate.to_numpy() / unit, 0, tolerance)

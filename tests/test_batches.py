@@ -101,7 +101,7 @@ def test_a_gpus_path_gives_the_same_fits(family, monkeypatch):
     monkeypatch.setattr(plan, "_SHAPES", {768: (8, 256), np.inf: (8, 256)})
     as_gpu(monkeypatch, slots=32, rows=1 << 14)
     for one, other in zip(narrow, jc.fit_many(formula(family), sites(family), family=family, by="group"), strict=True):
-        assert_same_fit(one, other)
+        assert_same_fit(one, other, status=[one.status])
 
 
 def test_a_gpus_chunks_hold_every_fit_once_and_only_like_sizes():
@@ -129,22 +129,24 @@ def test_a_gpu_leaves_its_slowest_fits_to_the_cpu(order, monkeypatch):
     X, y, cluster = X.reshape(700, 90, 4), rng.poisson(2, (700, 90)), np.arange(90) % 9
     y[::233] *= X[::233, :, 1] == 0
     want = jc.fit_arrays(y, X, family="poisson", cluster=cluster)
-    climbs, call = Counter(), kernels.call
+    runs, call = Counter(), kernels.call
 
     def counting(plan, kernel, static, data, tasks, *rest):
-        # The climbs of a separated coefficient's profile are tethered, and robust errors take a single step.
-        own = ~tasks["tether"].any(axis=1) & (tasks["limit"] > 1) if "tether" in tasks else 0
-        climbs["gpu" if plan.tile else "cpu"] += np.sum(own)
+        # A separated coefficient's profile has a penalty, and robust errors take a single step.
+        if request := tasks.get("request"):
+            runs["gpu" if plan.tile else "cpu"] += np.sum(
+                ~request.profile_penalty.direction.any(axis=1) & (request.limit > 1)
+            )
         return call(plan, kernel, static, data, tasks, *rest)
 
     monkeypatch.setattr(kernels, "call", counting)
     monkeypatch.setattr(plan, "_LEAST_ROWS", {"step": 1000, "batch": 1000})
     as_gpu(monkeypatch, host=True, slots=256, rows=1 << 19)
     jc.fit_arrays(y[:1], X[:1], family="poisson")
-    assert climbs == {"cpu": 1}
+    assert runs == {"cpu": 1}
     got = jc.fit_arrays(y, X, family="poisson", cluster=cluster)
-    assert climbs["gpu"] >= 700
-    assert 1 < climbs["cpu"] < 9
+    assert runs["gpu"] >= 700
+    assert 1 < runs["cpu"] < 9
     assert got.status_counts() == {"converged": 696, "separated": 4}
     assert_same_table(want.tidy(), got.tidy())
 
@@ -163,7 +165,7 @@ def test_new_sizes_do_not_compile_again():
     jc.fit(formula("negbin"), simulated(), family="negbin")
     before = len(_programs)
     for n in (17, 999, 30_000):
-        assert len(jc.fit_many(formula("negbin"), simulated(n=n), family="negbin", by="site")) <= 6
+        assert jc.fit_many(formula("negbin"), simulated(n=n), family="negbin", by="site").glance().n_obs.sum() == n
     assert len(_programs) == before
 
 

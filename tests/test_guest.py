@@ -115,7 +115,7 @@ def test_the_program_that_compiles_is_the_tuned_one(family, monkeypatch):
     monkeypatch.setattr(kernels, "_compile", lambda kernel, *rest: compiled.setdefault(kernel, compile_(kernel, *rest)))
     with jax.default_device(jax.devices("cpu")[0]):
         jc.fit("y ~ x + g", simulated(), family=family)
-    assert {"survey", "climb"} <= {kernel.__name__ for kernel in compiled}
+    assert "fit_one" in {kernel.__name__ for kernel in compiled}
     for program, _ in compiled.values():
         # The loop over fits lies within one marked call, and not in the runtime's hands.
         entry = program.as_text().partition("\nENTRY")[2]
@@ -127,7 +127,7 @@ def test_programs_for_widths_not_used_lately_are_let_go():
     held, compiled = programs.Programs(), []
     for width in range(1, 100):
         for own in (0, width):
-            held.get(own, "climb", lambda own=own: compiled.append(own) or "program")
+            held.get(own, "fit_one", lambda own=own: compiled.append(own) or "program")
     assert len(held) < 30
     assert sorted(compiled) == list(range(100))
 

@@ -1,5 +1,7 @@
 """Inputs on which count-regression software often goes wrong."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -23,7 +25,8 @@ def check(fit, want):
         row = table.loc[coef["part"], coef["term"]]
         assert not np.isfinite(row[["estimate", "std_error"]].astype(float)).any()
         assert np.isnan(row.p_value) or np.isinf(row.estimate)
-        assert coef["term"] in fit.message or fit.status == "boundary"
+        if fit.status != "boundary":
+            assert re.search(rf"(?<!\w){re.escape(coef['term'])}(?!\w)", fit.message)
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.quick] * (name in QUICK)) for name in CASES])
@@ -41,7 +44,7 @@ def test_hard_case_alone_and_in_a_batch(name):
 
     rng = np.random.default_rng(0)
     copies = [data.sample(frac=share, random_state=rng).assign(copy=i) for i, share in enumerate([0.5, 1, 0.05])]
-    assert_same_fit(jc.fit_many(model, pd.concat(copies), by="copy").get(copy=1), fit)
+    assert_same_fit(jc.fit_many(model, pd.concat(copies), by="copy").get(copy=1), fit, status=[want["status"]])
 
     if "error_names" in (new := case.get("predict", {})):
         with pytest.raises(jc.InputError, match=new["error_names"]):

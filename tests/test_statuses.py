@@ -283,8 +283,9 @@ def test_a_degenerate_fit_says_why_and_keeps_its_rows(family, change, said):
 
 
 def test_a_fit_that_runs_out_of_steps_reports_no_inference(monkeypatch):
-    climb = problem.Problem.climb
-    monkeypatch.setattr(problem.Problem, "climb", lambda self, *task, **_: climb(self, *task[:3], limit=1))
+    monkeypatch.setattr("jaxcount.core.fit.MOST_EVALUATIONS", 1)
+    maximize = problem.Problem.maximize
+    monkeypatch.setattr(problem.Problem, "maximize", lambda self, *task, **_: maximize(self, *task[:3], limit=1))
     result = fit(simulated(), "poisson")
     assert result.status == "not_converged"
     assert np.isnan([result.aic, result.bic, *result.tidy().std_error, *result.tidy().p_value]).all()

@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 from scipy import special
 
+from ..core.status import Status
 from ..engine.batches import fit_batches
-from ..engine.estimates import Status
 from ..families import rowwise
 from ..families.contract import At, Family
 from ..families.derivatives import derivatives

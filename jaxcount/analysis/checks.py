@@ -6,7 +6,8 @@ import numpy as np
 from jax import Array, lax
 from scipy import special
 
-from ..engine.estimates import CoefStatus, Status
+from ..core.status import Status
+from ..engine.estimates import CoefStatus
 from ..errors import InputError, unknown
 from ..families import rowwise, sums
 from ..families.contract import At, Family

@@ -195,7 +195,7 @@ def of_coefficients(fitted: FittedModel, weights: Mapping[str, float], part: str
     (parts, names, codes), vector = terms(fitted), np.zeros((len(fitted), fitted.layout.size))
     # Slopes that differ by threshold belong with the others.
     own = np.isin(parts, (part, "nominal") if part == "count" else part) & (
-        np.arange(len(parts)) >= fitted.layout.block * fitted.layout.ordinal
+        np.arange(len(parts)) >= fitted.layout.per_threshold * fitted.layout.ordinal
     )
     if not weights or not all(isinstance(weight, Real) and np.isfinite(float(weight)) for weight in weights.values()):
         raise InputError(f"A contrast needs one or more coefficients, each with a finite weight, not {dict(weights)}.")
@@ -244,7 +244,7 @@ def of_variable(fitted: FittedModel, name: str, at: Mapping[str, Any], part: str
             def effect(fits: np.ndarray, high: Batch = high, low: Batch = low) -> _Effect:
                 rows = Rows(fitted.take(fits))
                 weights = rows.mean(_design_gap(fitted, rows, high.take(fits), low.take(fits), [part]))
-                if (np.nan_to_num(weights[:, 1 : fitted.layout.block]) != 0).any():
+                if (np.nan_to_num(weights[:, 1 : fitted.layout.per_threshold]) != 0).any():
                     raise InputError(f"The effect of {name!r} differs by threshold. Give a dict of its coefficients.")
                 return _combination(rows.fitted, weights)
 

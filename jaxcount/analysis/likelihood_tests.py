@@ -5,7 +5,8 @@ import warnings
 import numpy as np
 from scipy import special
 
-from ..engine.estimates import CoefStatus, FailureReason, Status
+from ..core.status import FailureReason, Status
+from ..engine.estimates import CoefStatus
 from ..errors import FitWarning, InputError, unknown
 from ..results.fitted import FittedModel
 from ..results.tidy import Columns

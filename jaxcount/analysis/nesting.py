@@ -51,7 +51,7 @@ def _spanned(small: Batch, large: Batch, part: str, within: str, first: bool = F
         ones = np.ones((batch.size.sum(), 1))
         design = batch.stacked(name) if name in batch.columns else ones
         design = np.hstack([ones, design]) if batch.layout.family.implied_ones(name) else design
-        return design[:, : batch.layout.block] if first else design
+        return design[:, : batch.layout.per_threshold] if first else design
 
     def offset(batch: Batch, name: str) -> np.ndarray:
         taken = () if first else batch.layout.offsets(name, batch.columns)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from scipy import special
 
-from ..engine.estimates import Status
+from ..core.status import Status
 from ..errors import InputError
 from ..families import rowwise, sums
 from ..families.contract import At, Family

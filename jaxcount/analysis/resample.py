@@ -7,10 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ..engine.estimates import Status
+from ..core.status import Status
 from ..errors import MAX_ROWS, InputError, unknown
 from ..families import rowwise
-from ..families.ordinal import ContinuationRatio
 from ..inputs.model_data import ModelData
 from ..results.fitted import FittedModel
 from ..results.predict import within_bound
@@ -134,10 +133,10 @@ def _kind(fitted: FittedModel, kind: str | None) -> str:
 def _same_thresholds(fitted: FittedModel, levels: np.ndarray, params: np.ndarray) -> np.ndarray:
     """A replicate that lost a level has fewer thresholds. Each of the fit's is one of those, or infinite."""
     layout, lower = fitted.layout, fitted.estimates.levels[:, :-1]
-    blocks = params[:, layout.spans["threshold"]].reshape(len(fitted), layout.cuts, layout.block)
+    blocks = params[:, layout.spans["threshold"]].reshape(len(fitted), layout.cuts, layout.per_threshold)
     below = (levels[:, None] <= lower[..., None]).sum(axis=2)
     found = np.take_along_axis(blocks, (below - 1).clip(0, layout.cuts - 1)[..., None], axis=1)
-    lost = ~(levels[:, None] == lower[..., None]).any(axis=2) & isinstance(layout.family, ContinuationRatio)
+    lost = ~(levels[:, None] == lower[..., None]).any(axis=2) & layout.family.sequential
     nothing, has_levels = [np.nan] * layout.nominal, np.isfinite(levels[:, 1:2])
     found[(below == np.isfinite(levels).sum(axis=1, keepdims=True)) & has_levels] = np.inf, *nothing
     found[((below == 0) | lost) & has_levels] = -np.inf, *nothing
@@ -173,9 +172,7 @@ def _stretch(fitted: FittedModel, kind: str, level: float) -> np.ndarray:
 def _stretched(fitted: FittedModel, ends: np.ndarray, stretch: np.ndarray) -> np.ndarray:
     """About the estimate, and on the log scale for a positive parameter."""
     params = fitted.estimates.params
-    positive = (
-        np.repeat([p.positive for p in fitted.layout.family.predictors], fitted.layout.widths) & fitted.layout.natural
-    )
+    positive = fitted.layout.by_coefficient(lambda block: block.transform is np.exp)
     moved = np.where(positive, params * (ends / params) ** stretch, params + stretch * (ends - params))
     return np.where(stretch == 1, ends, moved)
 

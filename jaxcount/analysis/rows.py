@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from ..engine.estimates import Status
+from ..core.status import Status
 from ..errors import InputError, unknown
 from ..families import rowwise
 from ..families.names import BASES

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import special
 
-from ..engine.estimates import CoefStatus, Status
+from ..core.status import Status
+from ..engine.estimates import CoefStatus
 from ..engine.inference.leverage import EXACT
 from ..errors import unknown
 from ..results.fitted import FittedModel
@@ -29,7 +30,7 @@ def _places(fitted: FittedModel, part: str, chosen: np.ndarray) -> np.ndarray:
     ends = [layout.spans[name].stop for name in layout.family.sharing(part)]
     places = [end - len(chosen) + columns for end in ends]
     if part == "count" and layout.nominal:
-        firsts = range(layout.spans["threshold"].start + 1, layout.size, layout.block)
+        firsts = range(layout.spans["threshold"].start + 1, layout.size, layout.per_threshold)
         places += [first + columns[columns < layout.nominal] for first in firsts]
     return np.concatenate(places)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.estimates import Status
+from ..core.status import Status
 from ..errors import InputError
 from ..families import rowwise
 from ..results.fitted import FittedModel

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..engine.estimates import Status
+from ..core.status import Status
 from ..errors import InputError
 from ..inputs import checks
 from ..inputs.from_arrays import numeric

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from ..analysis.pooling.pool import pooled_table
-from ..engine.estimates import Status
+from ..core.status import Status
 from ..errors import InputError
 from ..results.tidy import one_term
 from .results import Results

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..core.status import FailureReason
 from ..engine.batches import fit_batches
-from ..engine.estimates import CoefStatus, FailureReason
+from ..engine.estimates import CoefStatus
 from ..errors import FitWarning, InputError
 from ..inputs.from_arrays import ArrayInput
 from ..inputs.from_table import TableInput

@@ -1,6 +1,6 @@
 """Where each predictor's coefficients lie in the parameter vector."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..families.contract import THRESHOLD, Family
+from ..families.contract import THRESHOLD, Family, Predictor
+from .blocks import Block, Constant, Linear, Thresholds
 
 # A JAX array for one fit inside a kernel, and a NumPy array with a first axis of fits outside it.
 Values: TypeAlias = Any
@@ -29,7 +30,7 @@ class Layout:
     def of(cls, family: Family, designs: Mapping[str, int], nominal: int = 0) -> "Layout":
         """From the width of each design. An ordinal model gains a column of ones, and has no thresholds yet."""
         widths = (
-            0 if p is THRESHOLD else designs.get(p.name, 1) + family.implied_ones(p.name) for p in family.predictors
+            0 if p == THRESHOLD else designs.get(p.name, 1) + family.implied_ones(p.name) for p in family.predictors
         )
         return cls(family, tuple(widths), tuple(p.name for p in family.predictors if p.name in designs), nominal)
 
@@ -38,22 +39,49 @@ class Layout:
         ends = zip(self.family.predictors, self.widths, accumulate(self.widths), strict=True)
         return {predictor.name: slice(end - width, end) for predictor, width, end in ends}
 
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:
+        def block(predictor: Predictor) -> Block:
+            span = self.spans[predictor.name]
+            if predictor == THRESHOLD:
+                return Thresholds(predictor, span, self.per_threshold, self.family.sequential)
+            return (Linear if predictor.name in self.designs else Constant)(predictor, span)
+
+        return tuple(map(block, self.family.predictors))
+
+    @cached_property
+    def row_blocks(self) -> dict[str, Block]:
+        """The predictors as a row sees them, each with its block."""
+        return {name: block for block in self.blocks for name in block.row_names}
+
+    def by_coefficient(self, value: Callable[[Block], Any]) -> np.ndarray:
+        return np.repeat([value(block) for block in self.blocks], self.widths)
+
     @property
     def size(self) -> int:
         return sum(self.widths)
 
     @property
-    def ordinal(self) -> bool:
-        return THRESHOLD in self.family.predictors
+    def thresholds(self) -> Thresholds | None:
+        return last if isinstance(last := self.blocks[-1], Thresholds) else None
 
     @property
-    def block(self) -> int:
+    def ordinal(self) -> bool:
+        return self.thresholds is not None
+
+    @property
+    def per_threshold(self) -> int:
         """The coefficients of one threshold."""
         return 1 + self.nominal
 
     @property
     def cuts(self) -> int:
-        return self.widths[-1] // self.block
+        return self.thresholds.cuts if self.thresholds else 0
+
+    @property
+    def stages(self) -> int:
+        """The passes that the likelihood makes over each tile."""
+        return self.thresholds.stages if self.thresholds else 1
 
     @property
     def tallies(self) -> bool:
@@ -64,8 +92,7 @@ class Layout:
     @property
     def natural(self) -> np.ndarray:
         """Which coefficients are reported on a scale of their own, as a constant alpha is."""
-        own = [p.natural is not None and p.name not in self.designs for p in self.family.predictors]
-        return np.repeat(own, self.widths)
+        return self.by_coefficient(lambda block: block.transform is not None)
 
     @property
     def dispersions(self) -> list[str]:

@@ -25,14 +25,15 @@ def solver_class() -> Any:
 
 
 def lbfgs(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any]) -> Array:
-    evaluate, scales = log_likelihood(layout, data, task, order=1), task["scales"]
+    start, scales = task["request"].theta, task["request"].scales
+    evaluate = log_likelihood(layout, data, task, task["request"].penalty_weight * scales.weight, order=1)
     free = scales.pivots > 0
     # Work in coordinates where the designs are orthonormal, or units would set the pace.
     root = jnp.linalg.cholesky(jnp.where(free & free[:, None], scales.metric, jnp.eye(layout.size)))
     basis = jnp.where(free[:, None], solve_triangular(root.T, jnp.eye(layout.size)), 0.0)
 
     def loss(move: Array) -> tuple[Array, Array]:
-        value, gradient, _ = evaluate(task["theta"] + basis @ move)
+        value, gradient, _ = evaluate(start + basis @ move)
         finite = jnp.isfinite(value + gradient.sum())
         weight = jnp.maximum(scales.weight, 1)
         return jnp.where(finite, -value / weight, jnp.inf), jnp.where(finite, -(gradient @ basis) / weight, 0.0)
@@ -41,4 +42,4 @@ def lbfgs(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any]) ->
     solver = solver_class()(loss, value_and_grad=True, tol=1e-7, linesearch="backtracking", implicit_diff=False)
     still = jnp.zeros(layout.size)
     move, state = solver.run(still)
-    return task["theta"] + basis @ jnp.where(state.value <= loss(still)[0], move, still)
+    return start + basis @ jnp.where(state.value <= loss(still)[0], move, still)

@@ -5,8 +5,7 @@ set of sums X'g and X'WX, which is many times cheaper than differentiating by co
 """
 
 from collections.abc import Callable, Mapping
-from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,48 +13,29 @@ from jax import Array, lax
 
 from ..families.contract import At
 from ..families.derivatives import RowTerms, derivatives
-from ..xla.fusion import NARROW, apart, gpu_tile
+from ..xla.fusion import apart, gpu_tile
 from ..xla.products import Products, add_up
-from . import thresholds, tiles
+from . import tiles
 from .layout import Layout
+from .objective import Objective, Point
 
 # A fit that leaves the last bin empty evaluates the count term once per distinct count.
 _TALLY_BINS = 256
 _TALLY_TILE = 32
 
 
-class Point(NamedTuple):
-    value: Array
-    gradient: Array
-    information: Array  # minus the Hessian
-
-
-def row_names(layout: Layout) -> list[str]:
-    """The predictors as a row sees them."""
-    return [side for name in layout.spans for side in (thresholds.SIDES if name == "threshold" else (name,))]
-
-
 def predictors(layout: Layout, tile: tiles.Tile, theta: Array) -> dict[str, Array]:
+    """What the family needs on each row."""
     at = {name: tile[name] for name in (*layout.family.row_data, "log_y") if name in tile}
-    for name, span in layout.spans.items():
-        coefficients = theta[span]
-        if name == "threshold":
-            at |= thresholds.values(layout, tile, coefficients)
-        elif name not in layout.designs:
-            at[name] = coefficients[:1]
-        elif len(coefficients) > NARROW:
-            at[name] = coefficients @ tile[name]
-        else:
-            at[name] = reduce(jnp.add, (coefficients[j] * tile[name][j] for j in range(len(coefficients))))
-        for offset in layout.offsets(name, tile):
-            at[name] += tile[offset]
+    for block in layout.blocks:
+        at |= block.values(tile, theta[block.span])
+        for offset in layout.offsets(block.name, tile):
+            at[block.name] += tile[offset]
     return at
 
 
-def row_designs(layout: Layout, tile: tiles.Tile) -> dict[str, Array | None]:
-    """The derivative of each predictor by its coefficients: (coefficients, rows), or None for a constant."""
-    designs = {name: tile.get(name) for name in row_names(layout)}
-    return designs | thresholds.designs(layout, tile) if layout.ordinal else designs
+def jacobians(layout: Layout, tile: tiles.Tile) -> dict[str, Array | None]:
+    return {name: jacobian for block in layout.blocks for name, jacobian in block.jacobians(tile).items()}
 
 
 def load(
@@ -64,19 +44,20 @@ def load(
     """The rows and predictors of a pass, which is a tile unless the family has several stages."""
 
     def rows() -> tiles.Tile:
-        stages = jnp.asarray(thresholds.stages(layout), index.dtype)
+        stages = jnp.asarray(layout.stages, index.dtype)
         tile = tiles.load(data, task, lax.div(index, stages))
-        return tile | thresholds.around(layout, tile, 1.0 * lax.rem(index, stages)) if layout.ordinal else tile
+        return tile | layout.thresholds.around(tile, 1.0 * lax.rem(index, stages)) if layout.thresholds else tile
 
     return tiles.ready(index, rows, lambda tile: predictors(layout, tile, theta))
 
 
 def by_coefficient(layout: Layout, tile: tiles.Tile, terms: RowTerms) -> Any:
     """The terms carried from predictors to coefficients, in the form of ``RowTerms``."""
-    (value, first, second), designs = tiles.weigh(tile["weights"], terms), row_designs(layout, tile)
+    (value, first, second), designs = tiles.weigh(tile["weights"], terms), jacobians(layout, tile)
 
     def right(a: str, b: str) -> Array | None:
-        return thresholds.columns(layout, tile) if a in thresholds.SIDES else designs[b]
+        block = layout.row_blocks[a]
+        return block.curvature_columns(tile, b) if block is layout.row_blocks[b] else designs[b]
 
     return (
         Products(value),
@@ -91,7 +72,7 @@ def _summed(layout: Layout, products: Callable[[Array], Any], count: Array) -> P
 
 def assembled(layout: Layout, sums: RowTerms) -> Point:
     """The totals of ``by_coefficient``, each block in its place."""
-    spans = {name: layout.spans.get(name) or layout.spans["threshold"] for name in row_names(layout)}
+    spans = {name: block.span for name, block in layout.row_blocks.items()}
 
     def placed(block: Array, *names: str) -> Array:
         return jnp.pad(block, [(spans[name].start, layout.size - spans[name].stop) for name in names])
@@ -100,8 +81,8 @@ def assembled(layout: Layout, sums: RowTerms) -> Point:
     for name, block in sums.first.items():
         gradient += placed(block[:, 0], name)
     for (a, b), block in sums.second.items():
-        if a in thresholds.SIDES:
-            block = thresholds.band(layout, block, int(a != b))
+        if layout.row_blocks[a] is layout.row_blocks[b]:
+            block = layout.row_blocks[a].curvature(block, a == b)
         hessian += placed(block, a, b) if a == b else placed(block, a, b) + placed(block.T, b, a)
     return Point(sums.value[0, 0], gradient, -hessian)
 
@@ -119,7 +100,21 @@ def total(
         tile, at = load(layout, data, task, theta, index)
         return by_coefficient(layout, tile, row_terms(tile, at))
 
-    return _summed(layout, products, thresholds.stages(layout) * tiles.in_fit(data, task))
+    return _summed(layout, products, layout.stages * tiles.in_fit(data, task))
+
+
+def highest(
+    layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any], values: Callable[[tiles.Tile, At], list[Array]]
+) -> Array:
+    """The largest of each of some row values, at the task's "theta"."""
+
+    def of_tile(index: Array) -> Array:
+        tile, at = load(layout, data, task, task["theta"], index)
+        return jnp.where(tile["weights"] > 0, jnp.stack(values(tile, at)), -jnp.inf).max(axis=1)
+
+    count = tiles.in_fit(data, task)
+    lowest = jnp.full(jax.eval_shape(of_tile, count).shape, -jnp.inf)
+    return lax.fori_loop(jnp.zeros_like(count), count, lambda index, sofar: jnp.maximum(sofar, of_tile(index)), lowest)
 
 
 def _by_distinct_count(
@@ -163,26 +158,26 @@ def _by_distinct_count(
 
 
 def log_likelihood(
-    layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any], order: int = 2
-) -> Callable[[Array], Point]:
-    """The fit's objective. Rows beyond the family's bound pay a quadratic penalty of the task's "stiffness"."""
+    layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any], penalty_weight: Array, order: int = 2
+) -> Objective:
+    """Rows beyond the family's bound pay a quadratic penalty of this weight."""
     family = layout.family
     # A GPU would take longer over the tally than it saves.
-    apart = layout.tallies and not gpu_tile.value
+    tallied = layout.tallies and not gpu_tile.value
 
     def row_terms(tile: tiles.Tile, at: At) -> RowTerms:
         def objective(at: At) -> Array:
-            value = (family.kernel if apart else family.log_prob)(tile["y"], at)
+            value = (family.kernel if tallied else family.log_prob)(tile["y"], at)
             for gap in bound_slack(layout, tile["y"], at):
-                value -= 0.5 * task["stiffness"] * jnp.where(gap < 0, gap * gap, 0.0)
+                value -= 0.5 * penalty_weight * jnp.where(gap < 0, gap * gap, 0.0)
             return value
 
-        return derivatives(objective, at, row_names(layout), order)
+        return derivatives(objective, at, list(layout.row_blocks), order)
 
     def by_row(theta: Array) -> Point:
         return total(layout, data, task, theta, row_terms)
 
-    if not apart:
+    if not tallied:
         return by_row
     by_count = _by_distinct_count(layout, data, task, order)
     if family.count_term_reads:

@@ -78,7 +78,10 @@ def weigh(weights: Array, values: Any) -> Any:
     return lax.optimization_barrier(values) if gpu_tile.value else in_groups(values)
 
 
-def count(size: Array, rows: int) -> Array:
+def count(size: Any, rows: int) -> Any:
+    """A plain number if the size is one, so that a loop over the tiles can be differentiated in reverse."""
+    if isinstance(size, int):
+        return -(-size // rows)
     return lax.div(size + (rows - 1), jnp.asarray(rows, size.dtype))
 
 

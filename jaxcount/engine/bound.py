@@ -1,38 +1,29 @@
 """Maximise within a family's bound. Only fits whose free maximum breaks it pay for this."""
 
-from collections.abc import Mapping, Sequence
-from functools import reduce
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from ..core import likelihood
-from ..core.layout import Layout
+from ..core.fit import FIRST_PENALTY_WEIGHT
 from ..core.newton import NewtonResult
-from ..families.derivatives import RowTerms
+from ..core.screening import rows_within
 from ..runtime.records import put, take
 from .problem import Problem
 
-# Of the penalty on rows beyond the bound. It is 0 inside, so a maximum there is exact at once.
-_STIFFNESS = (1e1, 3e2, 1e4, 3e5, 1e7)
-_TOUCHING, _HAIR, _NEAR = 1e-7, 1e-4, 1e-3
+# The weights of the penalty on rows beyond the bound, in the order that they are tried.
+_STAGES = (FIRST_PENALTY_WEIGHT, 3e2, 1e4, 3e5, 1e7)
+# For a profile, which has no stages.
+FIRM_PENALTY_WEIGHT = _STAGES[2]
+# A slack below this is at the bound.
+_TOUCHING = 1e-7
+# Distances from a stop, in the predictor: one that a huge mean can hide the bound in, and one from which to jump there.
+_HAIR, _NEAR = 1e-4, 1e-3
 
 
 class Maximum(NamedTuple):
     result: NewtonResult
     at_bound: np.ndarray
-
-
-def rows_within(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any]) -> Array:
-    """The weight of the rows whose slack is under a margin."""
-
-    def row_terms(tile: Mapping[str, Array], at: Mapping[str, Array]) -> RowTerms:
-        gaps = likelihood.bound_slack(layout, tile["y"], at)
-        return RowTerms(1.0 * (reduce(jnp.minimum, gaps) < task["margin"]), {}, {})
-
-    return likelihood.total(layout, data, task, task["theta"], row_terms).value
 
 
 def _closer_than(problem: Problem, fits: np.ndarray, theta: np.ndarray, margin: float) -> np.ndarray:
@@ -44,8 +35,15 @@ def maximize_within_bound(
     problem: Problem, fits: np.ndarray, theta: np.ndarray, held: np.ndarray, firm: bool = False
 ) -> Maximum:
     """A ``firm`` penalty keeps to the nearest maximum. The usual one can slide to where the means lower the bound."""
-    stages = _STIFFNESS[1:] if firm else _STIFFNESS
-    maximum = Maximum(problem.maximize(fits, theta, held, stiffness=stages[0]), np.zeros(len(fits), bool))
+    stages = _STAGES[1:] if firm else _STAGES
+    return held_to_bound(problem, fits, problem.maximize(fits, theta, held, penalty_weight=stages[0]), held, stages)
+
+
+def held_to_bound(
+    problem: Problem, fits: np.ndarray, result: NewtonResult, held: np.ndarray, stages: Sequence[float] = _STAGES
+) -> Maximum:
+    """From the maximum under the first stage's penalty."""
+    maximum = Maximum(result, np.zeros(len(fits), bool))
     if not problem.family.bound:
         return maximum
     if (outside := _closer_than(problem, fits, maximum.result.theta, 0.0)).any():
@@ -65,9 +63,9 @@ def _back_to_bound(
 ) -> Maximum:
     """Stiffen the penalty step by step. The maximum moves linearly with its reciprocal, so extrapolate to 0."""
     theta, evaluations = found.theta, found.evaluations
-    give = [1 / stiffness for stiffness in stages] + [0.0]
+    give = [1 / penalty_weight for penalty_weight in stages] + [0.0]
     for before, now, after in zip(give, give[1:], give[2:], strict=False):
-        last, found = found, problem.maximize(fits, theta, held, stiffness=1 / now)
+        last, found = found, problem.maximize(fits, theta, held, penalty_weight=1 / now)
         evaluations = evaluations + found.evaluations
         move = (found.theta - last.theta) * (after - now) / (now - before)
         # A coefficient on its way to infinity moves by its own rule.

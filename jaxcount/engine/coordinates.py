@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
+from ..core.design_stats import independent, whitening
+from ..core.setup import WHITENABLE
 from ..runtime.batch import Batch
 from .estimates import CoefStatus
-from .problem import Problem, diagonal, independent
+from .problem import Problem, diagonal
 
 # A column is aliased if this share of it, or less, is left after the earlier columns. A calendar year's
 # square leaves about 1e-6, so the test needs QR: X'X would square that into the rounding noise.
@@ -66,10 +68,8 @@ def orthonormal_coordinates(problem: Problem, fits: np.ndarray, coordinates: Coo
         if (name := predictor.name) not in problem.stats:
             continue
         span, gram = problem.layout.spans[name], problem.stats[name].gram[fits]
-        # X'X is enough for a design that is merely uncentred, and it is quicker than QR.
-        clear = independent(problem.stats[name], 1e-9)[fits]
-        absent = (diagonal(gram[clear]) == 0)[:, None] * np.eye(gram.shape[1])
-        basis[clear, span, span] = np.linalg.inv(np.linalg.cholesky(gram[clear] + absent)).mT - absent
+        clear = independent(problem.stats[name], WHITENABLE)[fits]
+        basis[clear, span, span] = whitening(gram[clear])
         for place in np.flatnonzero(~clear):
             own = batch.take(fits[place : place + 1])
             weights = own.stacked_weights() * ((own.stacked("y") > 0) if predictor.positives_only else 1)

@@ -5,7 +5,6 @@ from typing import Any, cast
 import numpy as np
 
 from ..core.layout import Layout
-from ..core.thresholds import stages
 from ..families.ordinal import Ordinal
 from ..runtime.batch import Batch
 
@@ -13,7 +12,7 @@ from ..runtime.batch import Batch
 def row_thresholds(batch: Batch, theta: np.ndarray) -> np.ndarray:
     """Each stacked row's thresholds, from reported coefficients: (rows, cuts)."""
     layout = batch.layout
-    blocks = theta[:, layout.spans["threshold"].start :].reshape(len(batch), -1, layout.block)
+    blocks = theta[:, layout.spans["threshold"].start :].reshape(len(batch), -1, layout.per_threshold)
     cuts = np.repeat(blocks[..., 0], batch.size, axis=0)
     for j in range(layout.nominal):
         column = batch.stacked("count")[:, j - layout.widths[0] + 1, None]
@@ -28,7 +27,7 @@ def crossing(layout: Layout, cuts: np.ndarray, count: np.ndarray) -> Any:
 
 def crossed(batch: Batch, theta: np.ndarray) -> np.ndarray:
     """The fits that have such a row."""
-    if not batch.layout.nominal or stages(batch.layout) > 1:
+    if batch.layout.stages > 1:
         return np.zeros(len(batch), bool)
     rows = crossing(batch.layout, row_thresholds(batch, theta), batch.predictors(theta)["count"])
     return np.bincount(batch.owners, rows * batch.stacked_weights(), len(batch)) > 0

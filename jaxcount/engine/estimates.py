@@ -5,34 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core.status import FailureReason, Status
 from ..runtime.records import put
 
 # The confidence levels at which an infinite coefficient's finite limit is found.
 LIMIT_LEVELS = np.array([0.8, 0.9, 0.95, 0.99, 0.999])
-
-
-class Status(IntEnum):
-    """A fit has the highest that applies."""
-
-    CONVERGED = 0
-    BOUNDARY = 1
-    SEPARATED = 2
-    NOT_CONVERGED = 3
-    DEGENERATE = 4
-
-
-class FailureReason(IntEnum):
-    """Why a fit is degenerate, or for CROSSED, why it has not converged."""
-
-    NOT = 0
-    NO_ROWS = 1
-    ALL_ZERO = 2
-    ALL_ONE = 3
-    ONE_LEVEL = 4
-    FEW_ROWS = 5
-    NO_RESIDUALS = 6
-    CROSSED = 7
-    MANY_LEVELS = 8
 
 
 class CoefStatus(IntEnum):

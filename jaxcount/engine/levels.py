@@ -52,7 +52,7 @@ def recode(batch: Batch) -> tuple[Batch, Levels]:
     within = [
         n
         for n in np.unique(count[count <= MAX_ORDINAL_LEVELS]).tolist()
-        if _padded(n - 1) * batch.layout.block <= MAX_COLUMNS
+        if _padded(n - 1) * batch.layout.per_threshold <= MAX_COLUMNS
     ]
     if (too_many := count > max(within, default=0)).any():
         batch, levels = recode(batch.with_stacked(y=np.where(too_many[batch.owners], np.nan, y)))
@@ -68,5 +68,5 @@ def recode(batch: Batch) -> tuple[Batch, Levels]:
     design = np.empty((batch.layout.widths[0], len(y)))
     design[0] = 1
     turn(batch.stacked("count"), design[1:])
-    layout = replace(batch.layout, widths=(*batch.layout.widths[:-1], thresholds * batch.layout.block))
+    layout = replace(batch.layout, widths=(*batch.layout.widths[:-1], thresholds * batch.layout.per_threshold))
     return replace(batch.with_stacked(y=y, count=design.T), layout=layout), levels

@@ -19,7 +19,8 @@ FLAT = 100 * NOISE
 class NullSpace(NamedTuple):
     covariance: np.ndarray
     # Columns of unit length in the metric, or of zeros.
-    flat: np.ndarray
+    directions: np.ndarray
+    dimension: np.ndarray
     # The part of the coefficients that lies along them.
     recession_direction: np.ndarray
     # The inverse of the metric, which gives each coefficient's natural scale.
@@ -48,6 +49,7 @@ def null_space(result: NewtonResult, metric: np.ndarray, free: np.ndarray) -> Nu
     return NullSpace(
         covariance,
         np.where(is_flat[:, None], vectors / np.sqrt(length)[:, None], 0),
+        (is_flat & vectors.any(axis=1)).sum(axis=1),
         recession_direction,
         np.linalg.inv(metric) * both,
         values[:, 0] <= -1,

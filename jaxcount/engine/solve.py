@@ -4,6 +4,7 @@ import threading
 
 import numpy as np
 
+from ..core.status import FailureReason, FirstStatus, Status
 from ..runtime.batch import Batch
 from ..runtime.chunk import Chunk
 from ..runtime.plan import Plan
@@ -11,10 +12,10 @@ from ..runtime.records import take
 from .bound import maximize_within_bound
 from .coordinates import Coordinates, information_basis, orthonormal_coordinates, plain_coordinates, rebased
 from .crossing import crossed
-from .estimates import Estimates, FailureReason, Status, merged
-from .finalize import finalize, reporting_basis
-from .inference.profile import profile
+from .estimates import Estimates, merged
+from .finalize import accept, finalize
 from .levels import recode
+from .multistart.candidates import Best
 from .multistart.mixtures import search as mixtures
 from .multistart.mixtures.distinct_rows import distinct_rows
 from .multistart.search import search
@@ -23,26 +24,57 @@ from .outliers import pulled_in
 from .problem import Problem
 
 
-def _finish(problem: Problem, fits: np.ndarray, coordinates: Coordinates) -> Estimates:
+def _sharpened(problem: Problem, fits: np.ndarray, best: Best, coordinates: Coordinates) -> Estimates:
+    """Counts in the billions beside counts near 0 leave the information too ill-conditioned to read as it is."""
+    basis = information_basis(problem, fits, best.result.information)
+    sharper = problem.on_rows(fits, rebased(problem.chunk.batch.take(fits), basis), "none")
+    theta = np.linalg.solve(basis, best.result.theta[..., None])[..., 0]
+    result, at_bound = maximize_within_bound(sharper, sharper.fits, theta, best.vanished)
+    result.evaluations[:] += best.result.evaluations
+    again = best._replace(result=result, at_bound=at_bound)
+    return finalize(sharper, sharper.fits, again, coordinates._replace(basis=coordinates.basis @ basis))[0]
+
+
+def _searched(problem: Problem, fits: np.ndarray, coordinates: Coordinates) -> Estimates:
     best = mixtures.search(problem, fits, coordinates) if problem.family.components > 1 else search(problem, fits)
     out, ill_conditioned = finalize(problem, fits, best, coordinates)
-    if problem.options.profile is not None:
-        low, high = profile(problem, fits, best, reporting_basis(problem, coordinates), out)
-        out = out._replace(low=low, high=high)
-    if ill_conditioned.any() and not problem.layout.nominal:
-        # Counts in the billions beside counts near 0 leave the information too ill-conditioned to read.
-        basis = information_basis(problem, fits[ill_conditioned], best.result.information[ill_conditioned])
-        sharper = problem.on_rows(
-            fits[ill_conditioned], rebased(problem.chunk.batch.take(fits[ill_conditioned]), basis)
-        )
-        outer = take(coordinates, ill_conditioned)
-        theta = np.linalg.solve(basis, best.result.theta[ill_conditioned][..., None])[..., 0]
-        result, at_bound = maximize_within_bound(sharper, sharper.fits, theta, best.vanished[ill_conditioned])
-        result.evaluations[:] += best.result.evaluations[ill_conditioned]
-        again = take(best, ill_conditioned)._replace(result=result, at_bound=at_bound)
-        sharp, _ = finalize(sharper, sharper.fits, again, outer._replace(basis=outer.basis @ basis))
-        out = merged(out, ill_conditioned, sharp)
+    if len(some := np.flatnonzero(ill_conditioned)) and not problem.layout.nominal:
+        out = merged(out, some, _sharpened(problem, fits[some], take(best, some), take(coordinates, some)))
     return out
+
+
+def _by_status(problem: Problem) -> Estimates:
+    """Each fit goes the way that its first status says."""
+    status, setup, coordinates = problem.first.status, problem.setup, plain_coordinates(problem)
+    if len(ordinary := np.flatnonzero(status == FirstStatus.CONVERGED)) == len(status):
+        return accept(problem, ordinary, problem.first.result, coordinates)
+    out = Estimates.blank(len(status), problem.layout.size)
+    out.failure[:], out.n_obs[:] = setup.failure, np.round(problem.whole.weight)
+    if len(ordinary):
+        out = merged(out, ordinary, accept(problem, ordinary, *take((problem.first.result, coordinates), ordinary)))
+    flagged = status == FirstStatus.NEEDS_SEARCH
+    if len(fits := np.flatnonzero(flagged & ~setup.collinear)):
+        out = merged(out, fits, _searched(problem, fits, take(coordinates, fits)))
+    if len(fits := np.flatnonzero(flagged & setup.collinear)):
+        better = orthonormal_coordinates(problem, fits, take(coordinates, fits))
+        sound = problem.on_rows(fits, rebased(problem.chunk.batch.take(fits), better.basis), "all")
+        out = merged(out, fits, _searched(sound, sound.fits, better))
+    return out
+
+
+def _solved(problem: Problem) -> Estimates:
+    out = _by_status(problem)
+    return out if problem.levels is None else out._replace(levels=problem.levels.values.copy())
+
+
+def _without_wild_values(problem: Problem, out: Estimates) -> Estimates:
+    """If it makes no difference how far out a covariate's wild values are, the fit is that of the true ones."""
+    fits, tamed = pulled_in(problem.chunk.batch, out, ~problem.indicator)
+    if not len(fits):
+        return out
+    near, far = (_solved(problem.on_rows(fits, rows, "well conditioned")) for rows in tamed)
+    same = (np.abs(near.loglik - far.loglik) < 1e-7) & (near.loglik > out.loglik[fits] - 1e-6)
+    return merged(out, fits[same], take(near, same))
 
 
 def _with_mean_weight_one(batch: Batch) -> Batch:
@@ -50,22 +82,6 @@ def _with_mean_weight_one(batch: Batch) -> Batch:
     weights, owners = batch.stacked_weights(), batch.owners
     scale = np.bincount(owners, weights > 0, len(batch)) / np.bincount(owners, weights, len(batch))
     return batch.with_stacked(weights=weights * np.nan_to_num(scale)[owners])
-
-
-def _solve(problem: Problem) -> Estimates:
-    coordinates, levels = plain_coordinates(problem), problem.levels
-    if len(easy := np.flatnonzero((problem.failure == 0) & ~problem.collinear)) == len(problem.fits):
-        out = _finish(problem, easy, coordinates)
-    else:
-        out = Estimates.blank(len(problem.fits), problem.layout.size)
-        out.failure[:], out.n_obs[:] = problem.failure, np.round(problem.whole.weight)
-        if len(easy):
-            out = merged(out, easy, _finish(problem, easy, take(coordinates, easy)))
-    if len(collinear := np.flatnonzero((problem.failure == 0) & problem.collinear)):
-        better = orthonormal_coordinates(problem, collinear, take(coordinates, collinear))
-        sound = problem.on_rows(collinear, rebased(problem.chunk.batch.take(collinear), better.basis))
-        out = merged(out, collinear, _finish(sound, sound.fits, better))
-    return out if levels is None else out._replace(levels=levels.values.copy())
 
 
 @np.errstate(all="ignore")
@@ -78,14 +94,9 @@ def solve(batch: Batch, options: Options, plan: Plan, cancelled: threading.Event
     if batch.layout.ordinal:
         batch, levels = recode(batch)
     problem = Problem(Chunk(batch, plan, cancelled), options, levels)
-    out = _solve(problem)
-    crossing = crossed(batch, out.theta) & (out.status < Status.NOT_CONVERGED)
-    out.status[crossing], out.failure[crossing] = Status.NOT_CONVERGED, FailureReason.CROSSED
-    out.covariance[crossing] = out.jacobian[crossing] = out.limits[crossing] = np.nan
-    fits, tamed = pulled_in(batch, out, ~problem.indicator)
-    if len(fits):
-        # If it makes no difference how far out the wild values are, the fit is that of the true ones.
-        near, far = (_solve(problem.on_rows(fits, rows)) for rows in tamed)
-        same = (np.abs(near.loglik - far.loglik) < 1e-7) & (near.loglik > out.loglik[fits] - 1e-6)
-        out = merged(out, fits[same], take(near, same))
-    return out
+    out = _solved(problem)
+    if batch.layout.nominal:
+        crossing = crossed(batch, out.theta) & (out.status < Status.NOT_CONVERGED)
+        out.status[crossing], out.failure[crossing] = Status.NOT_CONVERGED, FailureReason.CROSSED
+        out.covariance[crossing] = out.jacobian[crossing] = out.limits[crossing] = np.nan
+    return _without_wild_values(problem, out)

@@ -108,4 +108,4 @@ class BetaBinomial(Binomial):
         return rng.binomial(at["trials"].astype(np.int64), rng.beta(a, b))
 
     def guess(self, sketch: Sketch) -> Guess:
-        return {"dispersion": np.full(len(sketch.mean), -2.0)}
+        return {"dispersion": -2.0}

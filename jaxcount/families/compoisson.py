@@ -18,6 +18,7 @@ from ..xla.fusion import together
 from ..xla.special import exp, log, log1p, log_ratio, reciprocal, saturate
 from .contract import COUNT, At, Family, Guess, Predictor, Sketch, SpecialCase
 from .geometric import Geometric
+from .order import limited, order_asked
 from .poisson import Poisson
 
 NU = Predictor(
@@ -32,8 +33,6 @@ NU = Predictor(
 _TAIL = 42.0
 _WHOLE, _GROWTH, _NODES = 16, 0.09, 384
 _LARGEST_LOG_MEAN = 30.0
-# The moments, of the count and of its Poisson log-probability, that second derivatives need.
-_ORDERS = [(a, b) for a in range(4) for b in range(4 - a)]
 
 
 def _widening_nodes() -> tuple[np.ndarray, np.ndarray]:
@@ -54,6 +53,7 @@ class _Sum(NamedTuple):
     centre: Array
     log_mean: Array
     tilt: Array
+    # The sums of powers: of the count, and of its Poisson log-probability.
     moments: dict[tuple[int, int], Array]
     # Of the sum over 1. Near a mean of 0, it has all the digits.
     excess: Array
@@ -65,9 +65,9 @@ class _Sum(NamedTuple):
     def series(self, power: int, tilt: Array, nu: Array) -> Array:
         """The change in a moment of the count for small changes in the tilt and in nu, by the exponential series."""
         terms = (
-            self.moments[a + power, b] * tilt**a * nu**b / (math.factorial(a) * math.factorial(b))
-            for a, b in _ORDERS
-            if 0 < a + b <= 3 - power
+            moment * tilt ** (a - power) * nu**b / (math.factorial(a - power) * math.factorial(b))
+            for (a, b), moment in self.moments.items()
+            if a >= power and (a, b) != (power, 0)
         )
         return sum(terms, jnp.zeros(()))
 
@@ -76,7 +76,7 @@ class _Sum(NamedTuple):
         return mean, self.moments[2, 0] / self.moments[0, 0] - mean * mean
 
 
-def _solve(log_mu: Array, nu: Array) -> _Sum:
+def _solve(log_mu: Array, nu: Array, degree: int) -> _Sum:
     """Find the tilt that gives the mean, by Newton's method. Nothing here is differentiated."""
     mu = exp(log_mu)
     # Bennett's inequality bounds the tails, and so does the geometric distribution's.
@@ -87,7 +87,9 @@ def _solve(log_mu: Array, nu: Array) -> _Sum:
     widening = jnp.minimum(high, _WHOLE + log1p(_GROWTH * jnp.maximum(high - _WHOLE, 0)) / _GROWTH)
     nodes = jnp.nan_to_num(jnp.where(low > 0, (high - low) / stride, widening) + 2).clip(0, _NODES)
     zero, (counts, weights) = jnp.zeros_like(mu), map(jnp.asarray, _widening_nodes())
-    blank = _Sum(jnp.round(mu), jnp.maximum(log_mu, 0), zero, dict.fromkeys(_ORDERS, zero), zero - 1)
+    # Newton's method itself needs the variance.
+    powers = {(a, b) for a in range(degree + 1) for b in range(degree + 1 - a)} | {(1, 0), (2, 0)}
+    blank = _Sum(jnp.round(mu), jnp.maximum(log_mu, 0), zero, dict.fromkeys(sorted(powers), zero), zero - 1)
     at = {"count": blank.log_mean}
     peak = Poisson().log_prob(blank.centre, at)
 
@@ -123,14 +125,15 @@ def _solve(log_mu: Array, nu: Array) -> _Sum:
     return found._replace(tilt=jnp.where(jnp.abs(moved) < 1e-5, found.tilt, jnp.nan))
 
 
-def _nearby(log_mu: Array, nu: Array) -> tuple[_Sum, Array, Array]:
+def _nearby(log_mu: Array, nu: Array, highest_moment: int) -> tuple[_Sum, Array, Array]:
     """The sum at these parameters, and changes of the tilt and of nu that are 0 but carry the derivatives."""
-    log_mu = jnp.where(log_mu < _LARGEST_LOG_MEAN, log_mu, jnp.nan)
-    found = _solve(*lax.stop_gradient((log_mu, nu)))
+    order = order_asked()
+    log_mu, nu = limited((jnp.where(log_mu < _LARGEST_LOG_MEAN, log_mu, jnp.nan), nu), order)
+    found = _solve(lax.stop_gradient(log_mu), lax.stop_gradient(nu), order + highest_moment)
     more_nu, more_tilt, target = nu - lax.stop_gradient(nu), jnp.zeros_like(nu), exp(log_mu) - found.centre
     per_variance = reciprocal(found.mean_and_variance()[1])
     # Each round makes one more derivative of the tilt exact.
-    for _ in range(2):
+    for _ in range(order):
         total, first = (found.moments[power, 0] + found.series(power, more_tilt, more_nu) for power in (0, 1))
         more_tilt += (target - first * reciprocal(total)) * per_variance
     return found, more_tilt, more_nu
@@ -154,16 +157,16 @@ class ComPoisson(Family):
 
     def kernel(self, y: Array, at: At) -> Array:
         nu, log_mu = _nu(at), saturate(at["count"], 1, y == 0, _LARGEST_LOG_MEAN - 1)
-        found, more_tilt, more_nu = _nearby(saturate(log_mu, -1), nu)
+        found, more_tilt, more_nu = _nearby(saturate(log_mu, -1), nu, 1)
         change = found.series(0, more_tilt, more_nu)
         log_total = log_ratio(found.moments[0, 0] + change, found.excess + change)
         beyond = y * (log_mu - saturate(log_mu, -1))
         return (found.tilt + more_tilt) * (y - found.centre) + nu * found.shape(y) - log_total + beyond
 
     def moments(self, at: At) -> tuple[Array, Array]:
-        found, *more = _nearby(saturate(at["count"], -1), _nu(at))
+        found, *more = _nearby(saturate(at["count"], -1), _nu(at), 2)
         total, first, second = (found.moments[power, 0] + found.series(power, *more) for power in range(3))
         return exp(at["count"]), second / total - (first / total) ** 2
 
     def guess(self, sketch: Sketch) -> Guess:
-        return {"dispersion": -np.log(np.maximum(1 + sketch.factorial_ratio - sketch.mean, 0.3))}
+        return {"dispersion": -jnp.log(jnp.maximum(1 + sketch.factorial_ratio - sketch.mean, 0.3))}

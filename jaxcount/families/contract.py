@@ -8,14 +8,16 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
+from ..xla.internals import portable
 from . import sums
 from .links import Link
 
 # Linear predictors and per-row data such as trials, by name; one value a row. While fitting it also has
 # "log_y", the log of the row's count or 0 for a zero, because taking it again would double a Poisson's time.
 At = Mapping[str, Any]
-Guess = dict[str, np.ndarray]
+Guess = dict[str, ArrayLike]
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,6 @@ class Predictor:
     when_vanished: str = ""
     stands_for: str = ""
 
-    @property
-    def positive(self) -> bool:
-        return self.natural is np.exp
-
 
 COUNT = Predictor("count", takes_offset=True)
 # The cut points of an ordinal model. A row sees the two around its level, as "lower" and "upper".
@@ -57,15 +55,16 @@ class SpecialCase(NamedTuple):
     on_boundary: bool
 
 
+@portable
 class Sketch(NamedTuple):
-    """Rough moments of each fit's outcome, for starting values."""
+    """Rough moments of one fit's outcome, for starting values."""
 
-    mean: np.ndarray
-    zero_share: np.ndarray
+    mean: Any
+    zero_share: Any
     # E[y(y - 1)] / E[y] net of covariates. Inflation and truncation leave it unchanged.
-    factorial_ratio: np.ndarray
-    residual_sd: np.ndarray
-    log_exposure: np.ndarray
+    factorial_ratio: Any
+    residual_sd: Any
+    log_exposure: Any
 
 
 class Family(ABC):
@@ -106,6 +105,8 @@ class Family(ABC):
     # Whether a tiny mean is rare bursts of any size, so that the positive counts keep a distribution as it vanishes.
     in_bursts: bool = False
     components: int = 1
+    # Of ordered levels: whether a row is a series of choices to stop or go on.
+    sequential: bool = False
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)
@@ -167,5 +168,5 @@ class Family(ABC):
         return sums.cumulative(self, y, at)
 
     def guess(self, sketch: Sketch) -> Guess:
-        """Starting values of the predictors (default 0). The count's is added to a least-squares start."""
+        """Starting values of the predictors (default 0), in JAX. The count's is added to a least-squares start."""
         return {}

@@ -1,7 +1,6 @@
 """Autodiff of a row's log-probability by its few linear predictors."""
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,8 +10,7 @@ from jax import Array, lax
 
 from ..xla.fusion import in_groups
 from .contract import At, Family
-
-_differentiating = ContextVar("differentiating", default=False)
+from .order import limited, order_asked, to_order
 
 
 class RowTerms(NamedTuple):
@@ -40,30 +38,33 @@ def _partials(function: Callable[[At], Any], at: At, names: list[str]) -> tuple[
 
 
 def derivatives(function: Callable[[At], Array], at: At, names: list[str], order: int = 2) -> RowTerms:
-    """Forward-mode derivatives of a row-wise function with respect to the named entries of ``at``."""
-    if order == 1:
-        return RowTerms(*_partials(function, at, names), {})
-    before = _differentiating.set(True)
-    try:
+    """Forward-mode derivatives of a row-wise function by the named entries of ``at``.
+
+    The result holds those up to the second. With a higher ``order`` it can be differentiated further.
+    """
+    with to_order(order):
+        if order == 1:
+            return RowTerms(*_partials(function, at, names), {})
         (value, first), along = _partials(lambda at: _partials(function, at, names), at, names)
-    finally:
-        _differentiating.reset(before)
     return RowTerms(value, first, {(a, b): along[a][1][b] for a, b in pairs(names)})
 
 
 def staged(function: Callable[[At], Array], at: At, names: list[str]) -> Array:
     """``function(at)``, as one step of a longer calculation that may be differentiated.
 
-    It is then differentiated on its own and replaced by its Taylor polynomial, which has the same value and two
-    derivatives. Otherwise XLA would repeat its work for each derivative of the whole.
+    For Newton's method it is differentiated on its own and replaced by its Taylor polynomial of the second order.
+    Otherwise XLA would repeat its work for each derivative of the whole.
     """
-    if not _differentiating.get() or len(names) < 2:
+    if order_asked() != 2 or len(names) < 2:
         return function(at)
     still = lax.stop_gradient(dict(at))
     value, first, second = in_groups(derivatives(function, still, names))
-    move = {name: at[name] - still[name] for name in names}
-    bends = (term * (move[a] * move[b]) / (1 + (a == b)) for (a, b), term in second.items())
-    return sum(bends, sum((term * move[name] for name, term in first.items()), value))
+    move = limited({name: at[name] - still[name] for name in names}, 2)
+    for name, slope in first.items():
+        value += slope * move[name]
+    for (a, b), bend in second.items():
+        value += bend * (move[a] * move[b]) / (2 if a == b else 1)
+    return value
 
 
 def inner(family: Family, function: Callable[[Array, At], Array], y: Array, at: At) -> Array:

@@ -7,19 +7,21 @@ statsmodels reports delta / (1 - delta).
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..xla.settings import namespace
 from ..xla.special import at_least_one, exp, exp_and_expm1, log, log_excess, reciprocal
 from . import rowwise
 from .contract import COUNT, At, Family, Guess, Predictor, Sketch, SpecialCase
 from .poisson import Poisson, saturated
 
 
-def _delta(log_variance_ratio: np.ndarray) -> np.ndarray:
-    return 0.0 - np.expm1(-log_variance_ratio / 2)
+def _delta(log_variance_ratio: Any) -> Any:
+    return 0.0 - namespace(log_variance_ratio).expm1(-log_variance_ratio / 2)
 
 
 DELTA = Predictor("dispersion", term="delta", natural=_delta, stops=(math.log(1 / 4), 0.0))
@@ -82,4 +84,4 @@ class GenPoisson(Family):
         return draws
 
     def guess(self, sketch: Sketch) -> Guess:
-        return {"dispersion": np.log1p(np.maximum(sketch.factorial_ratio - sketch.mean, 0.05))}
+        return {"dispersion": jnp.log1p(jnp.maximum(sketch.factorial_ratio - sketch.mean, 0.05))}

@@ -6,6 +6,7 @@ The dispersion predictor is log(1 + alpha), so that alpha can be negative.
 import math
 from dataclasses import dataclass
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -48,4 +49,4 @@ class GenPoisson2(Family):
         return GenPoisson().sample(rng, {**at, "dispersion": 2 * np.log1p(stretch)})
 
     def guess(self, sketch: Sketch) -> Guess:
-        return {"dispersion": np.log1p(np.expm1(GenPoisson().guess(sketch)["dispersion"] / 2) / sketch.mean)}
+        return {"dispersion": jnp.log1p(jnp.expm1(GenPoisson().guess(sketch)["dispersion"] / 2) / sketch.mean)}

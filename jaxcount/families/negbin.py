@@ -84,4 +84,4 @@ class NegBin(Family):
         return rng.poisson(np.exp(at["count"]) * rng.gamma(1 / alpha, alpha, len(at["count"])))
 
     def guess(self, sketch: Sketch) -> Guess:
-        return {"dispersion": np.log(np.clip(sketch.factorial_ratio / sketch.mean - 1, 0.1, 10))}
+        return {"dispersion": jnp.log(jnp.clip(sketch.factorial_ratio / sketch.mean - 1, 0.1, 10))}

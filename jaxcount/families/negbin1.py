@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -36,4 +37,4 @@ class NegBin1(Family):
         return NegBin().sample(rng, _as_nb2(at))
 
     def guess(self, sketch: Sketch) -> Guess:
-        return {"dispersion": np.log(np.maximum(sketch.factorial_ratio - sketch.mean, 0.2))}
+        return {"dispersion": jnp.log(jnp.maximum(sketch.factorial_ratio - sketch.mean, 0.2))}

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy.special import ndtr
@@ -30,4 +31,4 @@ class Normal(Family):
         return rng.normal(at["count"], np.exp(at["scale"]), len(at["count"]))
 
     def guess(self, sketch: Sketch) -> Guess:
-        return {"scale": np.log(sketch.residual_sd)}
+        return {"scale": jnp.log(sketch.residual_sd)}

@@ -69,6 +69,7 @@ class ContinuationRatio(Ordinal):
     """P(Y = j | Y >= j) = F(threshold_j - x'b). While fitting, a row is a series of choices to stop or go on."""
 
     title = "continuation ratio"
+    sequential = True
 
     def _by_level(self, at: At) -> Array:
         stop, go_on = self.curve.log_probs(at["cuts"] - at["count"][:, None])

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from ..xla.settings import host, own_settings
+from .order import to_order
 
 # Two block sizes, so that a new number of rows never compiles again.
 _SMALL_BLOCK, LARGE_BLOCK = 1 << 10, 1 << 15
@@ -39,12 +40,18 @@ def on_rows(function: Callable[..., Any], static: Hashable, *columns: Any) -> An
         return jax.tree.map(lambda *parts: np.concatenate([np.asarray(part) for part in parts])[:rows], *pieces)
 
 
+def _values(static: tuple[Any, str], *columns: Any) -> Any:
+    family, method = static
+    with to_order(0):
+        return getattr(family, method)(*columns)
+
+
 def log_prob(family: Any, y: np.ndarray, at: Any) -> np.ndarray:
-    return on_rows(type(family).log_prob, family, y, dict(at))
+    return on_rows(_values, (family, "log_prob"), y, dict(at))
 
 
 def moments(family: Any, at: Any) -> tuple[np.ndarray, np.ndarray]:
-    return on_rows(type(family).moments, family, dict(at))
+    return on_rows(_values, (family, "moments"), dict(at))
 
 
 def take(at: Any, rows: np.ndarray) -> dict[str, np.ndarray]:

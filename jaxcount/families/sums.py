@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from ..errors import MAX_PROBABILITIES, MAX_SUMMED_COUNT, InputError
 from ..xla.special import exp
+from .order import to_order
 from .rowwise import on_rows, take
 
 COUNT_BLOCK = 16
@@ -15,7 +16,8 @@ COUNT_BLOCK = 16
 
 def _at_each_count(static: tuple[Any, str], first: Array, at: Any) -> Array:
     """A loop over the counts, so that the rows are what is vectorised."""
-    return lax.map(lambda step: exp(getattr(*static)(first + step, at)), jnp.arange(float(COUNT_BLOCK))).T
+    with to_order(0):
+        return lax.map(lambda step: exp(getattr(*static)(first + step, at)), jnp.arange(float(COUNT_BLOCK))).T
 
 
 def probabilities(family: Any, first: Any, at: Any, sizes: np.ndarray | None = None) -> np.ndarray:

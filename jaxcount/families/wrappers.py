@@ -48,8 +48,8 @@ class _Wrapper(Family):
     def slack(self, at: At) -> tuple[Array, ...]:
         return self.base.slack(at)
 
-    def _guess_base(self, sketch: Sketch, mean: np.ndarray) -> Guess:
-        return {**self.base.guess(sketch._replace(mean=mean)), "count": np.log(mean / sketch.mean)}
+    def _guess_base(self, sketch: Sketch, mean: Array) -> Guess:
+        return {**self.base.guess(sketch._replace(mean=mean)), "count": jnp.log(mean / sketch.mean)}
 
 
 @dataclass(frozen=True)
@@ -98,10 +98,10 @@ class Truncated(_Wrapper):
 
     def guess(self, sketch: Sketch) -> Guess:
         if self.from_one:
-            return self._guess_base(sketch, np.maximum(sketch.mean - 1, 0.05))
+            return self._guess_base(sketch, jnp.maximum(sketch.mean - 1, 0.05))
         # Overdispersion raises the factorial ratio above the mean, so lean below it.
         lean = 0.8 if len(self.base.predictors) > 1 else 1.0
-        return self._guess_base(sketch, np.clip(lean * sketch.factorial_ratio, 0.05, lean**0.5 * sketch.mean))
+        return self._guess_base(sketch, jnp.clip(lean * sketch.factorial_ratio, 0.05, lean**0.5 * sketch.mean))
 
 
 @dataclass(frozen=True)
@@ -159,10 +159,10 @@ class Inflated(TwoPart):
         return inflate(self.zero_link, y, at, counted)
 
     def guess(self, sketch: Sketch) -> Guess:
-        latent = np.clip(sketch.factorial_ratio, sketch.mean, sketch.mean / (1 - sketch.zero_share))
+        latent = jnp.clip(sketch.factorial_ratio, sketch.mean, sketch.mean / (1 - sketch.zero_share))
         # A base with its own dispersion accounts for some of the zeros itself.
         share = 0.7 if len(self.base.predictors) > 1 else 1.0
-        pi = np.clip(share * (1 - sketch.mean / latent), 0.05, 0.95)
+        pi = jnp.clip(share * (1 - sketch.mean / latent), 0.05, 0.95)
         return {**self._guess_base(sketch, sketch.mean / (1 - pi)), "zero": self.zero_link.near(pi)}
 
 
@@ -183,5 +183,5 @@ class Hurdle(TwoPart):
         return jnp.where(y > 0, log_rest + self.rest.kernel(y, at), log_zero)
 
     def guess(self, sketch: Sketch) -> Guess:
-        zero = self.zero_link.near(np.clip(sketch.zero_share, 1e-3, 1 - 1e-3))
+        zero = self.zero_link.near(jnp.clip(sketch.zero_share, 1e-3, 1 - 1e-3))
         return {**self.rest.guess(sketch), "zero": zero - self.predictors[1].takes_offset * sketch.log_exposure}

@@ -12,9 +12,10 @@ import numpy as np
 from jax import Array
 
 from ..errors import InputError, unknown
+from ..xla.settings import own_settings
 from ..xla.special import saturate
 from . import rowwise
-from .contract import COUNT, At, Family, Predictor
+from .contract import COUNT, At, Family, Guess, Predictor, Sketch
 
 _CHECKED_COUNTS, _CHECKED_TRIALS = 8192, 9
 # Beyond this, rounding in a textbook formula, such as a difference of gammaln, can pass for a far higher likelihood.
@@ -70,6 +71,19 @@ def _value_and_slope(family: Family, y: Array, at: At) -> Any:
     return jax.jvp(lambda own: family.log_prob(y, {**at, **own}), (moving,), (jax.tree.map(jnp.ones_like, moving),))
 
 
+def _traceable(guess: Callable[[Sketch], Guess]) -> bool:
+    try:
+        with own_settings():
+            jax.eval_shape(guess, Sketch(*np.ones(len(Sketch._fields))))
+    except TypeError:
+        return False
+    return True
+
+
+def _no_guess(sketch: Sketch) -> Guess:
+    return {}
+
+
 def check(family: Family, name: str) -> dict[str, Any]:
     """Refuse what is no distribution, since its AIC would be wrong. Return the attributes that it shows."""
     y, on_scale, mark = np.arange(float(_CHECKED_COUNTS)), True, 0.0
@@ -94,4 +108,6 @@ def check(family: Family, name: str) -> dict[str, Any]:
             raise InputError(f"The family {name!r} has no finite derivative at {values}. Look for log(0) or sqrt(0).")
         mean = np.exp(count) if family.link == "log" else _CHECKED_TRIALS / (1 + np.exp(-count))
         on_scale, mark = on_scale and bool(abs(p @ y / mean - 1) < 1e-4), mark + p @ np.cos(y)
-    return {"on_scale": on_scale, "marginal": on_scale and family.link == "log", "fingerprint": f"{mark:.7f}"}
+    shown = {"on_scale": on_scale, "marginal": on_scale and family.link == "log", "fingerprint": f"{mark:.7f}"}
+    # Starts only save steps, so a guess that JAX cannot trace gives way to those that a plain function gets.
+    return shown if _traceable(family.guess) else shown | {"guess": _no_guess, "uncharted": len(family.predictors) > 1}

@@ -13,7 +13,8 @@ from formulaic.parser.types import Factor, Term
 
 from .. import __version__
 from ..core.layout import Layout
-from ..engine.estimates import LIMIT_LEVELS, CoefStatus, Estimates, FailureReason, Status
+from ..core.status import FailureReason, Status
+from ..engine.estimates import LIMIT_LEVELS, CoefStatus, Estimates
 from ..errors import InputError
 from ..families.names import families
 from ..inputs import transforms

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from ..errors import MAX_COLUMNS, MAX_COUNT, MAX_DESIGN_CELLS, MAX_TRIALS, InputError
+from ..errors import MAX_COLUMNS, MAX_COUNT, MAX_DESIGN_CELLS, MAX_TRIALS, MAX_VALUE, InputError
 from ..families.contract import Family
 from ..runtime.workers import cores, side_by_side
 from .names import folded
@@ -58,7 +58,7 @@ def finite(values: np.ndarray, what: str) -> None:
     if values.dtype.kind != "f":
         return
     advice = "The log of 0 is the usual cause. Correct the value, or make it missing."
-    _refuse(values, lambda v: np.abs(v) > 1e100, what, "must be finite, and under 1e100 in size", advice)
+    _refuse(values, lambda v: np.abs(v) > MAX_VALUE, what, "must be finite, and under 1e100 in size", advice)
 
 
 def _largest(values: np.ndarray) -> int:
@@ -105,7 +105,7 @@ def enough_trials(trials: np.ndarray, family: Family) -> None:
 
 
 def weights(values: np.ndarray, what: str, sampling: bool) -> None:
-    most = 1e100 if sampling else MAX_COUNT
+    most = MAX_VALUE if sampling else MAX_COUNT
     _refuse(
         values, lambda v: (v < 0) | (v > most), what, f"must be between 0 and {most:g}", "Correct or drop that row."
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from ..engine.estimates import Status
+from ..core.status import Status
 from ..errors import InputError, check_options, unknown
 from ..results.fitted import FittedModel
 from . import counts, fitted

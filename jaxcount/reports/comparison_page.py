@@ -8,7 +8,6 @@ import pandas as pd
 
 from .. import __version__
 from ..families.names import in_words
-from ..families.ordinal import ContinuationRatio
 from ..results.fitted import FittedModel
 from ..results.summary import how_inferred, p_clause
 from ..results.tidy import part_measure
@@ -109,11 +108,7 @@ def _effects(fitted: FittedModel, ratios: pd.DataFrame, effects: pd.DataFrame | 
     if not family.on_scale:
         quantities = {}
     if family.link == "cumulative":
-        higher = (
-            f"going beyond any level of {outcome} once reached"
-            if isinstance(family, ContinuationRatio)
-            else f"a higher {outcome}"
-        )
+        higher = f"going beyond any level of {outcome} once reached" if family.sequential else f"a higher {outcome}"
         quantities = {"count": f"the odds of {higher} are"} if part_measure(fitted, "count") else {}
     if family.zero_link:
         inflated = family.inflated

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..engine.estimates import CoefStatus, FailureReason, Status
+from ..core.status import FailureReason, Status
+from ..engine.estimates import CoefStatus
 from ..errors import MAX_COLUMNS, MAX_ORDINAL_LEVELS
 from ..families.negbin import NegBin
 from .fitted import FittedModel

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from ..core import thresholds
+from ..core.status import Status
 from ..engine.crossing import crossing, row_thresholds
-from ..engine.estimates import Status
 from ..errors import InputError, unknown
 from ..families import rowwise
 from ..families.contract import At, Family
@@ -44,7 +43,7 @@ def at_rows(fitted: FittedModel, batch: Batch | None = None, theta: np.ndarray |
         at["levels"] = np.repeat(estimates.levels, batch.size, axis=0)
         cuts = np.where(np.isnan(at["levels"][:, 1:]), FAR, row_thresholds(batch, theta))
         at["cuts"] = np.pad(cuts, ((0, 0), (1, 1)), constant_values=(-FAR, FAR))
-        if fitted.layout.nominal and thresholds.stages(fitted.layout) == 1:
+        if fitted.layout.nominal and fitted.layout.stages == 1:
             # Where the curves cross there is no distribution to predict from.
             at["count"][crossing(fitted.layout, cuts, at["count"])] = np.nan
             at["cuts"] = np.maximum.accumulate(at["cuts"], axis=1)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from ..families.ordinal import ContinuationRatio, Ordinal
+from ..families.ordinal import Ordinal
 from ..inputs.model import COLUMN_OPTIONS, Model
 from .fitted import FittedModel
 
@@ -56,7 +56,7 @@ def _heading(fitted: FittedModel, part: str) -> str:
     family = fitted.layout.family
     if isinstance(family, Ordinal) and part in ("count", "nominal"):
         scale = "log odds" if family.curve.measure else f"{family.curve.name} scale, positive in favour"
-        towards = "going on to a higher level" if isinstance(family, ContinuationRatio) else "a higher level"
+        towards = "going on to a higher level" if family.sequential else "a higher level"
         return f"Slopes{' for each threshold' * (part == 'nominal')} ({scale} of {towards})"
     if part == "zero" and family.zero_link:
         what = "count above zero" if family.zero_link.name == "cloglog" else "structural " * family.inflated + "zero"

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from ..engine.estimates import CoefStatus, Status
+from ..core.status import Status
+from ..engine.estimates import CoefStatus
 from .fitted import FittedModel
 
 

@@ -22,10 +22,9 @@ def level_name(fitted: FittedModel, fit: int, value: float) -> str:
 
 def terms(fitted: FittedModel) -> Terms:
     layout, parts, names = fitted.layout, [], []
-    for predictor, width in zip(layout.family.predictors, layout.widths, strict=True):
-        own = fitted.data.names.get(predictor.name, (predictor.term,))
-        parts += [predictor.name] * width
-        names += ["Intercept"] * (width - len(own)) + list(own)
+    for block in layout.blocks:
+        parts += [block.name] * block.width
+        names += block.labels(fitted.data.names.get(block.name, ()))
     codes = np.broadcast_to(np.arange(layout.size), (len(fitted), layout.size))
     if layout.ordinal:
         codes, levels, cuts = codes.copy(), np.nan_to_num(fitted.estimates.levels), layout.spans["threshold"]
@@ -38,9 +37,9 @@ def terms(fitted: FittedModel) -> Terms:
         rank = rank.reshape(levels.shape)
         keys = (named[:, None] * len(values) + rank[:, :-1]) * len(values) + rank[:, 1:]
         _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-        codes[:, cuts] = len(names) + (inverse.reshape(-1, 1) * layout.block + range(layout.block)).reshape(
-            len(fitted), -1
-        )
+        codes[:, cuts] = len(names) + (
+            inverse.reshape(-1, 1) * layout.per_threshold + range(layout.per_threshold)
+        ).reshape(len(fitted), -1)
         parts[cuts] = ["threshold", *["nominal"] * layout.nominal] * layout.cuts
         names[cuts] = ["slope"] * layout.widths[-1]
         for fit, cut in zip(*np.divmod(first, layout.cuts), strict=True):

@@ -8,7 +8,8 @@ import pandas as pd
 import pyarrow as pa
 from scipy import special
 
-from ..engine.estimates import LIMIT_LEVELS, CoefStatus, Status
+from ..core.status import Status
+from ..engine.estimates import LIMIT_LEVELS, CoefStatus
 from ..errors import InputError, unknown
 from ..families.ordinal import Ordinal
 from .fitted import FittedModel
@@ -120,8 +121,8 @@ def listed(fitted: FittedModel) -> tuple[np.ndarray, np.ndarray]:
 
 def always_listed(fitted: FittedModel) -> np.ndarray:
     layout = fitted.layout
-    shown = np.repeat([not p.nuisance and p.name != "threshold" for p in layout.family.predictors], layout.widths)
-    shown[: layout.block] = not layout.ordinal
+    shown = layout.by_coefficient(lambda block: not block.predictor.nuisance and block is not layout.thresholds)
+    shown[: layout.per_threshold] = not layout.ordinal
     return shown
 
 
@@ -156,7 +157,7 @@ def measures(fitted: FittedModel) -> list[str]:
 def bare(fitted: FittedModel) -> Columns:
     """The coefficients, with all that their tests and intervals are worked out from."""
     estimates, (parts, names, codes), (fit, j), layout = fitted.estimates, terms(fitted), listed(fitted), fitted.layout
-    positive = np.repeat([p.positive and p.name not in layout.designs for p in layout.family.predictors], layout.widths)
+    positive = layout.by_coefficient(lambda block: block.transform is np.exp)
     cells = fit * layout.size + j
     params, limits = estimates.params.take(cells), np.empty(len(fit), object)
     for row in np.flatnonzero(np.isinf(params)) if estimates.limits.size else ():

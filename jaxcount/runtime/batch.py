@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core.blocks import Constant, Linear, linear_combination
 from ..core.layout import Layout
 from ..errors import InputError
-from ..families.contract import THRESHOLD
 
 NO_ROWS = "This needs the rows that were fitted, and a saved model has none. Give new rows, or fit it again."
 
@@ -96,14 +96,15 @@ class Batch:
     def predictors(self, theta: np.ndarray, offsets: bool = True) -> dict[str, np.ndarray]:
         """The linear predictors and row data of the stacked rows, from each fit's coefficients."""
         at = {name: self.stacked(name) for name in self.layout.family.row_data}
-        for name, span in self.layout.spans.items():
-            if name in self.layout.designs:
-                design = self.stacked(name)
-                columns = theta[:, span.stop - design.shape[1] : span.stop].T
-                terms = (values * np.repeat(slope, self.size) for values, slope in zip(design.T, columns, strict=True))
-                at[name] = sum(terms, np.zeros(len(design)))
-            elif name != THRESHOLD.name:
-                at[name] = np.repeat(theta[:, span.start], self.size)
+        for block in self.layout.blocks:
+            name, coefficients = block.name, theta[:, block.span].T
+            if isinstance(block, Linear):
+                # An ordinal design's column of ones is left out, because its thresholds are reported instead.
+                columns = self.stacked(name).T
+                slopes = (np.repeat(slope, self.size) for slope in coefficients[block.width - len(columns) :])
+                at[name] = linear_combination(slopes, columns) if len(columns) else np.zeros(self.size.sum())
+            elif isinstance(block, Constant):
+                at[name] = np.repeat(coefficients[0], self.size)
             for offset in self.layout.offsets(name, self.columns) if offsets else ():
                 at[name] += self.stacked(offset)
         return at

@@ -67,19 +67,13 @@ class Chunk:
         static: Hashable,
         fits: np.ndarray,
         tasks: Mapping[str, Any],
-        columns: Mapping[str, str] | None = None,
         small: bool = True,
     ) -> Any:
-        """One result for each task, which works on the rows of its entry in ``fits``.
-
-        ``columns`` maps the names that the kernel sees to the batch's. The default is all of them.
-        """
+        """One result for each task, which works on the rows of its entry in ``fits``."""
         chunk, places = self.suited(fits)
         if chunk is not self:
-            return chunk.run(kernel, static, places, tasks, columns, small)
-        columns = columns or {name: name for name in self._data}
-        data = {seen: self._data[name] for seen, name in columns.items() if name in self._data}
-        start = {seen: self._start[columns[seen]][fits] for seen in data}
+            return chunk.run(kernel, static, places, tasks, small)
+        start = {name: self._start[name][fits] for name in self._data}
         tasks = {**tasks, "start": start, "size": self.batch.size[fits]}
         step = slots = chunk_fits(self.batch, self.plan)
         if not self.plan.tile:
@@ -90,5 +84,5 @@ class Chunk:
             if self.cancelled.is_set():
                 raise CancelledError
             piece = take(tasks, slice(low, low + step))
-            results.append(kernels.call(self.plan, kernel, static, data, piece, slots, small))
+            results.append(kernels.call(self.plan, kernel, static, self._data, piece, slots, small))
         return results[0] if len(results) == 1 else jax.tree.map(lambda *parts: np.concatenate(parts), *results)

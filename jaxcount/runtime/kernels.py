@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from ..families.names import BUILT_IN_BASES
-from ..xla.fusion import TASKS, apart, gpu_tile
+from ..xla.fusion import TASKS, apart, gpu_tile, in_lockstep
 from ..xla.internals import CPU_OPTIONS, NO_LIBRARY_CALLS, ONE_FUNCTION, ONE_FUNCTION_TESTED
 from ..xla.settings import own_settings
 from .buffers import arrived
@@ -36,7 +36,10 @@ class _Packing:
 
     def unpack(self, matrix: Any) -> Any:
         pieces = zip(self.kinds, self.ends, self.ends[1:], strict=False)
-        leaves = [matrix[:, low:high].reshape(len(matrix), *shape).astype(kind) for (shape, kind), low, high in pieces]
+        leaves = [
+            matrix[:, low:high].reshape(len(matrix), *shape).astype(kind, copy=False)
+            for (shape, kind), low, high in pieces
+        ]
         return jax.tree.unflatten(self.tree, leaves)
 
 
@@ -129,11 +132,11 @@ def call(
         if (whole := small and not plan.tile) and not ONE_FUNCTION_TESTED:
             _warn_untuned("its tuning may not suit this version of XLA")
             whole = False
-        with gpu_tile(plan.tile):
+        with gpu_tile(plan.tile), in_lockstep(plan.tile > 0):
             return _compile(kernel, static, width, whole, inputs, arguments, _name(*key, whole))
 
     with own_settings(), jax.default_device(plan.device):
-        program, outputs = _programs.get(len(data["count" if "count" in data else "design"]), key, compile_)
+        program, outputs = _programs.get(len(data["count"]), key, compile_)
         if plan.tile:
             arguments = arguments[0], *arrived(arguments[1:], plan.device)
-        return outputs.unpack(np.asarray(program(*arguments))[:count])
+        return outputs.unpack(np.asarray(program(*arguments))[:count].copy())

@@ -11,7 +11,8 @@ from ..analysis import resample
 from ..analysis.rows import Rows
 from ..analysis.what_if import WhatIf
 from ..api.fit import Fit
-from ..engine.estimates import CoefStatus, Status
+from ..core.status import Status
+from ..engine.estimates import CoefStatus
 from ..engine.multistart.mixtures.order import lowest_first, relabelled
 from ..errors import InputError
 from ..inputs import transforms

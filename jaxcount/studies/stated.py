@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import scipy.optimize
 
-from ..engine.estimates import CoefStatus, Estimates, Status
+from ..core.status import Status
+from ..engine.estimates import CoefStatus, Estimates
 from ..errors import InputError, unknown
 from ..families.contract import Predictor
-from ..families.ordinal import ContinuationRatio
 from ..inputs.model_data import ModelData
 from ..results.fitted import FittedModel
 from ..results.terms import terms
@@ -24,8 +24,8 @@ def cells(fitted: FittedModel) -> dict[Cell, int]:
     parts, names, codes = terms(fitted)
     layout, hidden = fitted.layout, []
     if layout.ordinal:
-        absent = np.isnan(fitted.estimates.levels[0, 1:]).repeat(layout.block)
-        hidden = [*range(layout.block), *(layout.spans["threshold"].start + np.flatnonzero(absent))]
+        absent = np.isnan(fitted.estimates.levels[0, 1:]).repeat(layout.per_threshold)
+        hidden = [*range(layout.per_threshold), *(layout.spans["threshold"].start + np.flatnonzero(absent))]
     return {(parts[j], names[code]): j for j, code in enumerate(codes[0]) if j not in hidden}
 
 
@@ -70,10 +70,10 @@ def blank(model_data: ModelData, keys: Any) -> FittedModel:
     if layout.ordinal:
         levels, labels = _ordinal_scale(keys, tuple(f"{name}:" for name in model_data.names["count"][: layout.nominal]))
         model_data = replace(model_data, labels={model_data.outcomes[0]: labels} if labels else {})
-    estimates = Estimates.blank(1, layout.size + len(levels[1:]) * layout.block, len(levels))
+    estimates = Estimates.blank(1, layout.size + len(levels[1:]) * layout.per_threshold, len(levels))
     estimates.levels[:], estimates.status[:] = levels, Status.CONVERGED
     if len(levels):
-        estimates.theta[:, : layout.block] = 0
+        estimates.theta[:, : layout.per_threshold] = 0
     return FittedModel(model_data, estimates)
 
 
@@ -91,7 +91,7 @@ def state(fitted: FittedModel, values: Mapping[Any, Any]) -> FittedModel:
         estimates.theta[0, j] = _linear(constants[cell[0]], float(value)) if cell[0] in constants else value
     if lacking := [cell for cell, j in known.items() if np.isnan(estimates.theta[0, j])]:
         raise InputError(f"Give a value to every coefficient. These have none: {', '.join(map(repr, lacking))}.")
-    rising = not isinstance(fitted.layout.family, ContinuationRatio)
+    rising = not fitted.layout.family.sequential
     if (
         rising
         and (np.diff([estimates.theta[0, j] for (part, _), j in known.items() if part == "threshold"]) <= 0).any()

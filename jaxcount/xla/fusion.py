@@ -9,10 +9,24 @@ from jax import Array, lax
 
 # While a kernel is traced for a GPU, the rows in its tiles. What steers a CPU's compiler is then left out.
 gpu_tile = jax.make_user_context(0)
-# The axis along which a GPU's tasks lie.
+# While a kernel is traced for fits that advance together along this axis, as a GPU's do.
+in_lockstep = jax.make_user_context(False)
 TASKS = "tasks"
 # Above this many columns, a design is handled as a matrix and not column by column.
 NARROW = 20
+
+
+def only_if(wanted: Array, compute: Callable[[], Any]) -> Any:
+    """``compute()``, or zeros. Fits that advance together all compute it if any of them wants it."""
+    if in_lockstep.value:
+        wanted = lax.psum(1 * wanted, TASKS) > 0
+    traced = jax.jit(compute, inline=True)
+    return lax.cond(wanted, traced, lambda: jax.tree.map(jnp.zeros_like, traced.eval_shape()))
+
+
+def worth_waiting(unfinished: Array, present: Array) -> Array:
+    """Whether to go on. Fits that advance together do not wait for the slowest hundredth."""
+    return unfinished & (lax.psum(100 * unfinished - present, TASKS) > 0) if in_lockstep.value else unfinished
 
 
 def apart(index: Array, compute: Callable[[], Any]) -> Any:
@@ -22,23 +36,32 @@ def apart(index: Array, compute: Callable[[], Any]) -> Any:
     vectorise them. It fuses across an optimization barrier but not across a branch, even one that
     is always taken.
     """
-    if gpu_tile.value:
-        return compute()
-    traced = jax.jit(compute, inline=True)
-    return lax.cond(index >= 0, traced, lambda: jax.tree.map(jnp.zeros_like, traced.eval_shape()))
+    return compute() if gpu_tile.value else only_if(index >= 0, compute)
 
 
 def together(values: Any) -> Any:
     """A tree of arrays of one shape, computed in one loop that later work does not join.
 
     XLA on CPU gives each output its own loop and repeats the shared work, except for the outputs of
-    one reduction. This one merely picks the last of two copies.
+    one reduction. This one merges the bits of two copies, which gives them back in whatever order it is done.
     """
-    if gpu_tile.value:
-        return values
+    return values if gpu_tile.value else _in_one_reduction(values)
+
+
+def _either_bits(a: Array, b: Array) -> Array:
+    bits = lax.bitcast_convert_type(a, jnp.int64) | lax.bitcast_convert_type(b, jnp.int64)
+    return lax.bitcast_convert_type(bits, jnp.float64)
+
+
+@jax.custom_jvp
+def _in_one_reduction(values: Any) -> Any:
     leaves, tree = jax.tree.flatten(values)
     pairs = [jnp.broadcast_to(leaf[..., None], (*leaf.shape, 2)) for leaf in leaves]
-    return jax.tree.unflatten(tree, lax.reduce(pairs, [0.0] * len(pairs), lambda _, last: last, [leaves[0].ndim]))
+    merged = lax.reduce(pairs, [0.0] * len(pairs), lambda a, b: list(map(_either_bits, a, b)), [leaves[0].ndim])
+    return jax.tree.unflatten(tree, merged)
+
+
+_in_one_reduction.defjvp(lambda primals, tangents: (_in_one_reduction(*primals), tangents[0]))
 
 
 def in_groups(values: Any) -> Any:

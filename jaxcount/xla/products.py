@@ -162,5 +162,5 @@ def add_up(products: Callable[[Array], Any], tiles: Array) -> Any:
 
     traced = jax.jit(of_tile, inline=True)
     zeros = jax.tree.map(jnp.zeros_like, traced.eval_shape(tiles))
-    totals = lax.fori_loop(jnp.zeros_like(tiles), tiles, lambda i, sums: jax.tree.map(jnp.add, sums, traced(i)), zeros)
+    totals = lax.fori_loop(0, tiles, lambda i, sums: jax.tree.map(jnp.add, sums, traced(i)), zeros)
     return jax.tree.unflatten(forms[0], [_matrix(total, *form) for total, form in zip(totals, forms[1], strict=True)])

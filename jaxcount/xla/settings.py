@@ -7,6 +7,8 @@ from functools import cache
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from .internals import error_checking_behavior, has_started
 
@@ -31,25 +33,39 @@ def refuse_forked() -> None:
 
 
 @contextmanager
-def own_settings() -> Iterator[None]:
-    """64-bit JAX with default rules, in this thread only. Trial steps may be NaN by design."""
-    refuse_forked()
+def own_rules() -> Iterator[None]:
+    """JAX's default rules for tracing, in this thread only. Trial steps may be NaN by design."""
     with (
-        jax.enable_x64(True),
         jax.numpy_rank_promotion("allow"),
         jax.numpy_dtype_promotion("standard"),
+        jax.default_matmul_precision(None),
+        error_checking_behavior(nan="ignore", divide="ignore", oob="ignore"),
+    ):
+        yield
+
+
+@contextmanager
+def own_settings() -> Iterator[None]:
+    """Those rules, in 64 bits, for work that runs at once."""
+    refuse_forked()
+    with (
+        own_rules(),
+        jax.enable_x64(True),
         jax.debug_nans(False),
         jax.debug_infs(False),
         jax.disable_jit(False),
         jax.transfer_guard("allow"),
-        jax.default_matmul_precision(None),
         jax.no_tracing(False),
         jax.no_execution(False),
-        error_checking_behavior(nan="ignore", divide="ignore", oob="ignore"),
         # The caller may be inside a function that JAX is tracing.
         jax.core.eval_context(),
     ):
         yield
+
+
+def namespace(values: Any) -> Any:
+    """For arithmetic that serves both a kernel and the host, where ``jax.numpy`` would compile for each shape."""
+    return jnp if isinstance(values, jax.Array) else np
 
 
 @cache

@@ -80,9 +80,15 @@ def _root_rule(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Ar
     return root, -0.5 * root * (root * (root * tangents[0]))
 
 
+def _refuse_narrow(x: Array) -> None:
+    if x.dtype != jnp.float64:
+        raise TypeError(f"jaxcount's exp and log work on the bits of 64-bit floats, and were given {x.dtype}.")
+
+
 @jax.custom_jvp
 @jax.jit
 def exp_and_expm1(x: Array) -> tuple[Array, Array]:
+    _refuse_narrow(x)
     # At these ends the power of two below is exactly 0 or infinity.
     x = lax.clamp(-709.0, x, 710.0)
     power = jnp.floor(x * (1 / math.log(2)) + 0.5)
@@ -113,6 +119,7 @@ def expm1(x: Array) -> Array:
 @jax.jit
 def log_ratio(ratio: Array, excess: Array) -> Array:
     """log(ratio), given also ``excess = ratio - 1`` computed without cancellation. Only the ratio is differentiated."""
+    _refuse_narrow(ratio)
     bits = lax.bitcast_convert_type(ratio, jnp.int64)
     # AVX2 can neither shift a signed integer right nor convert it, so the exponent keeps its bias.
     biased = lax.shift_right_logical(bits + ((1023 << 52) - _SQRT_HALF_BITS), jnp.int64(52))

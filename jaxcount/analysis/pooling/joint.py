@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ...engine.estimates import Status
+from ...core.status import Status
 from ...engine.inference.leverage import EXACT
 from ...engine.inference.sandwich import ENOUGH_EVENTS
 from . import meta

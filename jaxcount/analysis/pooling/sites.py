@@ -12,8 +12,9 @@ import numpy as np
 from jax import Array
 from scipy import special
 
+from ...core.status import Status
 from ...engine.batches import fit_batches
-from ...engine.estimates import Estimates, Status
+from ...engine.estimates import Estimates
 from ...engine.options import Options
 from ...families import rowwise
 from ...families.contract import At, Family

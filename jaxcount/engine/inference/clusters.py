@@ -36,7 +36,7 @@ _HEAVY, _DWARFED = 0.3, 0.75
 
 def cluster_terms(static: tuple[Layout, int], data: Mapping[str, Array], task: Mapping[str, Any]) -> Any:
     """The score and, with an order of 2, the information of the task's rows."""
-    (layout, order), names = static, likelihood.row_names(static[0])
+    (layout, order), names = static, list(static[0].row_blocks)
 
     def row_terms(tile: Mapping[str, Array], at: Any) -> Any:
         return derivatives(lambda at: layout.family.log_prob(tile["y"], at), at, names, order)
@@ -125,7 +125,7 @@ class Clusters:
         cells = sets.shape[1] * (sets.shape[2] * layout.size) ** 2
         exact = (self.count[fits] <= _EXACT_CLUSTERS) & (cells <= _EXACT_CELLS)
         # The variance of least squares has no bearing on the slopes' leverages.
-        nuisance = np.repeat([predictor.nuisance for predictor in layout.family.predictors], layout.widths)
+        nuisance = layout.by_coefficient(lambda block: block.predictor.nuisance)
         for score, information in self._terms(fits, theta[fits], 2):
             information[..., nuisance != nuisance[:, None]] = 0
             own = _sums(score, information, root[fits], sets[fits], exact.any(), jackknife)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.newton import NewtonResult
+from ...core.status import Status
 from ...runtime.records import take
-from ..estimates import LIMIT_LEVELS, CoefStatus, Estimates, Status, combined
+from ..estimates import LIMIT_LEVELS, CoefStatus, Estimates, combined
 from ..null_space import null_space
 from ..problem import Problem, diagonal
 from . import sandwich
@@ -40,8 +41,7 @@ def _for_dispersion(problem: Problem, fits: np.ndarray) -> tuple[np.ndarray, np.
 
 def _dispersed(problem: Problem) -> np.ndarray:
     """The coefficients whose errors rest on the dispersion: all but a hurdle's zero part."""
-    family = problem.family
-    return np.repeat([p.name != "zero" or family.inflated for p in family.predictors], problem.layout.widths)
+    return problem.layout.by_coefficient(lambda block: block.name != "zero" or problem.family.inflated)
 
 
 def _with_sandwich(problem: Problem, fits: np.ndarray, solved: Solved, out: Estimates, rows: np.ndarray) -> Estimates:
@@ -84,11 +84,11 @@ def _with_limits(
         # Zeros are no less likely for the other rows varying little.
         scale, df = np.maximum(out.scale[fit], problem.options.small_sample), out.df_residual[fit]
     some, own = np.unique(fit, return_inverse=True)
-    flat = null_space(take(solved.result, some), problem.scales.metric[fits[some]], solved.free[some])
+    space = null_space(take(solved.result, some), problem.scales.metric[fits[some]], solved.free[some])
     contrast, result, bread = -sign * rows[cell], take(solved.result, fit), solved.bread[fit]
     # The shortest way back from infinity that leaves the other rows as they are.
-    way = np.einsum("tia,ta->ti", flat.flat[own], np.einsum("tja,tj->ta", flat.flat[own], contrast))
-    unit = np.sqrt(np.einsum("ti,tij,tj->t", contrast, flat.reach[own], contrast))
+    way = np.einsum("tia,ta->ti", space.directions[own], np.einsum("tja,tj->ta", space.directions[own], contrast))
+    unit = np.sqrt(np.einsum("ti,tij,tj->t", contrast, space.reach[own], contrast))
     found, out.df[cell] = limits(problem, Separated(fits[fit], result, bread, contrast, way, unit, scale, df))
     out = out._replace(limits=np.full((*values.shape, 1 + len(LIMIT_LEVELS)), np.nan))
     out.limits[cell] = np.hstack([sign * found[:, :1], -sign * found[:, 1:]])

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ...core import likelihood, thresholds, tiles
+from ...core import likelihood, tiles
 from ...core.layout import Layout
 from ...families.derivatives import RowTerms, derivatives
 from ...xla.fusion import NARROW, apart
@@ -52,16 +52,16 @@ class _Pass:
     """One pass over a tile: its derivatives and, if wanted, its leverages."""
 
     def __init__(self, layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any], number: Array, order: int):
-        self.layout, self.number, self.names = layout, number, likelihood.row_names(layout)
+        self.layout, self.number, self.names = layout, number, list(layout.row_blocks)
         self.tile, at = likelihood.load(layout, data, task, task["theta"], number)
         terms = derivatives(lambda at: layout.family.log_prob(self.tile["y"], at), at, self.names, order)
         self.first, self.second = tiles.weigh(1.0 * (self.tile["weights"] > 0), (terms.first, terms.second))
         ones = jnp.ones_like(self.tile["y"])[None]
-        designs = likelihood.row_designs(layout, self.tile)
+        designs = likelihood.jacobians(layout, self.tile)
         self.designs = {name: ones if design is None else design for name, design in designs.items()}
 
     def span(self, name: str) -> slice:
-        return self.layout.spans.get(name) or self.layout.spans["threshold"]
+        return self.layout.row_blocks[name].span
 
     def along(self, matrix: Array, name: str) -> Array:
         """How each of the matrix's rows, as a change of the coefficients, moves a predictor."""
@@ -74,9 +74,9 @@ class _Pass:
                 moved = self.along(bread[self.span(a)], b) * self.designs[a]
                 share = -bend * (moved.sum(axis=0) if len(moved) > NARROW else reduce(jnp.add, moved))
                 found |= {name: found[name] + share for name in {a, b}}
-            if self.layout.ordinal:
+            if self.layout.thresholds:
                 # Only the gaps between these three matter to a row.
-                together = ("count", *thresholds.SIDES)
+                together = ("count", *self.layout.thresholds.row_names)
                 found |= dict.fromkeys(together, reduce(jnp.add, (found[name] for name in together)))
             # A frequency stands for that many rows, whereas a sampling weight scales one row.
             scale = self.tile["weights"] if sampling else 1.0
@@ -91,7 +91,7 @@ def _stretch(leverage: Array) -> Array:
 
 def score_products(static: tuple[Layout, bool, bool], data: Mapping[str, Array], task: Mapping[str, Any]) -> Array:
     layout, sampling, corrected = static
-    stages = thresholds.stages(layout)
+    stages = layout.stages
 
     def scores(number: Array) -> Array:
         own = _Pass(layout, data, task, number, order=1 + corrected)
@@ -99,8 +99,8 @@ def score_products(static: tuple[Layout, bool, bool], data: Mapping[str, Array],
         if corrected:
             leverages = own.leverages(task["bread"], sampling)
             first = apart(number, lambda: {a: own.first[a] * _stretch(h) for a, h in leverages.items()})
-        blocks = {name: score * own.designs[name] for name, score in first.items()}
-        return jnp.concatenate([blocks[p] if p in blocks else blocks["lower"] + blocks["upper"] for p in layout.spans])
+        terms = {name: score * own.designs[name] for name, score in first.items()}
+        return jnp.concatenate([reduce(jnp.add, map(terms.__getitem__, block.row_names)) for block in layout.blocks])
 
     def products(index: Array) -> Products:
         zeros = jnp.zeros((layout.size, tiles.length(data)))
@@ -142,7 +142,7 @@ def row_freedom(static: tuple[Layout, bool], data: Mapping[str, Array], task: Ma
         terms = likelihood.by_coefficient(layout, own.tile, RowTerms(exact, {}, second))
         return terms, Products(weights, plain), Products(weights, squared)
 
-    terms, mean, variance = add_up(products, thresholds.stages(layout) * tiles.in_fit(data, task))
+    terms, mean, variance = add_up(products, layout.stages * tiles.in_fit(data, task))
     point = likelihood.assembled(layout, RowTerms(*terms))
     return point.information, point.value, mean[:, 0], variance[:, 0]
 

@@ -11,7 +11,9 @@ import numpy as np
 from scipy import special
 
 from ...core.newton import NewtonResult
+from ...core.objective import ProfilePenalty
 from ...runtime.records import put, take
+from ..bound import FIRM_PENALTY_WEIGHT
 from ..estimates import LIMIT_LEVELS
 from ..null_space import null_space
 from ..problem import Problem
@@ -65,9 +67,13 @@ class _Profile:
         if way is not None:
             distance = (value - np.einsum("ti,ti->t", contrast, start)) / np.einsum("ti,ti->t", contrast, way)
             start = start + way * np.nan_to_num(distance, posinf=0, neginf=0)[:, None]
-        tether = contrast * stiffness[:, None], value * stiffness
+        penalty = ProfilePenalty(contrast * stiffness[:, None], value * stiffness)
         found = self.problem.maximize(
-            self.cells.fits[rows], start, np.zeros(start.shape, bool), stiffness=1e4, tether=tether
+            self.cells.fits[rows],
+            start,
+            np.zeros(start.shape, bool),
+            penalty_weight=FIRM_PENALTY_WEIGHT,
+            profile_penalty=penalty,
         )
         reached, way = np.einsum("ti,ti->t", contrast, found.theta), np.einsum("tij,tj->ti", found.covariance, contrast)
         strain = (reached - value) * stiffness

@@ -8,9 +8,11 @@ coefficient, works in any basis.
 import numpy as np
 from scipy import special
 
+from ...core.objective import ProfilePenalty
+from ..bound import FIRM_PENALTY_WEIGHT
 from ..estimates import CoefStatus, Estimates
-from ..multistart.candidates import Best
 from ..problem import Problem
+from .infer import Solved
 
 # In units of the curvature at the maximum. A profile must bend up this sharply to slip the spring.
 _SPRING = 400.0
@@ -19,7 +21,7 @@ _FURTHEST = 1e3
 _ROUNDS = 40
 
 
-def profile(problem: Problem, fits: np.ndarray, best: Best, basis: np.ndarray, out: Estimates) -> np.ndarray:
+def profile(problem: Problem, fits: np.ndarray, solved: Solved, vanished: np.ndarray, out: Estimates) -> np.ndarray:
     """The low and high ends on the reported scale: (2, fits, coefficients)."""
     side, fit, j = np.nonzero(np.broadcast_to(np.isfinite(out.jacobian), (2, *out.jacobian.shape)))
     scale, tail = np.nan_to_num(out.scale[fit], nan=1), 0.5 + (problem.options.profile or 0) / 2
@@ -29,9 +31,9 @@ def profile(problem: Problem, fits: np.ndarray, best: Best, basis: np.ndarray, o
     target = np.where(widening > 1, widening * np.sqrt(df * np.log1p(target**2 / df)), target)
     # Signed standard errors of the plain likelihood, in which distances are measured.
     unit = (2 * side - 1) * np.sqrt(out.covariance[fit, j, j] / scale)
-    tether, centre = basis[fit, j] * (_SPRING**0.5 / unit)[:, None], out.theta[fit, j] / unit
-    held = (best.vanished | (out.state == CoefStatus.AT_BOUND))[fit]
-    theta, aim = best.result.theta[fit], target * (1 + 1 / _SPRING)
+    direction, centre = solved.basis[fit, j] * (_SPRING**0.5 / unit)[:, None], out.theta[fit, j] / unit
+    held = (vanished | (out.state == CoefStatus.AT_BOUND))[fit]
+    theta, aim = solved.result.theta[fit], target * (1 + 1 / _SPRING)
     inside, outside, ends = np.zeros(len(fit)), np.full(len(fit), np.inf), np.full(len(fit), np.nan)
     going = np.arange(len(fit))
     for _ in range(_ROUNDS):
@@ -39,9 +41,13 @@ def profile(problem: Problem, fits: np.ndarray, best: Best, basis: np.ndarray, o
             break
         anchor = (centre + aim)[going] * _SPRING**0.5
         found = problem.maximize(
-            fits[fit[going]], theta[going], held[going], stiffness=1e4, tether=(tether[going], anchor)
+            fits[fit[going]],
+            theta[going],
+            held[going],
+            penalty_weight=FIRM_PENALTY_WEIGHT,
+            profile_penalty=ProfilePenalty(direction[going], anchor),
         )
-        strain = np.einsum("ti,ti->t", tether[going], found.theta) - anchor
+        strain = np.einsum("ti,ti->t", direction[going], found.theta) - anchor
         reached = aim[going] + strain / _SPRING**0.5
         root = np.sqrt(np.maximum(2 * (out.loglik[fit[going]] - found.loglik) - strain**2, 0))
         short = found.finished & (root < target[going])
@@ -60,8 +66,7 @@ def profile(problem: Problem, fits: np.ndarray, best: Best, basis: np.ndarray, o
 
     result = np.full((2, *out.jacobian.shape), np.nan)
     result[side, fit, j] = out.theta[fit, j] + ends * unit
-    for predictor in problem.family.predictors:
-        if predictor.natural is not None and predictor.name not in problem.layout.designs:
-            column = problem.layout.spans[predictor.name].start
-            result[..., column] = predictor.natural(result[..., column])
+    for block in problem.layout.blocks:
+        if block.transform:
+            result[..., block.span] = block.transform(result[..., block.span])
     return result

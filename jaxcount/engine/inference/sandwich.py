@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ...core import likelihood, thresholds, tiles
+from ...core import likelihood, tiles
 from ...core.layout import Layout
 from ...families.derivatives import derivatives
 from ...xla.products import Products, add_up
@@ -39,7 +39,7 @@ def row_scatter(layout: Layout, data: Mapping[str, Array], task: Mapping[str, An
         _, first, second = derivatives(lambda at: layout.family.kernel(tile["y"], at), at, ["count"])
         return list(map(Products, tiles.weigh(tile["weights"], [jnp.square(first["count"]), second["count", "count"]])))
 
-    squares, bends = add_up(products, thresholds.stages(layout) * tiles.in_fit(data, task))
+    squares, bends = add_up(products, layout.stages * tiles.in_fit(data, task))
     return -squares[0, 0] / bends[0, 0]
 
 

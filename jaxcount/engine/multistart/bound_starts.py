@@ -6,6 +6,7 @@ So one maximum can lie beside the Poisson fit, and another where the means flatt
 import numpy as np
 
 from ...core.newton import NewtonResult
+from ...core.screening import overshoots
 from ...runtime.records import put, take
 from ..bound import Maximum, maximize_within_bound
 from ..problem import Problem
@@ -16,11 +17,9 @@ _OUT_OF_REACH = 5.0
 
 
 def _overshoots(problem: Problem, fits: np.ndarray, result: NewtonResult) -> np.ndarray:
-    """Whether some mean is above every count. Where probabilities settle, a little dispersion can write off its row."""
     if not problem.family.settles:
         return np.zeros(len(fits), bool)
-    batch = problem.chunk.batch.take(fits)
-    return batch.highest(batch.predictors(result.theta)["count"]) > np.log(batch.highest(batch.stacked("y")))
+    return problem.chunk.run(overshoots, problem.layout, fits, {"theta": result.theta})
 
 
 def _as_poisson(problem: Problem, fits: np.ndarray, theta: np.ndarray, held: np.ndarray) -> NewtonResult:

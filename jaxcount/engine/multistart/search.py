@@ -1,15 +1,15 @@
-"""Find each fit's best maximum. All fits get one climb; only the doubtful get more."""
+"""Find each fit's best maximum. It starts from the first Newton run, and does what its screening asks for."""
 
 from itertools import combinations
 
 import numpy as np
 
 from ...runtime.records import put, take
+from ..bound import held_to_bound
 from ..problem import Problem
 from . import starts
 from .bound_starts import from_both_ends
 from .candidates import TIE, Best, choose, maximize_without
-from .screening import doubts
 
 # In log-likelihood: a nested model this far below a sound fit serves only as a start.
 _FAR_BELOW = 5.0
@@ -73,12 +73,14 @@ def _rivalled(problem: Problem, fits: np.ndarray, first: Best) -> np.ndarray:
 
 
 def search(problem: Problem, fits: np.ndarray) -> Best:
-    best = maximize_without(problem, fits, problem.start[fits])
-    serious, slight = doubts(problem, fits, best.result)
-    if slight.any():
-        serious[slight] = _rivalled(problem, fits[slight], own := take(best, slight))
-        put(best, slight, own)
-    if len(again := np.flatnonzero(serious)):
+    screening, held = take(problem.first.screening, fits), np.zeros((len(fits), problem.layout.size), bool)
+    result, at_bound = held_to_bound(problem, fits, take(problem.first.result, fits), held)
+    best = Best(result, held, at_bound, np.full(len(fits), np.nan))
+    multistart = screening.needs_multistart | ~result.finished
+    if (steps := screening.needs_zero_steps & ~multistart).any():
+        multistart[steps] = _rivalled(problem, fits[steps], checked := take(best, steps))
+        put(best, steps, checked)
+    if len(again := np.flatnonzero(multistart)):
         put(best, again, _widen(problem, fits[again], take(best, again)))
     if problem.family.bound:
         from_both_ends(problem, fits, best)

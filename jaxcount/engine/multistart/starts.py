@@ -10,7 +10,6 @@ from ...families.links import Link
 from ...runtime.records import take
 from ..problem import Problem
 from .directions import axes, mixes, standardised
-from .screening import loose_mean
 from .zero_steps import smooth_zero, step_starts
 
 # Random directions for steep count slopes, each tried both ways round.
@@ -47,7 +46,7 @@ def _inflation(problem: Problem, fits: np.ndarray, plain: NewtonResult) -> Start
     """The zeros are mostly small counts, or they are mostly structural and the positives set the slopes."""
     each, link = np.arange(len(fits)), _link(problem)
     yield each, problem.with_constant(fits, plain.theta, "zero", link.near(np.array(0.05)))
-    theta = problem.first_start(problem.positives)[0][fits]
+    theta = problem.setup.start_from_positives[fits]
     yield each, problem.with_constant(fits, theta, "zero", _mostly_structural(problem, fits))
 
 
@@ -99,7 +98,10 @@ def steps(problem: Problem, fits: np.ndarray, base: NewtonResult, plain: NewtonR
 
 def _steep(problem: Problem, fits: np.ndarray, base: NewtonResult) -> Starts:
     """The count predictor runs off on some rows, or on all, and the other parts explain those."""
-    loose, span = np.flatnonzero(loose_mean(problem, fits, base)), problem.layout.spans["count"]
+    loose, span = (
+        np.flatnonzero(problem.first.screening.loose_slopes[fits] | ~base.regular),
+        problem.layout.spans["count"],
+    )
     found, first = take(problem.stats["count"], fits[loose]), problem.start[fits[loose]]
     if problem.family.inflated:
         first = problem.with_constant(fits[loose], first, "zero", _mostly_structural(problem, fits[loose]))

@@ -1,18 +1,19 @@
-"""How far the rows lie from a fit, in one number."""
+"""How far the rows lie from a fit, for a variance scale that is estimated."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from ..core import likelihood, tiles
-from ..core.layout import Layout
 from ..families.contract import At
 from ..families.derivatives import RowTerms
 from ..xla.special import reciprocal
-from .problem import Problem
+from . import likelihood, tiles
+from .layout import Layout
+
+# A scale below this is rounding: Pearson's, and a residual variance relative to the outcome's mean square.
+NO_SCALE, NO_VARIANCE = 1e-12, 1e-24
 
 
 def misfit(static: tuple[Layout, str], data: Mapping[str, Array], task: Mapping[str, Any]) -> Array:
@@ -29,7 +30,3 @@ def misfit(static: tuple[Layout, str], data: Mapping[str, Array], task: Mapping[
         return RowTerms(values[kind], {}, {})
 
     return likelihood.total(layout, data, task, task["theta"], row_terms).value
-
-
-def statistic(problem: Problem, fits: np.ndarray, theta: np.ndarray, kind: str) -> np.ndarray:
-    return problem.chunk.run(misfit, (problem.layout, kind), fits, {"theta": theta})
