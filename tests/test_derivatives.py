@@ -12,7 +12,7 @@ from jaxcount.families.names import SHORT_NAMES, families
 from jaxcount.families.order import HIGHEST_ORDER
 from jaxcount.xla import special
 
-USUAL = ("poisson", "negbin", "genpoisson", "compoisson", "binomial", "zi_negbin", "hurdle_poisson", "ordinal", "ols")
+USUAL = ("poisson", "negbin", "genpoisson", "binomial", "zi_negbin", "hurdle_poisson", "ordinal", "ols")
 CASES = [
     (name, "logit") if name in USUAL else slow(name, "logit")
     for name in families()
@@ -67,11 +67,12 @@ def test_each_derivative_to_the_fourth_is_the_slope_of_the_one_before(name, link
 
     here, ahead, behind = (moved(HIGHEST_ORDER, step) for step in (0, STEP, -STEP))
     np.testing.assert_allclose(here[1:], (ahead - behind)[:-1] / (2 * STEP), rtol=1e-5, atol=1e-6, equal_nan=False)
-    # Newton's method has shortcuts of its own.
-    np.testing.assert_allclose(moved(2, 0), here[:3], rtol=1e-9, atol=1e-11, equal_nan=False)
+    # Newton's method has shortcuts of its own. A COM-Poisson's last derivative is as good as its tilt, found to 1e-7.
+    tolerance = 1e-6 if name.endswith("compoisson") else 1e-9
+    np.testing.assert_allclose(moved(2, 0), here[:3], rtol=tolerance, atol=tolerance / 100, equal_nan=False)
 
 
-@pytest.mark.parametrize("name", ["zi_negbin", "compoisson", "ordinal"])
+@pytest.mark.parametrize("name", ["zi_negbin", slow("compoisson"), slow("ordinal")])
 def test_a_derivative_beyond_the_order_asked_for_is_an_error(name):
     y, at, direction = points(families()[name])
 

@@ -67,7 +67,7 @@ def test_gradients_match_differences(family):
     for name, values in given.items():
         move = 1e-5 * rng.normal(size=values.shape)
         change = (summary(given | {name: values + move}) - summary(given | {name: values - move})) / 2
-        assert np.sum(gradient[name] * move) == pytest.approx(change, rel=1e-5)
+        assert np.sum(gradient[name] * move) == pytest.approx(float(change), rel=1e-5)
 
 
 def test_a_rows_influence_and_its_curvature_are_the_textbooks():

@@ -62,12 +62,12 @@ class _Sum(NamedTuple):
         at = {"count": self.log_mean}
         return Poisson().log_prob(y, at) - Poisson().log_prob(self.centre, at)
 
-    def series(self, power: int, tilt: Array, nu: Array) -> Array:
+    def series(self, power: int, tilt: Array, nu: Array, degree: int) -> Array:
         """The change in a moment of the count for small changes in the tilt and in nu, by the exponential series."""
         terms = (
             moment * tilt ** (a - power) * nu**b / (math.factorial(a - power) * math.factorial(b))
             for (a, b), moment in self.moments.items()
-            if a >= power and (a, b) != (power, 0)
+            if a >= power and 0 < a - power + b <= degree
         )
         return sum(terms, jnp.zeros(()))
 
@@ -133,8 +133,8 @@ def _nearby(log_mu: Array, nu: Array, highest_moment: int) -> tuple[_Sum, Array,
     more_nu, more_tilt, target = nu - lax.stop_gradient(nu), jnp.zeros_like(nu), exp(log_mu) - found.centre
     per_variance = reciprocal(found.mean_and_variance()[1])
     # Each round makes one more derivative of the tilt exact.
-    for _ in range(order):
-        total, first = (found.moments[power, 0] + found.series(power, more_tilt, more_nu) for power in (0, 1))
+    for degree in range(1, order + 1):
+        total, first = (found.moments[power, 0] + found.series(power, more_tilt, more_nu, degree) for power in (0, 1))
         more_tilt += (target - first * reciprocal(total)) * per_variance
     return found, more_tilt, more_nu
 
@@ -158,14 +158,14 @@ class ComPoisson(Family):
     def kernel(self, y: Array, at: At) -> Array:
         nu, log_mu = _nu(at), saturate(at["count"], 1, y == 0, _LARGEST_LOG_MEAN - 1)
         found, more_tilt, more_nu = _nearby(saturate(log_mu, -1), nu, 1)
-        change = found.series(0, more_tilt, more_nu)
+        change = found.series(0, more_tilt, more_nu, order_asked())
         log_total = log_ratio(found.moments[0, 0] + change, found.excess + change)
         beyond = y * (log_mu - saturate(log_mu, -1))
         return (found.tilt + more_tilt) * (y - found.centre) + nu * found.shape(y) - log_total + beyond
 
     def moments(self, at: At) -> tuple[Array, Array]:
         found, *more = _nearby(saturate(at["count"], -1), _nu(at), 2)
-        total, first, second = (found.moments[power, 0] + found.series(power, *more) for power in range(3))
+        total, first, second = (found.moments[power, 0] + found.series(power, *more, order_asked()) for power in range(3))
         return exp(at["count"]), second / total - (first / total) ** 2
 
     def guess(self, sketch: Sketch) -> Guess:
