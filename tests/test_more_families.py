@@ -228,7 +228,7 @@ def test_truncated_bursts_find_the_maximum_at_which_some_means_vanish():
     log_size = np.c_[np.ones(25), rows.x, rows.g == "b", rows.g == "c"] @ slopes - log_alpha
     base = stats.nbinom(np.exp(np.maximum(log_size, -40)), special.expit(-log_alpha))
     textbook = base.logpmf(rows.y) - np.log(base.sf(0))
-    # A climb from gentle slopes converges at -68.055.
+    # Newton's method from gentle slopes converges at -68.055.
     assert [fit.loglik, textbook.sum()] == pytest.approx([-66.439824] * 2, abs=1e-6)
     assert (fit.status, "as mu runs to 0" in fit.message) == ("separated", True)
 
@@ -401,6 +401,6 @@ def test_genpoisson2_finds_the_maximum_at_which_its_means_run_high():
     y, mu, alpha = rows.y, fit.predict(), fit.tidy().estimate.iloc[-1]
     rate = mu / (1 + alpha * mu)
     textbook = y * np.log(rate) + (y - 1) * np.log1p(alpha * y) - rate * (1 + alpha * y) - special.gammaln(y + 1)
-    # A climb from the Poisson fit stops at -149.525.
+    # Newton's method from the Poisson fit stops at -149.525.
     assert [fit.loglik, textbook.sum()] == pytest.approx([-145.149954] * 2, abs=1e-6)
     assert "More than one maximum" in fit.message

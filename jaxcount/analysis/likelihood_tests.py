@@ -123,11 +123,10 @@ def likelihood_ratio(
     if (vanishing := nesting(null, alternative)) is None:
         if nesting(alternative, null) is not None:
             raise InputError("The second model is nested in the first. Give the smaller one first.")
-        doubt = ", as far as can be told of your own family" * any(
-            r.layout.family.fingerprint for r in (null, alternative)
-        )
+        own_family = null.layout.family.fingerprint or alternative.layout.family.fingerprint
+        caveat = ", as far as can be told of your own family" if own_family else ""
         raise InputError(
-            f"This {names[0]} model is not nested in this {names[1]} model{doubt}, so a likelihood ratio test does "
+            f"This {names[0]} model is not nested in this {names[1]} model{caveat}, so a likelihood ratio test does "
             "not apply. Compare them by AIC or with vuong_test."
         )
     statistic, df = _ratio(null, alternative), alternative.estimates.k - null.estimates.k

@@ -38,14 +38,10 @@ def _slopes(static: tuple[Family, str], at: At) -> dict[str, Array]:
 def gradients(rows: Rows, kind: str) -> np.ndarray:
     """The derivative of each row's prediction by the coefficients: (rows, coefficients)."""
     slopes, layout = rowwise.on_rows(_slopes, (rows.family, kind), rows.at), rows.fitted.layout
-    found = np.zeros((len(rows.owners), layout.size), order="F")
-    for name, span in layout.spans.items():
-        if name == "threshold":
-            own = np.column_stack([np.ones(len(found)), -rows.batch.stacked("count")[:, : layout.nominal]])
-            found[:, span] = (np.nan_to_num(slopes["cuts"][:, 1:-1, None]) * own[:, None]).reshape(len(found), -1)
-        else:
-            design = rows.batch.stacked(name) if name in layout.designs else np.ones((1, 1))
-            found[:, span.stop - design.shape[1] : span.stop] = slopes[name][:, None] * design
+    designs = {name: rows.batch.stacked(name) for name in layout.designs}
+    found = np.empty((len(rows.owners), layout.size), order="F")
+    for block in layout.blocks:
+        found[:, block.span] = block.chain_rule(slopes, designs)
     return found
 
 

@@ -179,6 +179,7 @@ def fit_arrays(
         arrays = ArrayInput(y, given, by_part, nominal, checked)
         return fit_all([arrays.data_for(model) for model in named.values()], progress, executor)
 
+    # Checking a large X would cost a pass over it. The engine's first sums show whether it needs one.
     try:
         fitted_models = attempt(checked=False)
     except UncheckedError:

@@ -36,7 +36,7 @@ class HypothesisTest:
 def _sentence(
     name: str, row: pd.Series, fit: Fit, rejected: str, kept: str, failure: str = "", **details: Any
 ) -> HypothesisTest:
-    """``void`` is why there is no p-value, if the test knows."""
+    """``failure`` is why there is no p-value, if the test knows."""
     details = row.drop([*fit.keys, "statistic", "df", "p_value"], errors="ignore").to_dict() | details
     conclusion = rejected if row.p_value < 0.05 else kept
     if np.isnan(row.p_value):
@@ -104,7 +104,8 @@ def vuong_test(a: Any, b: Any, correction: str | None = None) -> Any:
     name = "Vuong test" + (f" ({correction.upper()}-corrected)" if correction else "")
     rejected, kept = f"{better} fits better than {worse}", " and ".join(_names(a, b)) + " fit about equally well"
     usable = {a.status, b.status}.isdisjoint(("degenerate", "not_converged"))
-    return _sentence(name, row, a, rejected, kept, "the two fits give every row the same probability" * usable)
+    failure = "the two fits give every row the same probability" if usable else ""
+    return _sentence(name, row, a, rejected, kept, failure)
 
 
 def dispersion_test(fit: Any, method: str = "dean", form: str = "nb2") -> Any:

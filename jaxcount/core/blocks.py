@@ -62,8 +62,17 @@ class Block(ABC):
         """Each of ``row_names`` on the tile's rows, before any offset."""
 
     @abstractmethod
-    def jacobians(self, tile: Mapping[str, Array]) -> dict[str, Array | None]:
+    def jacobians(self, tile: Mapping[str, Any]) -> dict[str, Any]:
         """The derivative of each of those by the coefficients: (width, rows), or None for a row of ones."""
+
+    def chain_rule(self, slopes: Mapping[str, np.ndarray], designs: Mapping[str, np.ndarray]) -> np.ndarray:
+        """On the host: from derivatives by the predictors to those by its reported coefficients, (rows, width)."""
+        jacobian = self.jacobians({name: design.T for name, design in designs.items()})[self.name]
+        if jacobian is None:
+            return slopes[self.name][:, None]
+        found = slopes[self.name][:, None] * jacobian.T
+        # An ordinal design's column of ones is not reported.
+        return np.pad(found, ((0, 0), (unseen, 0))) if (unseen := self.width - len(jacobian)) else found
 
     def curvature_columns(self, tile: Mapping[str, Array], name: str) -> Array | None:
         """The right-hand factor in the sums that ``curvature`` takes."""
@@ -166,6 +175,12 @@ class Thresholds(Block):
             chosen, columns = 1.0 * (tile[side] == numbers), self.curvature_columns(tile, side)
             jacobians[side] = chosen if columns is None else (chosen[:, None] * columns).reshape(self.width, -1)
         return jacobians
+
+    def chain_rule(self, slopes: Mapping[str, np.ndarray], designs: Mapping[str, np.ndarray]) -> np.ndarray:
+        """A prediction sees all the thresholds, as "cuts"."""
+        nominal = designs["count"][:, : self.each - 1]
+        columns = np.column_stack([np.ones(len(nominal)), -nominal])
+        return (np.nan_to_num(slopes["cuts"][:, 1:-1, None]) * columns[:, None]).reshape(len(nominal), self.width)
 
     def curvature_columns(self, tile: Mapping[str, Array], name: str) -> Array | None:
         """What one threshold's coefficients multiply."""

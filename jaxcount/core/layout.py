@@ -102,7 +102,9 @@ class Layout:
 
     def offsets(self, part: str, columns: Container[str]) -> list[str]:
         """Those of the columns that are added to a part's predictor."""
-        names = ["offset"] * (part in self.offset_parts) + [offset_name(part)] * (part != "count")
+        names = ["offset"] if part in self.offset_parts else []
+        if part != "count":
+            names.append(offset_name(part))
         return [name for name in names if name in columns]
 
     @property

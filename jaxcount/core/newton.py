@@ -148,7 +148,7 @@ def _gain(point: Point, direction: Array) -> Array:
     return jnp.sum(point.gradient * direction) - 0.5 * quadratic(point.information, direction)
 
 
-def _judged(state: _State, trial: Point, scales: Scales) -> tuple[Array, Array]:
+def _after_trial(state: _State, trial: Point, scales: Scales) -> tuple[Array, Array]:
     """Whether to move to the trial point, and the next radius."""
     first, length = state.evaluations == 0, state.step.length
     expected, gained = _gain(state.point, state.step.direction), trial.value - state.point.value
@@ -183,7 +183,7 @@ def maximize(
     def iterate(state: _State) -> _State:
         trial_theta = state.theta + state.multiplier * state.step.direction
         trial = evaluate(trial_theta)
-        accept, trust_radius = _judged(state, trial, scales)
+        accept, trust_radius = _after_trial(state, trial, scales)
         theta, point = jax.tree.map(
             lambda new, old: jnp.where(accept, new, old), (trial_theta, trial), (state.theta, state.point)
         )

@@ -21,7 +21,7 @@ Tile = dict[str, Array]
 
 
 def length(data: Mapping[str, Array]) -> int:
-    """The rows in a tile. A short one wastes less on the many climbs that a small fit with zero covariates needs."""
+    """The rows in a tile. A short one wastes less on the many starts that a small fit with zero covariates needs."""
     if gpu_tile.value:
         return gpu_tile.value
     if any(len(values) > NARROW for values in data.values() if values.ndim > 1):

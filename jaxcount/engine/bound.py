@@ -15,8 +15,10 @@ from .problem import Problem
 _STAGES = (FIRST_PENALTY_WEIGHT, 3e2, 1e4, 3e5, 1e7)
 # For a profile, which has no stages.
 FIRM_PENALTY_WEIGHT = _STAGES[2]
-# A slack below this is at the bound.
-_TOUCHING = 1e-7
+# A slack below the first is at the bound, and one below minus the second is beyond it.
+_TOUCHING, _ROUNDING = 1e-7, 1e-12
+# A mean square move above this over the penalty's weight is a coefficient's on its way to infinity, not the penalty's.
+_STEADY = 1e4
 # Distances from a stop, in the predictor: one that a huge mean can hide the bound in, and one from which to jump there.
 _HAIR, _NEAR = 1e-4, 1e-3
 
@@ -68,11 +70,10 @@ def _back_to_bound(
         last, found = found, problem.maximize(fits, theta, held, penalty_weight=1 / now)
         evaluations = evaluations + found.evaluations
         move = (found.theta - last.theta) * (after - now) / (now - before)
-        # A coefficient on its way to infinity moves by its own rule.
-        steady = np.einsum("fi,fij,fj->f", move, problem.scales.metric[fits], move) < 1e4 * now
+        steady = np.einsum("fi,fij,fj->f", move, problem.scales.metric[fits], move) < _STEADY * now
         theta = found.theta + np.where(steady[:, None], move, 0)
     at_bound = _closer_than(problem, fits, theta, _TOUCHING)
-    # With everything held, a climb is one evaluation.
+    # With everything held, this is one evaluation.
     final = problem.maximize(fits, theta, np.ones_like(held), limit=1)
     final = final._replace(finished=found.finished & final.finished)
     return Maximum(final._replace(regular=np.zeros(len(fits), bool), evaluations=evaluations), at_bound)
@@ -91,7 +92,7 @@ def _settle(
     found.regular[:] = False
     found.evaluations[:] += maximum.result.evaluations[near]
     better = found.finished & (found.loglik > maximum.result.loglik[near] - _TOUCHING)
-    better &= ~_closer_than(problem, fits[near], found.theta, -1e-12)
+    better &= ~_closer_than(problem, fits[near], found.theta, -_ROUNDING)
     # A huge mean puts the bound within a hair of the stop, though its slack there is 1.
     below = problem.with_constant(fits[near], found.theta, part, stop - _HAIR)
     better &= _closer_than(problem, fits[near], below, _TOUCHING)

@@ -1,4 +1,4 @@
-"""Change the coordinates of awkward designs, and find which of their columns are aliased."""
+"""Change the coordinates of collinear designs, and find which of their columns are aliased."""
 
 from typing import NamedTuple
 

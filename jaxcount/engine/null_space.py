@@ -14,6 +14,8 @@ from .problem import diagonal
 
 # The solver stops a direction at NOISE, so this leaves a margin.
 FLAT = 100 * NOISE
+# A direction within this factor of flat is spoilt if other directions give it this many times the usual rounding.
+_NEARLY_FLAT, _SPOILT = 1e3, 1e3
 
 
 class NullSpace(NamedTuple):
@@ -31,6 +33,10 @@ class NullSpace(NamedTuple):
 
 
 def null_space(result: NewtonResult, metric: np.ndarray, free: np.ndarray) -> NullSpace:
+    """By the generalized eigenvalues of the information against its rounding noise. Those under 1 are null.
+
+    ``metric`` is (fits, parameters, parameters), and ``free`` is (fits, parameters).
+    """
     information, theta, weight = result.information, result.theta, result.rounding_scale[:, None]
     both, eye = free[:, :, None] & free[:, None, :], np.eye(free.shape[1])
     metric, own = np.where(both, metric, eye), np.abs(diagonal(information)) * free
@@ -53,5 +59,5 @@ def null_space(result: NewtonResult, metric: np.ndarray, free: np.ndarray) -> Nu
         recession_direction,
         np.linalg.inv(metric) * both,
         values[:, 0] <= -1,
-        ((values < 1e3) & (rounding > 1e3)).any(axis=1),
+        ((values < _NEARLY_FLAT) & (rounding > _SPOILT)).any(axis=1),
     )

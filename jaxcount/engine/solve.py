@@ -15,7 +15,7 @@ from .crossing import crossed
 from .estimates import Estimates, merged
 from .finalize import accept, finalize
 from .levels import recode
-from .multistart.candidates import Best
+from .multistart.candidates import TIE, Best
 from .multistart.mixtures import search as mixtures
 from .multistart.mixtures.distinct_rows import distinct_rows
 from .multistart.search import search
@@ -73,7 +73,7 @@ def _without_wild_values(problem: Problem, out: Estimates) -> Estimates:
     if not len(fits):
         return out
     near, far = (_solved(problem.on_rows(fits, rows, "well conditioned")) for rows in tamed)
-    same = (np.abs(near.loglik - far.loglik) < 1e-7) & (near.loglik > out.loglik[fits] - 1e-6)
+    same = (np.abs(near.loglik - far.loglik) < TIE) & (near.loglik > out.loglik[fits] - 10 * TIE)
     return merged(out, fits[same], take(near, same))
 
 

@@ -165,7 +165,9 @@ class ComPoisson(Family):
 
     def moments(self, at: At) -> tuple[Array, Array]:
         found, *more = _nearby(saturate(at["count"], -1), _nu(at), 2)
-        total, first, second = (found.moments[power, 0] + found.series(power, *more, order_asked()) for power in range(3))
+        total, first, second = (
+            found.moments[power, 0] + found.series(power, *more, order_asked()) for power in range(3)
+        )
         return exp(at["count"]), second / total - (first / total) ** 2
 
     def guess(self, sketch: Sketch) -> Guess:

@@ -63,7 +63,7 @@ def from_function(function: Callable[..., Array], described: Sequence[Predictor]
         )
         for p in others
     ]
-    return Written(function, (COUNT, *others), ("trials",) * ("trials" in names))
+    return Written(function, (COUNT, *others), ("trials",) if "trials" in names else ())
 
 
 def _value_and_slope(family: Family, y: Array, at: At) -> Any:

@@ -28,7 +28,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     except OSError as error:
         # The error would name the temporary file.
         reason = error.strerror if error.filename == str(partial) else error
-        locked = " If another program has it open, close it there." * isinstance(error, PermissionError)
+        locked = " If another program has it open, close it there." if isinstance(error, PermissionError) else ""
         raise type(error)(f"Cannot write {path}: {reason}. Any earlier file is unchanged.{locked}") from None
     finally:
         partial.unlink(missing_ok=True)

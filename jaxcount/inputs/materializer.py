@@ -19,7 +19,7 @@ def refuse_unseen(name: str, values: pd.Categorical, known: Sequence[Any], simul
     if ((found := with_levels(values, known)).codes < 0).any():
         listed, unseen = ", ".join(map(repr, list(known)[:20])), values[found.codes < 0].tolist()[0]
         lacking = "the first replicates lacked" if simulated else "this fit never saw"
-        advice = " Declare every level, in a pd.Categorical or as C(name, levels=[...])." * simulated
+        advice = " Declare every level, in a pd.Categorical or as C(name, levels=[...])." if simulated else ""
         if isinstance(unseen, float) and isinstance(known[0], str):
             advice += " To keep a code's spelling, read it as text, or name it in read's by=."
         raise InputError(f"{name!r} has the level {unseen!r}, which {lacking}. Its levels are {listed}.{advice}")

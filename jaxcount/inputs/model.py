@@ -46,7 +46,7 @@ def _not_for(option: str, names: Sequence[str], value: Any = None) -> InputError
     what = {"zero": "A zero part", "zero_link": f"zero_link={value!r}"}.get(option, f"The option {option!r}")
     having = [name for name in families() if accepts(name, option, value)]
     having.sort(key=lambda name: "_" in name)
-    listed = ", ".join(having[:12]) + ", ..." * (len(having) > 12)
+    listed = ", ".join(having if len(having) <= 12 else [*having[:12], "..."])
     return InputError(f"{what} does not apply to {', '.join(names)}. Leave it out, or use one of: {listed}.")
 
 

@@ -48,9 +48,9 @@ def histogram(fits: Named, max_count: int | None, pmf: str | None) -> _Histogram
     assumed = {
         name: f" (as {pmf})" if own.fitted.data.model.family == "quasipoisson" else "" for name, own in rows.items()
     }
-    outcome = first.fitted.data.outcomes[0] + " (in bins that start at these counts)" * int(
-        np.diff(edges).max() > 1 and not graded
-    )
+    outcome = first.fitted.data.outcomes[0]
+    if np.diff(edges).max() > 1 and not graded:
+        outcome += " (in bins that start at these counts)"
     levels = [plain(level_name(first.fitted, 0, float(edge))) for edge in edges if graded]
     return _Histogram(
         edges, found[fits[0][0]][0], {name + assumed[name]: own[1] for name, own in found.items()}, outcome, levels

@@ -27,7 +27,8 @@ class Picture(Figure):
 
 def plain(text: object) -> str:
     """Matplotlib reads text between dollar signs as mathematics, and hides labels that start with "_"."""
-    return " " * str(text).startswith("_") + str(text).replace("$", r"\$")
+    escaped = str(text).replace("$", r"\$")
+    return f" {escaped}" if escaped.startswith("_") else escaped
 
 
 def look(number: int) -> dict[str, Any]:

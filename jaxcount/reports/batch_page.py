@@ -49,7 +49,7 @@ def _attention(contents: Contents) -> tuple[str, str, bool]:
     rows = []
     for (status, message), own in flagged.groupby(["status", "message"], sort=False):
         names = [", ".join(map(str, key)) for key in own[contents.keys].head(_MOST_NAMED).itertuples(index=False)]
-        more = f" and {len(own) - _MOST_NAMED:,} more" * (len(own) > _MOST_NAMED)
+        more = f" and {len(own) - _MOST_NAMED:,} more" if len(own) > _MOST_NAMED else ""
         rows.append((status, len(own), "; ".join(names) + more, message.removeprefix("Converged. ")))
     table = pd.DataFrame(rows, columns=["Status", "Fits", "Which", "What happened"])
     headline = f"{len(flagged):,} of {len(glance):,} fits need attention"

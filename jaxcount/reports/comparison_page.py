@@ -144,8 +144,8 @@ def _side_by_side(wide: pd.DataFrame, models: pd.Series) -> pd.DataFrame:
         return (
             ""
             if np.isnan(row.std_error) and np.isnan(row.p_value)
-            else f"{row.estimate:.3g}{'*' * bool(row.p_value < 0.05)}"
-            + f"\n({row.std_error:.2g})" * bool(np.isfinite(row.std_error))
+            else f"{row.estimate:.3g}{'*' if row.p_value < 0.05 else ''}"
+            + (f"\n({row.std_error:.2g})" if np.isfinite(row.std_error) else "")
         )
 
     cells = {model: wide[model].apply(cell, axis=1) for model in models[:_MOST_SIDE_BY_SIDE]}

@@ -96,7 +96,7 @@ def _change_reasons(tidy: pd.DataFrame, winner: str) -> list[str]:
     for (part, term), signs in verdicts(tidy).items():
         if part == "count" and winner in signs:
             differing = signs.index[signs != signs[winner]]
-            others = ", ".join(differing[:6]) + f" and {len(differing) - 6} more" * (len(differing) > 6)
+            others = ", ".join(differing[:6]) + (f" and {len(differing) - 6} more" if len(differing) > 6 else "")
             here = "significant" if signs[winner] else "not significant"
             found.append(f"The family matters for {term}. It is {here} here, but the verdict differs under {others}.")
     return found[:5]

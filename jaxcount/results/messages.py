@@ -70,7 +70,8 @@ def _separation(fitted: FittedModel, named: list[str], parts: set[str], dispersi
     elif "count" in parts:
         truncated = family.smallest_count or family.predictors[0].positives_only
         cause = f"the covariates pick out rows whose counts are all {'ones' if truncated else 'zeros'}"
-        cause += ", or that succeed in every trial" * (family.link == "logit")
+        if family.link == "logit":
+            cause += ", or that succeed in every trial"
         if family.settles < 0 or (family.settles and family.link == "log"):
             limit = "0" if family.settles < 0 else "infinity"
             cause += f", or that fit best in the limiting distribution that this family has as mu runs to {limit}"

@@ -57,9 +57,11 @@ def _heading(fitted: FittedModel, part: str) -> str:
     if isinstance(family, Ordinal) and part in ("count", "nominal"):
         scale = "log odds" if family.curve.measure else f"{family.curve.name} scale, positive in favour"
         towards = "going on to a higher level" if family.sequential else "a higher level"
-        return f"Slopes{' for each threshold' * (part == 'nominal')} ({scale} of {towards})"
+        slopes = "Slopes for each threshold" if part == "nominal" else "Slopes"
+        return f"{slopes} ({scale} of {towards})"
     if part == "zero" and family.zero_link:
-        what = "count above zero" if family.zero_link.name == "cloglog" else "structural " * family.inflated + "zero"
+        zero = "structural zero" if family.inflated else "zero"
+        what = "count above zero" if family.zero_link.name == "cloglog" else zero
         return f"Zero part ({family.zero_link.name} of the probability of a {what})"
     if family.components > 1:
         kind, number = (part[:-1], part[-1]) if part[-1].isdigit() else (part, "1")

@@ -141,9 +141,8 @@ def part_measure(fitted: FittedModel, part: str) -> str:
         return family.zero_link.measure
     if part.startswith("weight") and family.components > 1:
         return "odds"
-    return "dispersion" * any(
-        p.name == part and p.natural is not None for p in family.predictors if p.name in fitted.layout.designs
-    )
+    on_log_scale = [p.name for p in family.predictors if p.natural is not None and p.name in fitted.layout.designs]
+    return "dispersion" if part in on_log_scale else ""
 
 
 def measures(fitted: FittedModel) -> list[str]:

@@ -62,7 +62,7 @@ class _Profile:
         self.stiffness = np.sqrt(_SPRING * events[cells.fits]) / cells.unit
 
     def at(self, rows: np.ndarray, value: np.ndarray, start: np.ndarray, way: np.ndarray | None) -> _Point:
-        """The profile near these values. The deviance is NaN where the climb did not finish."""
+        """The profile near these values. The deviance is NaN where Newton's method did not finish."""
         contrast, stiffness = self.cells.contrast[rows], self.stiffness[rows]
         if way is not None:
             distance = (value - np.einsum("ti,ti->t", contrast, start)) / np.einsum("ti,ti->t", contrast, way)

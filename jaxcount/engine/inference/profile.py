@@ -1,6 +1,6 @@
 """Profile-likelihood intervals, for every coefficient of every fit at once.
 
-A spring ties one coefficient near a value, and the rest are free. Wherever that climb ends is a point
+A spring ties one coefficient near a value, and the rest are free. Wherever that fit ends is a point
 of the profile, and the spring's tension is the profile's slope there. A spring, unlike holding the
 coefficient, works in any basis.
 """

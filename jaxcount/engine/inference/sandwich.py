@@ -73,7 +73,7 @@ def _floored(covariance: np.ndarray, bread: np.ndarray, least: np.ndarray) -> np
 
 
 def _refined(problem: Problem, fits: np.ndarray, theta: np.ndarray, bread: np.ndarray) -> np.ndarray:
-    """The bread is from before the climb's last small step, which is too rough to tell a leverage of 1."""
+    """The bread is from before Newton's last small step, which is too rough to tell a leverage of 1."""
     information = problem.maximize(fits, theta, np.ones(theta.shape, bool), limit=1).information
     change = bread - bread @ information @ bread
     slight = (np.abs(diagonal(change)) <= 0.1 * diagonal(bread) + 1e-300).all(axis=1)

@@ -1,4 +1,4 @@
-"""Climb from several starts, and keep each fit's best."""
+"""Maximise from several starts, and keep each fit's best."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -13,6 +13,8 @@ from ..problem import Problem
 
 # A larger model must beat a smaller one by more than this, and two maxima must differ by more than that.
 TIE, DISTINCT = 1e-7, 1e-3
+# An unfinished run wins only if it is higher by this much: then the others are known not to be the answer.
+_UNFINISHED = 1e-5
 
 
 class Best(NamedTuple):
@@ -36,15 +38,14 @@ def maximize_without(problem: Problem, fits: np.ndarray, theta: np.ndarray, with
 def choose(owners: list[np.ndarray], candidates: list[Best], own: int) -> Best:
     """The best candidate of each owner. The first ``own`` sets are maxima of the model being fitted."""
     pool, owner = jax.tree.map(lambda *parts: np.concatenate(parts), *candidates), np.concatenate(owners)
-    climbs = pool.result
-    score = np.nan_to_num(climbs.loglik, nan=-np.inf, neginf=-np.inf)
-    # An unfinished climb wins only if it is clearly higher: then the others are known not to be the answer.
-    score += np.where(climbs.finished, TIE * pool.vanished.sum(axis=1), -1e-5)
+    runs = pool.result
+    score = np.nan_to_num(runs.loglik, nan=-np.inf, neginf=-np.inf)
+    score += np.where(runs.finished, TIE * pool.vanished.sum(axis=1), -_UNFINISHED)
     order = np.lexsort((-score, owner))
     best = take(pool, order[np.flatnonzero(np.diff(owner[order], prepend=-1))])
-    lower = climbs.finished & climbs.regular & (climbs.loglik < best.result.loglik[owner] - DISTINCT)
+    lower = runs.finished & runs.regular & (runs.loglik < best.result.loglik[owner] - DISTINCT)
     lower[sum(map(len, owners[:own])) :] = False
     best.runner_up[:] = np.nan
-    np.fmax.at(best.runner_up, owner[lower], climbs.loglik[lower])
-    best.result.evaluations[:] = np.bincount(owner, climbs.evaluations)
+    np.fmax.at(best.runner_up, owner[lower], runs.loglik[lower])
+    best.result.evaluations[:] = np.bincount(owner, runs.evaluations)
     return best

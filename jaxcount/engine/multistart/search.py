@@ -58,7 +58,7 @@ def _widen(problem: Problem, fits: np.ndarray, first: Best) -> Best:
 
 
 def _rivalled(problem: Problem, fits: np.ndarray, first: Best) -> np.ndarray:
-    """Whether the model without inflation, or one with a step of it, does nearly as well as the first climb."""
+    """Whether the model without inflation, or one with a step of it, does nearly as well as the first maximum."""
     plain = maximize_without(problem, fits, problem.start[fits], ("zero",)).result
     rivalled, spent = ~(plain.loglik < first.result.loglik - _CLOSE), plain.evaluations
     if "zero" in problem.layout.designs:

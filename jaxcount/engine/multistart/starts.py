@@ -1,6 +1,7 @@
 """Extra starting points, each aimed at one way in which a likelihood has a second maximum."""
 
 from collections.abc import Iterator
+from itertools import cycle, product
 from typing import cast
 
 import numpy as np
@@ -12,8 +13,23 @@ from ..problem import Problem
 from .directions import axes, mixes, standardised
 from .zero_steps import smooth_zero, step_starts
 
-# Random directions for steep count slopes, each tried both ways round.
-_STEEP = 18
+# Where each start puts its predictors. bench/stress.py counts the maxima that these miss.
+# An alpha that adds this share to the variance of the largest counts; and a log alpha that can explain most zeros.
+_FAINT, _WIDE = 0.3, 1.5
+# For a predictor whose meaning is unknown.
+_EITHER_WAY = (-2.0, 2.0)
+# The inflation if few zeros are structural; and the share of the zeros that are, if most.
+_FEW_STRUCTURAL, _MOSTLY = 0.05, 0.9
+# For a few events: random directions, the count slopes along them in standard deviations, and the inflation's logit.
+_EVENT_DIRECTIONS, _EVENT_SLOPES, _EVENT_INFLATION = 4, (3, 8), 2
+# Inflation in one tail, as a logit at the covariate's mean and a slope for each standard deviation.
+_GENTLE_TAIL, _STEEP_TAIL = (-3.5, 3), (-9, 5)
+# For steep count slopes: random directions, the slopes along them, and how far the whole predictor has run off.
+_STEEP_DIRECTIONS, _STEEP_SLOPES, _RUN_OFF = 18, (2, 6), (0, 3, 8)
+# The root mean square that a predictor is brought back to.
+_BACK_IN_RANGE = 3
+# A row is stranded if its count predictor is above the first. Its level is then put this far below 0.
+_STRANDED, _FAR_BELOW = 20, 40
 
 # Positions among the fits, and a start for each.
 Starts = Iterator[tuple[np.ndarray, np.ndarray]]
@@ -24,28 +40,27 @@ def _link(problem: Problem) -> Link:
 
 
 def _mostly_structural(problem: Problem, fits: np.ndarray) -> np.ndarray:
-    return _link(problem).near(np.clip(0.9 * problem.sketch.zero_share[fits], 0.01, 0.99))
+    return _link(problem).near(np.clip(_MOSTLY * problem.sketch.zero_share[fits], 0.01, 0.99))
 
 
 def _dispersion(problem: Problem, fits: np.ndarray, base: NewtonResult, plain: NewtonResult | None) -> Starts:
     each, theta = np.arange(len(fits)), (plain or base).theta
     if plain is not None:
-        # Barely overdispersed, at the scale of the largest counts.
         means = problem.stats["count"].means
-        yield each, problem.with_constant(fits, theta, "dispersion", np.log(0.3 * means["y"] / means["y^2"])[fits])
-    yield each, problem.with_constant(fits, theta, "dispersion", 1.5)
+        yield each, problem.with_constant(fits, theta, "dispersion", np.log(_FAINT * means["y"] / means["y^2"])[fits])
+    yield each, problem.with_constant(fits, theta, "dispersion", _WIDE)
 
 
 def _either_way(problem: Problem, fits: np.ndarray, without: tuple[str, ...]) -> Starts:
     for name in (name for name in problem.layout.spans if name not in ("count", "zero", *without)):
-        for value in (-2.0, 2.0):
+        for value in _EITHER_WAY:
             yield np.arange(len(fits)), problem.with_constant(fits, problem.start[fits], name, value)
 
 
 def _inflation(problem: Problem, fits: np.ndarray, plain: NewtonResult) -> Starts:
     """The zeros are mostly small counts, or they are mostly structural and the positives set the slopes."""
     each, link = np.arange(len(fits)), _link(problem)
-    yield each, problem.with_constant(fits, plain.theta, "zero", link.near(np.array(0.05)))
+    yield each, problem.with_constant(fits, plain.theta, "zero", link.near(np.array(_FEW_STRUCTURAL)))
     theta = problem.setup.start_from_positives[fits]
     yield each, problem.with_constant(fits, theta, "zero", _mostly_structural(problem, fits))
 
@@ -55,11 +70,13 @@ def _few_events(problem: Problem, fits: np.ndarray, plain: NewtonResult) -> Star
     link = _link(problem)
     few = np.flatnonzero(problem.positives.weight[fits] <= problem.layout.widths[0])
     span, centre = problem.layout.spans["count"], problem.positives.centre[fits[few]]
-    for number, slope in enumerate(standardised(take(problem.stats["count"], fits[few]), mixes(8, centre.shape[1]))):
-        theta = problem.with_constant(fits[few], plain.theta[few], "zero", 2 * link.unit)
+    ways = mixes(len(_EVENT_SLOPES) * _EVENT_DIRECTIONS, centre.shape[1])
+    slopes = standardised(take(problem.stats["count"], fits[few]), ways)
+    for slope, steepness in zip(slopes, np.repeat(_EVENT_SLOPES, 2 * _EVENT_DIRECTIONS), strict=True):
+        theta = problem.with_constant(fits[few], plain.theta[few], "zero", _EVENT_INFLATION * link.unit)
         # Turn about the events, so that they keep their fitted means.
-        level = 1 - (3 + number // 8 * 5) * np.einsum("fi,fi->f", slope, centre)
-        theta[:, span] += (3 + number // 8 * 5) * slope + level[:, None] * problem.ones("count")[fits[few]]
+        level = 1 - steepness * np.einsum("fi,fi->f", slope, centre)
+        theta[:, span] += steepness * slope + level[:, None] * problem.ones("count")[fits[few]]
         yield few, theta
 
 
@@ -68,7 +85,8 @@ def _tails(problem: Problem, fits: np.ndarray, base: NewtonResult, plain: Newton
     span, link = problem.layout.spans["zero"], _link(problem)
     width, indicator = span.stop - span.start, problem.indicator[fits, span]
     for number, slope in enumerate(standardised(take(problem.stats["zero"], fits), axes(width))):
-        for source, level, steepness, wanted in ((plain, -3.5, 3, True), (base, -9, 5, ~indicator[:, number // 2])):
+        smooth = ~indicator[:, number // 2]
+        for source, (level, steepness), wanted in ((plain, _GENTLE_TAIL, True), (base, _STEEP_TAIL, smooth)):
             theta = problem.with_constant(fits, source.theta, "zero", level * link.unit)
             theta[:, span] += steepness * link.unit * slope
             usable = np.flatnonzero(slope.any(axis=1) & wanted)
@@ -98,18 +116,19 @@ def steps(problem: Problem, fits: np.ndarray, base: NewtonResult, plain: NewtonR
 
 def _steep(problem: Problem, fits: np.ndarray, base: NewtonResult) -> Starts:
     """The count predictor runs off on some rows, or on all, and the other parts explain those."""
-    loose, span = (
-        np.flatnonzero(problem.first.screening.loose_slopes[fits] | ~base.regular),
-        problem.layout.spans["count"],
-    )
-    found, first = take(problem.stats["count"], fits[loose]), problem.start[fits[loose]]
+    loose = np.flatnonzero(problem.first.screening.loose_slopes[fits] | ~base.regular)
+    span = problem.layout.spans["count"]
+    stats, first = take(problem.stats["count"], fits[loose]), problem.start[fits[loose]]
     if problem.family.inflated:
         first = problem.with_constant(fits[loose], first, "zero", _mostly_structural(problem, fits[loose]))
-    level = found.fits["ones"] * problem.family.settles
-    for number, slope in enumerate(standardised(found, mixes(_STEEP, span.stop - span.start))):
-        wider = "dispersion" in problem.layout.spans and number >= _STEEP
-        theta = problem.with_constant(fits[loose], first, "dispersion", 1.5) if wider else first.copy()
-        theta[:, span] += (2, 6)[number // 2 % 2] * slope + (0, 3, 8)[number // 4 % 3] * level
+    level = stats.fits["ones"] * problem.family.settles
+    slopes = standardised(stats, mixes(_STEEP_DIRECTIONS, span.stop - span.start))
+    # Each direction comes both ways round, and the later half start from a wide dispersion.
+    settings = cycle(product(_RUN_OFF, _STEEP_SLOPES, range(2)))
+    for number, (slope, (run_off, steepness, _)) in enumerate(zip(slopes, settings, strict=False)):
+        wider = "dispersion" in problem.layout.spans and number >= _STEEP_DIRECTIONS
+        theta = problem.with_constant(fits[loose], first, "dispersion", _WIDE) if wider else first.copy()
+        theta[:, span] += steepness * slope + run_off * level
         yield loose, theta
 
 
@@ -119,7 +138,7 @@ def _retreat(problem: Problem, fits: np.ndarray, base: NewtonResult) -> Starts:
     for name in set(problem.layout.designs) - {"count"}:
         span = problem.layout.spans[name]
         size = np.sqrt(np.einsum("fi,fij,fj->f", theta[:, span], problem.stats[name].gram[fits], theta[:, span]))
-        theta[:, span] *= (3 / np.maximum(size, 3))[:, None]
+        theta[:, span] *= (_BACK_IN_RANGE / np.maximum(size, _BACK_IN_RANGE))[:, None]
     yield lost, theta[lost]
 
 
@@ -137,14 +156,14 @@ def eventless(problem: Problem, fits: np.ndarray, result: NewtonResult) -> Start
     theta, batch = result.theta[some], problem.chunk.batch.take(fits[some])
     if len(some):
         highest = batch.highest(batch.predictors(theta)["count"])
-        theta[:, span] -= empty[some] * (highest[:, None] + 40)
-        yield some[highest > 20], theta[highest > 20]
+        theta[:, span] -= empty[some] * (highest[:, None] + _FAR_BELOW)
+        yield some[highest > _STRANDED], theta[highest > _STRANDED]
 
 
 def extra(
     problem: Problem, fits: np.ndarray, base: NewtonResult, nested: dict[str, NewtonResult], without: tuple[str, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Starts for the model ``without`` some parts, given its first climb and the fits without one more."""
+    """Starts for the model ``without`` some parts, given its first maximum and the fits without one more."""
     found: list[tuple[np.ndarray, np.ndarray]] = [(np.zeros(0, int), base.theta[:0])]
     if "dispersion" in problem.layout.spans and "dispersion" not in without:
         found += _dispersion(problem, fits, base, nested.get("dispersion"))

@@ -1,6 +1,6 @@
 """Starts for a zero part that is a step: certain beyond the last positive count, and absent before it.
 
-That limit beats the model without inflation whenever the most extreme row is a zero, yet a climb
+That limit beats the model without inflation whenever the most extreme row is a zero, yet Newton's method
 from a gentle slope seldom finds it.
 """
 
@@ -20,7 +20,14 @@ from ...xla.fusion import apart
 from ..problem import Problem
 from .directions import axes, mixes, per_deviation
 
+# For each fit; and the smallest angle, in radians, by which a step is turned.
 _STEPS_TRIED, _FINEST_TURN = 3, 0.003
+# Refitting without a step's zeros gains at most about this multiple of their cost, and this much more.
+_REFIT_FACTOR, _REFIT_GAIN = 2, 3
+# How far the zero predictor rises from the last positive count to the first zero beyond it.
+_RISE = 12
+# Places along a direction, and gains, that agree to so many decimals are tied.
+_DECIMALS = 9
 # Oblique directions, and how many of them are enough for the levels of factors.
 _OBLIQUE, _AMONG_LEVELS = 512, 128
 # Directions are taken this many at a time.
@@ -65,7 +72,7 @@ def beyond_the_positives(layout: Layout, data: Mapping[str, Array], task: Mappin
 
         def add(block: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
             place = along(tile, block)
-            beyond = (tile["weights"] > 0) & (place > edge[block][:, None] + 1e-9)
+            beyond = (tile["weights"] > 0) & (place > edge[block][:, None] + 10.0**-_DECIMALS)
             first = jnp.minimum(found[0][block], jnp.where(beyond, place, jnp.inf).min(axis=1))
             gain = found[1][block] + jnp.where(beyond, cost, 0.0).sum(axis=1)
             return jax.tree.map(
@@ -94,14 +101,14 @@ def step_starts(
     enough = 2 * (len(axes(scale.shape[1])) + np.where(smooth_zero(problem, fits), _OBLIQUE, _AMONG_LEVELS))
     task = {"theta": plain, "scale": scale, "around": around, "blocks": -(-np.minimum(len(ways), enough) // _BLOCK)}
     edge, first, gain, loglik = problem.chunk.run(beyond_the_positives, problem.layout, fits, task)
-    gain = np.round(gain[:, : len(ways)], 9)
+    gain = np.round(gain[:, : len(ways)], _DECIMALS)
     order = np.argsort(-gain, axis=1, kind="stable")
     gain = np.take_along_axis(gain, order, axis=1)
-    # Refitting without those zeros gains some more.
-    hopeful = (gain > 0) & (2 * gain + 3 + loglik[:, None] > to_beat[:, None]) & (np.diff(gain, prepend=np.inf) < 0)
+    distinct = (gain > 0) & (np.diff(gain, prepend=np.inf) < 0)
+    hopeful = distinct & (_REFIT_FACTOR * gain + _REFIT_GAIN + loglik[:, None] > to_beat[:, None])
     owner, rank = np.nonzero(hopeful & (hopeful.cumsum(axis=1) <= _STEPS_TRIED))
     way, theta = order[owner, rank], plain[owner]
     low, high = edge[owner, way, None], first[owner, way, None]
     step = around[owner] + ways[way] * scale[owner] - (low + high) / 2 * problem.ones("zero")[fits[owner]]
-    theta[:, problem.layout.spans["zero"]] = step * 12 / (high - low) + problem.level("zero")[fits[owner]]
+    theta[:, problem.layout.spans["zero"]] = step * _RISE / (high - low) + problem.level("zero")[fits[owner]]
     return owner, theta

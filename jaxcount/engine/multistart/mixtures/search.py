@@ -19,7 +19,7 @@ from ..candidates import DISTINCT, Best, choose, maximize_without
 from . import splits, thin_components
 from .order import lowest_first, relabelled, weights
 
-# Random tilts of the slopes, each tried both ways round: for every fit, and for one in doubt.
+# Random tilts of the slopes, each tried both ways round: for every fit, and for one whose starts disagree.
 _TILTS, _MORE_TILTS = 2, 20
 # Starts that rest on a few rows, and the most rows of a fit that gets them.
 _SMALL_STARTS, _MOST_ROWS = 96, 5000
@@ -27,6 +27,14 @@ _SMALL_STARTS, _MOST_ROWS = 96, 5000
 _NUDGES, _ROUNDS = 16, 3
 # A component with this share of zeros may do better with nothing else.
 _MANY_ZEROS = 0.5
+# A log weight below this has no slope left to come back by.
+_LEAST_WEIGHT = -5
+# Starting log dispersions: after a split, and for the components of a Poisson mixture.
+_AFTER_SPLIT, _FROM_POISSON = -2.0, (-4, -1)
+# With fewer positive counts than this for each parameter, a component can rest on a few rows.
+_EVENTS_EACH = 15
+# If a smaller share of the first starts reach the best maximum: more tilts, and then every kind of start.
+_MOST_AGREE, _HALF_AGREE = 0.7, 0.5
 
 
 def _with_dispersions(problem: Problem, fits: np.ndarray, theta: np.ndarray, count: int, value: Any) -> np.ndarray:
@@ -38,7 +46,7 @@ def _with_dispersions(problem: Problem, fits: np.ndarray, theta: np.ndarray, cou
 
 def _weights_in_reach(problem: Problem, theta: np.ndarray) -> np.ndarray:
     theta, span = theta.copy(), weights(problem.layout)
-    theta[:, span] = np.maximum(theta[:, span], -5)
+    theta[:, span] = np.maximum(theta[:, span], _LEAST_WEIGHT)
     return theta
 
 
@@ -48,8 +56,8 @@ def _spare(problem: Problem, count: int) -> set[str]:
     return {name for weight, names in spare for name in (weight, *names)}
 
 
-class _Climbs:
-    """All that were made with a new component, and each fit's best so far."""
+class _Runs:
+    """Every run of Newton's method with a new component, and each fit's best so far."""
 
     def __init__(self, problem: Problem, fits: np.ndarray, new: int, nested: list[Best]) -> None:
         self.problem, self.fits, self.new, self.nested = problem, fits, new, nested
@@ -80,51 +88,51 @@ class _Climbs:
             self.add(some[np.nonzero(real)[1]], starts[real])
 
 
-def _about_best(climbs: _Climbs, some: np.ndarray, levels: np.ndarray) -> None:
+def _about_best(runs: _Runs, some: np.ndarray, levels: np.ndarray) -> None:
     """Try the neighbours of each best maximum, for as long as it rises."""
     for low in range(0, _ROUNDS * _NUDGES, _NUDGES):
         if not len(some):
             break
-        last, near = climbs.loglik, climbs.near_best(some)
+        last, near = runs.loglik, runs.near_best(some)
         nudged = splits.nudged(*near, range(low, low + _NUDGES))
-        climbs.add_rounds(some, chain(nudged, splits.exchanged(*near, levels[some])))
-        owner, starts = thin_components.steep(*climbs.near_best(some), seed=low)
-        climbs.add(some[owner], starts)
-        some = np.flatnonzero(climbs.loglik > last + DISTINCT)
+        runs.add_rounds(some, chain(nudged, splits.exchanged(*near, levels[some])))
+        owner, starts = thin_components.steep(*runs.near_best(some), seed=low)
+        runs.add(some[owner], starts)
+        some = np.flatnonzero(runs.loglik > last + DISTINCT)
 
 
 def _grown(problem: Problem, fits: np.ndarray, levels: np.ndarray, new: int, nested: list[Best]) -> Best:
     """The best fit with one more component than ``nested[0]``. Any other has as many, but no dispersions."""
-    climbs, (fewer, *plain) = _Climbs(problem, fits, new, nested), nested
-    theta = _weights_in_reach(problem, _with_dispersions(problem, fits, fewer.result.theta, new, -2.0))
+    runs, (fewer, *plain) = _Runs(problem, fits, new, nested), nested
+    theta = _weights_in_reach(problem, _with_dispersions(problem, fits, fewer.result.theta, new, _AFTER_SPLIT))
 
     def near_fewer(some: np.ndarray) -> tuple[Problem, np.ndarray, np.ndarray, int]:
         return problem, fits[some], theta[some], new
 
     starts = list(splits.tilted(problem, fits, theta, new, range(_TILTS)))
     starts += [
-        _with_dispersions(problem, fits, own.result.theta, new + 1, value) for own in plain for value in (-4, -1)
+        _with_dispersions(problem, fits, own.result.theta, new + 1, value) for own in plain for value in _FROM_POISSON
     ]
-    climbs.add(np.tile(np.arange(len(fits)), len(starts)), np.concatenate(starts))
-    first, held = climbs.loglik, thin_components.holdings(problem, fits, climbs.best.result.theta, new)
-    agreed = (climbs.found[0].result.loglik.reshape(len(starts), -1) > first - DISTINCT).mean(axis=0)
-    few = (problem.whole.weight * (1 - problem.sketch.zero_share))[fits] < 15 * problem.layout.size
+    runs.add(np.tile(np.arange(len(fits)), len(starts)), np.concatenate(starts))
+    first, held = runs.loglik, thin_components.holdings(problem, fits, runs.best.result.theta, new)
+    agreed = (runs.found[0].result.loglik.reshape(len(starts), -1) > first - DISTINCT).mean(axis=0)
+    few = (problem.whole.weight * (1 - problem.sketch.zero_share))[fits] < _EVENTS_EACH * problem.layout.size
     # A component that gains little may do worse than one that merely fits a few rows well.
     weak = first < fewer.result.loglik + 2 * problem.layout.size
-    weak |= few | held.thin.any(axis=1) | ~climbs.best.result.regular
+    weak |= few | held.thin.any(axis=1) | ~runs.best.result.regular
 
     some = np.flatnonzero(weak | (held.zero_share > _MANY_ZEROS).any(axis=1))
-    climbs.add_rounds(some, splits.of_zeros(*near_fewer(some)))
-    some = np.flatnonzero(weak | (agreed < 0.7) | (climbs.loglik > first + DISTINCT))
+    runs.add_rounds(some, splits.of_zeros(*near_fewer(some)))
+    some = np.flatnonzero(weak | (agreed < _MOST_AGREE) | (runs.loglik > first + DISTINCT))
     more = splits.tilted(*near_fewer(some), range(_TILTS, _TILTS + _MORE_TILTS))
-    climbs.add_rounds(some, chain(more, splits.halved(*near_fewer(some), levels[some])))
-    some = np.flatnonzero(np.isfinite(climbs.best.runner_up))
-    climbs.add_rounds(some, splits.exchanged(*climbs.near_best(some), levels[some]))
-    some = np.flatnonzero(weak | (agreed < 0.5) | (climbs.loglik > first + DISTINCT))
+    runs.add_rounds(some, chain(more, splits.halved(*near_fewer(some), levels[some])))
+    some = np.flatnonzero(np.isfinite(runs.best.runner_up))
+    runs.add_rounds(some, splits.exchanged(*runs.near_best(some), levels[some]))
+    some = np.flatnonzero(weak | (agreed < _HALF_AGREE) | (runs.loglik > first + DISTINCT))
     small = some[problem.whole.rows[fits[some]] <= _MOST_ROWS]
-    climbs.add_rounds(small, splits.on_few_rows(*near_fewer(small), _SMALL_STARTS))
-    _about_best(climbs, some, levels)
-    return climbs.best
+    runs.add_rounds(small, splits.on_few_rows(*near_fewer(small), _SMALL_STARTS))
+    _about_best(runs, some, levels)
+    return runs.best
 
 
 def _in_order(problem: Problem, fits: np.ndarray, best: Best) -> Best:
