@@ -106,3 +106,13 @@ def test_stored_results_refuse_another_definition(tmp_path):
         jc.load(tmp_path / "m.json")
     with pytest.raises(jc.InputError, match="fingerprint"):
         jc.sweep(generate, "y ~ 1", family="changing", replicates=4, checkpoint=tmp_path / "study")
+
+
+@pytest.mark.slow
+def test_a_guess_in_numpy_still_serves():
+    class Untraceable(type(names.BASES["negbin"])):
+        def guess(self, sketch):
+            return {"dispersion": np.log(np.maximum(sketch.factorial_ratio / sketch.mean - 1, 0.1))}
+
+    jc.add_family(Untraceable)
+    assert_same_fit(*(jc.fit("y ~ x + g", simulated(), family=name) for name in ("untraceable", "negbin")))

@@ -267,7 +267,8 @@ class Fits(Results):
         """The count in each status, by model where there are several."""
         sizes = " x ".join(f"{self.keys[name].nunique():,} {name}" for name in self.keys if name != "fit")
         counts = ", ".join(f"{count:,} {name}" for name, count in self.status_counts().items())
-        lines = [f"{len(self):,} fit{'s' * (len(self) != 1)}{f' ({sizes})' if sizes else ''}: {counts}"]
+        number = "1 fit" if len(self) == 1 else f"{len(self):,} fits"
+        lines = [f"{number} ({sizes}): {counts}" if sizes else f"{number}: {counts}"]
         if "model" in self.keys and self.keys["model"].nunique() > 1:
             table = pd.crosstab(self.keys["model"], self.status).rename_axis(index=None, columns=None)
             lines += ["", table.loc[self.keys["model"].unique(), list(self.status_counts())].to_string()]

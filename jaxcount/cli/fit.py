@@ -39,7 +39,9 @@ def model_options(args: argparse.Namespace) -> dict[str, Any]:
 def _notes(fits: Fits, tidy: pd.DataFrame, glance: pd.DataFrame, args: argparse.Namespace) -> list[str]:
     found = []
     if dropped := glance.n_dropped.max():
-        found.append(f"Rows with missing values were left out: {'up to ' * (len(fits) > 1)}{dropped:,} in a fit.")
+        found.append(
+            f"Rows with missing values were left out: {'up to ' if len(fits) > 1 else ''}{dropped:,} in a fit."
+        )
     if args.adjust:
         slopes = tidy[(tidy.n_tests > 0) & (tidy.part == "count")]
         sizes = " to ".join(dict.fromkeys(f"{size:,.0f}" for size in slopes.n_tests.agg(["min", "max"]).fillna(0)))

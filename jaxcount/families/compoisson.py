@@ -164,10 +164,9 @@ class ComPoisson(Family):
         return (found.tilt + more_tilt) * (y - found.centre) + nu * found.shape(y) - log_total + beyond
 
     def moments(self, at: At) -> tuple[Array, Array]:
-        found, *more = _nearby(saturate(at["count"], -1), _nu(at), 2)
-        total, first, second = (
-            found.moments[power, 0] + found.series(power, *more, order_asked()) for power in range(3)
-        )
+        found, more_tilt, more_nu = _nearby(saturate(at["count"], -1), _nu(at), 2)
+        changes = [found.series(power, more_tilt, more_nu, order_asked()) for power in range(3)]
+        total, first, second = (found.moments[power, 0] + change for power, change in enumerate(changes))
         return exp(at["count"]), second / total - (first / total) ** 2
 
     def guess(self, sketch: Sketch) -> Guess:

@@ -68,7 +68,8 @@ def read(path: Path, needs: header.Needs) -> pd.DataFrame:
     except (pa.ArrowException, InputError) as error:
         where = f"In {part.relative_to(path)}: " if part != path else ""
         unreadable = isinstance(error, pa.ArrowException) and len(found) < len(parts)
-        raise InputError(f"{where}{'It is not a Parquet file, or is damaged: ' * unreadable}{error}") from None
+        cause = f"It is not a Parquet file, or is damaged: {error}" if unreadable else error
+        raise InputError(f"{where}{cause}") from None
     _, factors, from_folders = found[0]
 
     def column(name: str) -> Any:

@@ -17,8 +17,11 @@ from . import cells, footer, header, totals
 def _text(cell: Any, mark: str = ".") -> str:
     if not isinstance(cell, float):
         return str(cell)
+    if cell.is_integer():
+        return str(int(cell))
     # The extra zero keeps 1.234 from ever being taken for thousands.
-    return str(int(cell)) if cell.is_integer() else f"{cell!r}{'0' * (repr(cell)[-4:-3] == '.')}".replace(".", mark)
+    text = f"{cell!r}0" if repr(cell)[-4:-3] == "." else repr(cell)
+    return text.replace(".", mark)
 
 
 def _sheet(book: Any, needs: header.Needs, name: str | None, merged: bool) -> tuple[Any, int]:

@@ -69,7 +69,8 @@ def _ranking_reasons(ranks: pd.DataFrame, best: FittedModel, criterion: str) -> 
     found = [f"It has the lowest {name}, {others[gap].iloc[0]:,.1f} below the next, {others.model.iloc[0]}."]
     # A larger model at its boundary is the winner over again, not a rival.
     if len(close := others[(others[gap] < _CLOSE - 1e-6) & (others.status != "boundary")].model):
-        found.append(f"{', '.join(close)} fit{'s' * (len(close) == 1)} about as well, so subject knowledge may decide.")
+        verb = "fits" if len(close) == 1 else "fit"
+        found.append(f"{', '.join(close)} {verb} about as well, so subject knowledge may decide.")
     if best.layout.ordinal:
         found.append("An ordinal model spends no probability on counts that were not seen, which flatters its score.")
     return found

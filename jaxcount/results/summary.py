@@ -85,7 +85,8 @@ def describe(fitted: FittedModel, glance: pd.Series, tidy: pd.DataFrame, level: 
     lines.append(", ".join([f"n = {glance.n_obs:,}{dropped}", f"k = {glance.k}", *found]))
     if model.options.cov != "model":
         clusters = f" ({glance.n_clusters:.0f} clusters)" if glance.n_clusters > 0 else ""
-        lines.append(f"Standard errors: {model.options.cov}{clusters}{', corrected for leverage' * model.small_sample}")
+        correction = ", corrected for leverage" if model.small_sample else ""
+        lines.append(f"Standard errors: {model.options.cov}{clusters}{correction}")
     elif (fitted.estimates.widening > 1).any():
         lines.append("Tests and intervals allow for the dispersion being estimated.")
     for paragraph in [f"Status: {glance.status}. {glance.message.removeprefix('Converged.').strip()}", *notes]:
