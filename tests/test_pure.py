@@ -1,10 +1,14 @@
 """``jaxcount.pure.fit`` inside a caller's own transformations."""
 
+import re
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from datasets import TRIALS, simulated, slow
+from scipy import stats
 
 import jaxcount as jc
 from jaxcount.families.names import SHORT_NAMES, families
@@ -172,3 +176,15 @@ def test_what_it_cannot_fit_is_refused_by_name(change, said):
 def test_it_refuses_to_run_in_32_bits():
     with jax.enable_x64(False), pytest.raises(jc.InputError, match="jax_enable_x64"):
         jc.pure.fit(np.ones(4), np.ones((4, 1)), family="poisson")
+
+
+@pytest.mark.slow
+def test_the_manuals_power_study_and_influence_are_right():
+    page = (Path(__file__).parent.parent / "docs/jax.md").read_text(encoding="utf-8")
+    # The mode is on already, and the other tests need it left off.
+    page = page.replace('jax.config.update("jax_enable_x64", True)', "")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), found := {})
+    error = np.sqrt(np.exp([-0.5, -0.2]).sum() / 100)
+    assert (found["power"], found["unfinished"]) == (pytest.approx(stats.norm.cdf(0.3 / error - 1.96), abs=0.03), 0)
+    treated = np.asarray(found["y"][1::2])
+    np.testing.assert_allclose(found["influence"][1::2], treated / treated.sum() - 1 / 100, atol=1e-12)

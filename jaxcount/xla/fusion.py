@@ -1,4 +1,9 @@
-"""Steer how XLA fuses a CPU's loops. None of this changes a value."""
+"""Steer how XLA fuses a CPU's loops. None of this changes a value.
+
+JAX 0.10 does not vectorise a fused loop with more than about 128 pairs of outputs and inputs. Nor does 0.12 a reduction
+to several single sums, or a loop that slices the large buffers. It also leaves in pieces a loop whose steps read those
+buffers side by side: TF_CPP_MIN_LOG_LEVEL=0 TF_CPP_VMODULE=thunk_emitter=4 prints which.
+"""
 
 from collections.abc import Callable
 from typing import Any
