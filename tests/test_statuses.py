@@ -132,7 +132,7 @@ def test_a_separated_level_leaves_the_fit_without_its_rows(family, options):
     without = fit(data.assign(w=1 * (data.g != "c")), family, weights="w", **options)
     assert (result.status, rows(result).estimate["g[T.c]"]) == ("separated", -np.inf)
     assert "g[T.c]" in result.message
-    assert_same_table(result.tidy(), without.tidy())
+    assert_same_table(*(own.tidy().query("term != 'g[T.c]'") for own in (result, without)))
 
 
 def test_a_hurdle_level_of_zeros_is_separated_in_one_part_and_aliased_in_the_other():

@@ -125,15 +125,19 @@ def _solve(log_mu: Array, nu: Array, degree: int) -> _Sum:
     return found._replace(tilt=jnp.where(jnp.abs(moved) < 1e-5, found.tilt, jnp.nan))
 
 
+def _degree() -> int:
+    """Of the series. It also takes up what ``_solve`` left of the tilt's error, so even a value needs some terms."""
+    return max(order_asked(), 2)
+
+
 def _nearby(log_mu: Array, nu: Array, highest_moment: int) -> tuple[_Sum, Array, Array]:
     """The sum at these parameters, and changes of the tilt and of nu that are 0 but carry the derivatives."""
-    order = order_asked()
-    log_mu, nu = limited((jnp.where(log_mu < _LARGEST_LOG_MEAN, log_mu, jnp.nan), nu), order)
-    found = _solve(lax.stop_gradient(log_mu), lax.stop_gradient(nu), order + highest_moment)
+    log_mu, nu = limited((jnp.where(log_mu < _LARGEST_LOG_MEAN, log_mu, jnp.nan), nu), order_asked())
+    found = _solve(lax.stop_gradient(log_mu), lax.stop_gradient(nu), _degree() + highest_moment)
     more_nu, more_tilt, target = nu - lax.stop_gradient(nu), jnp.zeros_like(nu), exp(log_mu) - found.centre
     per_variance = reciprocal(found.mean_and_variance()[1])
     # Each round makes one more derivative of the tilt exact.
-    for degree in range(1, order + 1):
+    for degree in range(1, _degree() + 1):
         total, first = (found.moments[power, 0] + found.series(power, more_tilt, more_nu, degree) for power in (0, 1))
         more_tilt += (target - first * reciprocal(total)) * per_variance
     return found, more_tilt, more_nu
@@ -158,14 +162,14 @@ class ComPoisson(Family):
     def kernel(self, y: Array, at: At) -> Array:
         nu, log_mu = _nu(at), saturate(at["count"], 1, y == 0, _LARGEST_LOG_MEAN - 1)
         found, more_tilt, more_nu = _nearby(saturate(log_mu, -1), nu, 1)
-        change = found.series(0, more_tilt, more_nu, order_asked())
+        change = found.series(0, more_tilt, more_nu, _degree())
         log_total = log_ratio(found.moments[0, 0] + change, found.excess + change)
         beyond = y * (log_mu - saturate(log_mu, -1))
         return (found.tilt + more_tilt) * (y - found.centre) + nu * found.shape(y) - log_total + beyond
 
     def moments(self, at: At) -> tuple[Array, Array]:
         found, more_tilt, more_nu = _nearby(saturate(at["count"], -1), _nu(at), 2)
-        changes = [found.series(power, more_tilt, more_nu, order_asked()) for power in range(3)]
+        changes = [found.series(power, more_tilt, more_nu, _degree()) for power in range(3)]
         total, first, second = (found.moments[power, 0] + change for power, change in enumerate(changes))
         return exp(at["count"]), second / total - (first / total) ** 2
 
