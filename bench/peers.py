@@ -138,7 +138,7 @@ def _python_share(peer, family, data, share, together):
             with warnings.catch_warnings(action="ignore"):
                 found = np.array(IN_PYTHON[peer](family, *arrays))
             return found + 0 * found[0]
-        except (ValueError, np.linalg.LinAlgError):
+        except ValueError, np.linalg.LinAlgError:
             return np.full(3, np.nan)
 
     safely(inputs[0])

@@ -32,7 +32,7 @@ class ReplicateError(InputError):
     replicate: int | None = None
 
     @classmethod
-    def of(cls, cause: Exception, what: str, scenario: str, replicates: range) -> "ReplicateError":
+    def of(cls, cause: Exception, what: str, scenario: str, replicates: range) -> ReplicateError:
         which = (
             f"replicate {replicates.start}"
             if len(replicates) == 1

@@ -5,7 +5,6 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 # Compiling takes most of the suite's time. The engine's kernels set their own level, so this is for the rest.
-# CI's quick subset sets XLA_FLAGS empty, and so gets the usual one.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 # Tracing makes millions of objects, and collecting among them takes much of the suite's time.
 gc.set_threshold(200_000, 20, 100)

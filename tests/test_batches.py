@@ -120,7 +120,6 @@ def test_lbfgs_stays_off_a_gpu(monkeypatch):
     assert_same_fit(jc.fit("y ~ x + g", simulated(), family="poisson", solver="lbfgs"), want)
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_a_gpu_leaves_its_slowest_fits_to_the_cpu(order, monkeypatch):
     rng = np.random.default_rng(0)
@@ -151,7 +150,7 @@ def test_a_gpu_leaves_its_slowest_fits_to_the_cpu(order, monkeypatch):
     assert_same_table(want.tidy(), got.tidy())
 
 
-@pytest.mark.parametrize("family", [pytest.param("negbin", marks=pytest.mark.quick), "ordinal"])
+@pytest.mark.parametrize("family", ["negbin", "ordinal"])
 def test_chunk_size_and_threads_change_nothing(family, monkeypatch):
     whole = jc.fit_many(formula(family), sites(family), family=family, by="group")
     with_plan(monkeypatch, rows=512, threads=4)

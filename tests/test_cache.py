@@ -6,8 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 import jaxcount as jc
 
 SCRIPT = """
@@ -29,7 +27,6 @@ def run(home, *arguments):
     return done.stdout.split()
 
 
-@pytest.mark.quick
 def test_a_second_process_neither_traces_nor_trusts_damage(tmp_path):
     folder, *first = run(tmp_path, "-c", SCRIPT)
     assert (first, run(tmp_path, "-c", SCRIPT)) == (["3.0", "True"], [folder, "3.0", "False"])

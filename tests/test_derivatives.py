@@ -83,7 +83,6 @@ def test_a_derivative_beyond_the_order_asked_for_is_an_error(name):
         rowwise.on_rows(third, families()[name], y, at, direction)
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("function", [special.exp, special.log])
 def test_elementary_functions_refuse_single_precision(function):
     with pytest.raises(TypeError, match="64-bit"):

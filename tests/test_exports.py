@@ -15,7 +15,6 @@ import jaxcount as jc
 from jaxcount.cli.main import main
 from jaxcount.files.datasets import _by_format
 
-pytestmark = pytest.mark.quick
 HEADER = ["state", "year", "deaths"]
 EAST = [["East", 2018 + k, n] for k, n in enumerate([38, 40, 42])]
 WEST = [["West", 2018 + k, n] for k, n in enumerate([55, 60, 65])]

@@ -274,7 +274,6 @@ WIDE = np.geomspace(1e-300, 1e300, 4001)
 NEAR_ZERO = np.concatenate([np.geomspace(1e-30, 0.99, 1000), -np.geomspace(1e-30, 0.99, 1000)])
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("name", "exact", "points"),
     [

@@ -28,7 +28,6 @@ assert not {"jaxopt", "matplotlib"} & set(sys.modules)
 """
 
 
-@pytest.mark.quick
 def test_it_prints_nothing_and_changes_no_setting():
     done = subprocess.run([sys.executable, "-c", QUIET], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
@@ -107,7 +106,6 @@ def test_an_untested_jax_is_warned_of(monkeypatch):
         assert jc.fit("y ~ 1", {"y": [1, 2, 6]}, family="poisson").predict()[0] == pytest.approx(3)
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("family", ["poisson", "zinb"])
 def test_the_program_that_compiles_is_the_tuned_one(family, monkeypatch):
     compiled, compile_ = {}, kernels._compile
@@ -152,7 +150,6 @@ def test_a_wide_fit_keeps_its_precision_whatever_the_hosts():
     assert found.loglik[0] == pytest.approx(stats.poisson.logpmf(y, np.exp(X @ found.params[0])).sum(), abs=1e-8)
 
 
-@pytest.mark.quick
 def test_it_can_be_called_while_the_host_is_tracing():
     fitted = jax.jit(lambda x: x * jc.fit("y ~ 1", {"y": [1, 2, 6]}, family="poisson").predict()[0])
     assert fitted(2.0) == pytest.approx(6)

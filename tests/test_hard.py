@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from datasets import FOLDER, assert_same_fit, cases
+from datasets import FOLDER, assert_same_fit, cases, slow
 
 import jaxcount as jc
 
@@ -29,7 +29,7 @@ def check(fit, want):
             assert re.search(rf"(?<!\w){re.escape(coef['term'])}(?!\w)", fit.message)
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.quick] * (name in QUICK)) for name in CASES])
+@pytest.mark.parametrize("name", [name if name in QUICK else slow(name) for name in CASES])
 def test_hard_case_alone_and_in_a_batch(name):
     case, data = CASES[name], pd.read_csv(FOLDER / "hard" / f"{name}.csv")
     model, want = jc.Model(case["formula"], family=case["family"], **case["options"]), case["expect"]

@@ -17,7 +17,6 @@ def design(data):
     return np.column_stack([np.ones(len(data)), data.x, data.g == "b", data.g == "c"])
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     "convert",
     [

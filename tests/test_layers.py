@@ -5,8 +5,6 @@ from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
-import pytest
-
 import jaxcount
 
 ROOT = Path(jaxcount.__file__).parent
@@ -39,7 +37,6 @@ def layer(module):
     return LAYERS.index(module.split(".")[1])
 
 
-@pytest.mark.quick
 def test_imports_point_down():
     pairs = [(module, other) for module, others in IMPORTS.items() for other in others & set(MODULES)]
     assert ("jaxcount.engine.solve", "jaxcount.core.status") in pairs

@@ -21,7 +21,6 @@ from jaxcount.engine.multistart.candidates import Best
 from jaxcount.engine.null_space import null_space
 from jaxcount.families.negbin import NegBin
 
-pytestmark = pytest.mark.quick
 CURVATURE, TOP = np.array([[4.0, 1], [1, 2]]), np.array([0.5, -1])
 
 

@@ -10,10 +10,8 @@ from jaxcount.xla.fusion import gpu_tile
 from jaxcount.xla.settings import own_settings
 
 
-@pytest.mark.quick
-@pytest.mark.parametrize(("in_registers", "on_gpu"), [(True, 0), (False, 0), (False, 32)])
-def test_sums_of_products(monkeypatch, in_registers, on_gpu):
-    monkeypatch.setattr(products, "IN_REGISTERS", in_registers)
+@pytest.mark.parametrize("on_gpu", [0, 32])
+def test_sums_of_products(on_gpu):
     rows = np.random.default_rng(0).normal(size=(41, 96))
 
     def wanted(rows, product):

@@ -88,7 +88,6 @@ def test_a_rows_influence_and_its_curvature_are_the_textbooks():
         np.testing.assert_allclose(jax.jit(derivative(estimate))(weights), derivative(exact)(weights), atol=1e-10)
 
 
-@pytest.mark.quick
 def test_vmap_and_scan_give_each_fit_its_own_status():
     y, given = arrays("poisson")
     outcomes = [y, y * (given["X"][:, 2] == 0), 0 * y, np.nan * y, y - 1, y + 0.5, y + np.inf]
@@ -152,7 +151,6 @@ def test_the_callers_strict_settings_do_not_reach_it():
     assert slope == pytest.approx(-1)
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("change", "said"),
     [

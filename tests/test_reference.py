@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from datasets import cases, public
+from datasets import cases, public, slow
 
 import jaxcount as jc
 
@@ -32,7 +32,7 @@ def check(fit, want):
         assert fit.glance().scale[0] == pytest.approx(extra.get("scale") or extra["sigma"] ** 2, rel=1e-7)
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.quick] * (name in QUICK)) for name in CASES])
+@pytest.mark.parametrize("name", [name if name in QUICK else slow(name) for name in CASES])
 def test_matches_reference(name):
     case = CASES[name]
     arguments = {"family": case["family"], "small_sample": False, **case["options"]}
@@ -93,9 +93,7 @@ def test_fir_seedlings_under_three_families():
     assert fits.best()[0].family == "poisson"
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param("bio_poisson", marks=pytest.mark.quick), "bio_zip", "nitrofen_genpoisson"]
-)
+@pytest.mark.parametrize("name", ["bio_poisson", "bio_zip", "nitrofen_genpoisson"])
 def test_lbfgs_reaches_the_same_fit_and_leaves_newton_little_to_do(name):
     case = CASES[name]
     fit = jc.fit(case["formula"], public(case["data"]), family=case["family"], solver="lbfgs", **case["options"])

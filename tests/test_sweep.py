@@ -15,7 +15,6 @@ def study():
     return studies.run(replicates=300)
 
 
-@pytest.mark.quick
 def test_a_replicate_is_the_fit_of_its_regenerated_data(study):
     alone = jc.fit(studies.models["negbin"], study.data(17, n=80))
     rows = study.tidy(n=80).query("replicate == 17 and model == 'negbin'")

@@ -48,7 +48,6 @@ NAMES = st.lists(
 )
 
 
-@pytest.mark.quick
 @given(names=NAMES, seed=st.integers(0, 1000))
 def test_names_libraries_and_file_formats_change_no_estimate(names, seed, tmp_path_factory):
     rng, plain = np.random.default_rng(seed), ["y", "x", "g", "flag", "k"]
@@ -60,7 +59,6 @@ def test_names_libraries_and_file_formats_change_no_estimate(names, seed, tmp_pa
         np.testing.assert_allclose(poisson(model, own).tidy().estimate, want.estimate, rtol=1e-9)
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("kind", ["polars", "arrow", "list", "masked", "parquet", "csv"])
 def test_long_ids_stay_apart_with_a_gap(kind, tmp_path):
     table = pa.table({"y": DATA.y, "id": IDS})
@@ -86,7 +84,6 @@ def test_long_ids_that_are_floats_already_are_refused(options):
         jc.fit(data=DATA.assign(id=np.array(IDS, float)), family="poisson", **options)
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("ordered", [True, False])
 def test_a_factor_keeps_its_reference_through_arrow_and_parquet(ordered, tmp_path):
     data = DATA.assign(g=pd.Categorical(DATA.g, ["c", "a", "b"], ordered), site=pd.Categorical(DATA.site))
@@ -96,7 +93,6 @@ def test_a_factor_keeps_its_reference_through_arrow_and_parquet(ordered, tmp_pat
     assert jc.read(path).site.dtype == "category"
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(("kind", "first"), [(pl.Categorical, "g[T.b]"), (pl.Enum(["c", "a", "b"]), "g[T.a]")])
 def test_only_a_chosen_order_of_levels_counts(kind, first, tmp_path):
     table = pl.from_pandas(DATA.sort_values("g", ascending=False)).cast({"g": kind})

@@ -52,7 +52,8 @@ def without_rows(estimates: Estimates, weights: np.ndarray) -> tuple[np.ndarray,
 def reference(fitted: FittedModel, weights: np.ndarray, infinite: np.ndarray) -> Reference:
     """A lone coefficient has its own. A combination is fitted again if it needs the rows, and there are any."""
     estimates, weights = fitted.estimates, np.nan_to_num(weights, posinf=0, neginf=0)
-    found = Reference(*without_rows(estimates, weights), np.full((*infinite.shape, 1 + len(LIMIT_LEVELS)), np.nan))
+    df, widening = without_rows(estimates, weights)
+    found = Reference(df, widening, np.full((*infinite.shape, 1 + len(LIMIT_LEVELS)), np.nan))
     several, infinite = (weights != 0).sum(axis=2) > 1, infinite & bool(estimates.limits.size)
     if len((cell := np.nonzero(infinite & ~several))[0]):
         j = np.abs(weights[cell]).argmax(axis=1)

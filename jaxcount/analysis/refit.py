@@ -35,7 +35,7 @@ def _refitted(jobs: Sequence[ModelData], **changes: Any) -> list[FittedModel]:
     if any(model_data.supports is not None for model_data in jobs):
         raise InputError(NO_ROWS)
     work = [(model_data.batch, replace(model_data.model.options, solver="newton", **changes)) for model_data in jobs]
-    return list(map(FittedModel, jobs, fit_batches(work)))
+    return list(map(FittedModel, jobs, fit_batches(work), strict=True))
 
 
 def with_columns(model_data: ModelData, **stacked: np.ndarray) -> ModelData:

@@ -31,10 +31,10 @@ class ByFit:
 
     values: np.ndarray
 
-    def __add__(self, other: float) -> "ByFit":
+    def __add__(self, other: float) -> ByFit:
         return ByFit(self.values + other)
 
-    def __sub__(self, other: float) -> "ByFit":
+    def __sub__(self, other: float) -> ByFit:
         return self + -other
 
 

@@ -1,18 +1,17 @@
 """Choose the rows and labels for a picture of many fits."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from ..analysis.pooling.pool import pooled_table
 from ..core.status import Status
 from ..errors import InputError
 from ..results.tidy import one_term
 from .results import Results
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from ..plots import batches
 
 
 def _labels(table: pd.DataFrame, names: list[str]) -> list[str]:
@@ -27,9 +26,7 @@ def _varying(fits: Results) -> tuple[list[str], list[str]]:
     return [name for name in names if name not in ("outcome", "model")], [n for n in names if n in ("outcome", "model")]
 
 
-def forest(fits: Results, term: str | None = None, part: str | None = None, pool: str | bool = True) -> "Figure":
-    from ..plots import batches
-
+def forest(fits: Results, term: str | None = None, part: str | None = None, pool: str | bool = True) -> Figure:
     (groups, others), table = _varying(fits), one_term(fits.tidy(exponentiate=True), part, term)
     pooled = table[:0].assign(label="")
     if pool and groups and not others:
@@ -45,9 +42,7 @@ def forest(fits: Results, term: str | None = None, part: str | None = None, pool
     return batches.forest(table.assign(label=_labels(table, groups + others or list(fits.keys))), pooled)
 
 
-def heatmap(fits: Results, term: str | None = None, part: str | None = None) -> "Figure":
-    from ..plots import batches
-
+def heatmap(fits: Results, term: str | None = None, part: str | None = None) -> Figure:
     (groups, others), table = _varying(fits), one_term(fits.tidy(exponentiate=True, adjust="holm"), part, term)
     if len(groups + others) < 2:
         raise InputError("A heat map needs two keys that vary, such as outcomes and sites. Draw a forest plot.")
@@ -56,14 +51,12 @@ def heatmap(fits: Results, term: str | None = None, part: str | None = None) -> 
     return batches.heatmap(table.assign(row=_labels(table, down), column=_labels(table, across)))
 
 
-def overview(fits: Results, term: str | None = None, part: str | None = None) -> "Figure":
+def overview(fits: Results, term: str | None = None, part: str | None = None) -> Figure:
     groups, others = _varying(fits)
     return (heatmap if len(groups + others) > 1 and len(fits.keys) > 12 else forest)(fits, term, part)
 
 
-def poch_grid(fits: Results, pmf: str | None = None) -> "Figure":
-    from ..plots import batches
-
+def poch_grid(fits: Results, pmf: str | None = None) -> Figure:
     titles = _labels(fits.keys, [name for names in _varying(fits) for name in names if name != "model"])
     groups: dict[str, list[Any]] = {title: [] for title in titles}
     if len(groups) > batches.MOST_PANELS:
@@ -76,6 +69,6 @@ def poch_grid(fits: Results, pmf: str | None = None) -> "Figure":
     return batches.poch_grid(groups, pmf)
 
 
-KINDS: dict[str, Callable[..., "Figure"]] = {
+KINDS: dict[str, Callable[..., Figure]] = {
     picture.__name__: picture for picture in (forest, heatmap, overview, poch_grid)
 }

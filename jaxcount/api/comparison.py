@@ -5,10 +5,11 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from ..analysis import checks, ranking
 from ..analysis.nesting import nesting
@@ -26,9 +27,6 @@ from ..runtime.batch import Column
 from . import hypotheses
 from .fits import Fits
 from .fitting import fit_all
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 CANDIDATES = ("poisson", "negbin", "genpoisson", "zip", "zinb", "hurdle_poisson", "hurdle_negbin")
 
@@ -126,7 +124,7 @@ class Comparison:
     def recommendation(self) -> str:
         return summary.Text(" ".join([self._advice.headline, *self._advice.reasons]))
 
-    def plot(self, kind: str = "poch", **options: Any) -> "Figure":
+    def plot(self, kind: str = "poch", **options: Any) -> Figure:
         """``Fits.plot`` of the best families, up to 12."""
         return self.fits.select(model=self.ranked()[:12]).plot(kind, **options)
 

@@ -5,10 +5,11 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice, product
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from ..analysis import checks, ranking
 from ..analysis.amend import allowing_for_rivals, amended, constant_parts, same_slopes
@@ -28,9 +29,6 @@ from ..results.predict import Matched
 from . import batch_plots
 from .fit import Fit
 from .results import Results
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 # In a report.
 _MOST_PICTURES = 4
@@ -56,7 +54,7 @@ class Fits(Results):
     @overload
     def __getitem__(self, place: int) -> Fit: ...
     @overload
-    def __getitem__(self, place: slice | list[int] | np.ndarray | pd.Series) -> "Fits": ...
+    def __getitem__(self, place: slice | list[int] | np.ndarray | pd.Series) -> Fits: ...
 
     def __getitem__(self, place: Any) -> Any:
         """One fit by its position, or several by a slice, positions or a mask: ``fits[fits.glance().aic < 100]``."""
@@ -65,7 +63,7 @@ class Fits(Results):
         number, fit = self._index[place]
         return Fit(self._fitted_models[number][0].take([fit]), self.keys.iloc[[place]].reset_index(drop=True))
 
-    def _chosen(self, which: Any) -> "Fits":
+    def _chosen(self, which: Any) -> Fits:
         if isinstance(which, str | tuple) or not (isinstance(which, slice) or np.ndim(which) == 1):
             raise InputError(f"Index fits by position, not with {which!r}. To choose by key, use get() or select().")
         if not isinstance(which, slice) and np.asarray(which).dtype == bool:
@@ -103,7 +101,7 @@ class Fits(Results):
             raise InputError(f"{chosen.sum()} fits match {keys}. Name one by its keys: {', '.join(self.keys.columns)}.")
         return self[int(chosen.argmax())]
 
-    def select(self, **keys: Any) -> "Fits":
+    def select(self, **keys: Any) -> Fits:
         """The fits with these keys, each one value or a list: ``fits.select(model=["zip", "zinb"])``."""
         return self._chosen(self._matching(keys))
 
@@ -111,7 +109,7 @@ class Fits(Results):
         """The models of each group and outcome side by side: AIC and BIC, their differences and weights."""
         return ranking.rank(self, criterion)
 
-    def best(self, criterion: str = "aic", *, amend: bool = True) -> "Fits":
+    def best(self, criterion: str = "aic", *, amend: bool = True) -> Fits:
         """The best model of each group and outcome, by "aic" or "bic". Where none can be ranked, the first.
 
         A winner whose constant dispersion or zero part the data reject gets the count part's terms there, and its
@@ -121,7 +119,7 @@ class Fits(Results):
         winners = ranking.winners(self, self.rank(criterion))
         return self._amended(winners) if amend else self._chosen(winners)
 
-    def _amended(self, chosen: np.ndarray) -> "Fits":
+    def _amended(self, chosen: np.ndarray) -> Fits:
         winners, groups, fitted_models = self._chosen(chosen), rivals(self.keys), list[tuple[FittedModel, np.ndarray]]()
         winners._refuse_changed()
         for fitted, places in winners._fitted_models:
@@ -189,7 +187,7 @@ class Fits(Results):
             ),
         )
 
-    def plot(self, kind: str = "poch", **options: Any) -> "Figure":
+    def plot(self, kind: str = "poch", **options: Any) -> Figure:
         """Also, for fits to different rows: "forest", "heatmap" or "overview" of a term, or "poch_grid"."""
         if kind not in batch_plots.KINDS:
             return super().plot(kind, **options)
@@ -215,7 +213,7 @@ class Fits(Results):
         )
         pages.save(batch_page.page(contents), path)
 
-    def _overviews(self, terms: pd.DataFrame) -> list[tuple["Figure", str] | str]:
+    def _overviews(self, terms: pd.DataFrame) -> list[tuple[Figure, str] | str]:
         """A captioned picture of each term under each model, or why there is none."""
         views = {"": self}
         if "model" in self.keys and self.keys.drop(columns="model").duplicated().any():
@@ -282,7 +280,7 @@ class Fits(Results):
         return str(self.summary())
 
 
-def load(path: str | os.PathLike[str]) -> "Fit | Fits":
+def load(path: str | os.PathLike[str]) -> Fit | Fits:
     """What ``save`` wrote. It has its tables and predicts new rows. Loading runs no code from the file."""
     single, keys, fitted_models = models.load(path)
     return Fit(fitted_models[0][0], keys) if single else Fits(keys, fitted_models)

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+lazy from tqdm import tqdm
+
 _QUIET_SECONDS = 2
 
 
@@ -13,7 +15,5 @@ def progress_bar(total: int, wanted: bool | None) -> Iterator[Callable[[int], ob
     if not (watched and total > 1 if wanted is None else wanted):
         yield None
         return
-    from tqdm import tqdm
-
     with tqdm(total=total, unit=" fits", delay=0 if wanted else _QUIET_SECONDS, leave=False, smoothing=0.1) as bar:
         yield bar.update

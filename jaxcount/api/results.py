@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from ..analysis import checks, effects, intervals, predictions, term_tests, validation
 from ..analysis.unchanged import refuse_changed
@@ -17,9 +18,7 @@ from ..results.adjust import adjusted
 from ..results.fitted import FittedModel
 from ..results.keyed import KeyedFits, keyed_table, rivals
 from ..runtime.workers import side_by_side, slices
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from ..plots.figures import draw
 
 
 class Results(KeyedFits):
@@ -192,10 +191,8 @@ class Results(KeyedFits):
         tables = scores(fitted_models, [groups[places] for _, places in self._fitted_models], *arguments)
         return keyed_table(self.keys, zip(tables, (places for _, places in self._fitted_models), strict=True))
 
-    def plot(self, kind: str = "poch", **options: Any) -> "Figure":
+    def plot(self, kind: str = "poch", **options: Any) -> Figure:
         """A figure of fits to the same rows: "poch", "difference", "rootogram", "qq", "mean" or "coefficients"."""
-        from ..plots.figures import draw
-
         if kind != "coefficients":
             self._refuse_changed()
         shown = self.keys[[name for name in self.keys if name == "model" or self.keys[name].nunique() > 1]]

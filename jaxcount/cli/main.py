@@ -9,6 +9,7 @@ from importlib import import_module
 
 from ..errors import InputError
 from .arguments import parser
+lazy from ..runtime.cache import enable_cache
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # JAX would take three quarters of a GPU's memory, whatever the job needs.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         if not args.no_cache:
-            import_module("..runtime.cache", __package__).enable_cache()
+            enable_cache()
         else:
             os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     status = None

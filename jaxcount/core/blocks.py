@@ -98,7 +98,7 @@ class Constant(Block):
 
 
 def linear_combination(coefficients: Iterable[Any], columns: Iterable[Any]) -> Any:
-    return reduce(operator.add, map(operator.mul, coefficients, columns))
+    return reduce(operator.add, map(operator.mul, coefficients, columns, strict=True))
 
 
 class Linear(Block):

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..families.poisson import log_count
+from ..xla.fusion import apart
 from ..xla.internals import portable
 from ..xla.products import Products, add_up
 from ..xla.settings import namespace
@@ -83,7 +84,7 @@ def _of_design(link: str | None, data: Mapping[str, Array], task: Mapping[str, A
     """Of ``data["design"]``, on the rows whose outcome is above a value."""
 
     def products(index: Array) -> Any:
-        tile: Any = tiles.ready(index, lambda: tiles.load(data, task, index))[0]
+        tile: Any = apart(index, lambda: tiles.load(data, task, index))
         y, x, offset = tile["y"], tile["design"], tile.get("offset", 0.0)
         weights = jnp.where(y > above, tile["weights"], 0.0)
         targets, others = {"ones": jnp.ones_like(y)}, dict[str, Array]()

@@ -1,10 +1,10 @@
 """Where each predictor's coefficients lie in the parameter vector."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ..families.contract import THRESHOLD, Family, Predictor
 from .blocks import Block, Constant, Linear, Thresholds
 
 # A JAX array for one fit inside a kernel, and a NumPy array with a first axis of fits outside it.
-Values: TypeAlias = Any
+type Values = Any
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Layout:
     nominal: int = 0
 
     @classmethod
-    def of(cls, family: Family, designs: Mapping[str, int], nominal: int = 0) -> "Layout":
+    def of(cls, family: Family, designs: Mapping[str, int], nominal: int = 0) -> Layout:
         """From the width of each design. An ordinal model gains a column of ones, and has no thresholds yet."""
         widths = (
             0 if p == THRESHOLD else designs.get(p.name, 1) + family.implied_ones(p.name) for p in family.predictors
@@ -53,6 +53,10 @@ class Layout:
     def row_blocks(self) -> dict[str, Block]:
         """The predictors as a row sees them, each with its block."""
         return {name: block for block in self.blocks for name in block.row_names}
+
+    def places(self, names: Iterable[str]) -> np.ndarray:
+        """Of these predictors' coefficients, one predictor after another."""
+        return np.concatenate([np.arange(self.size)[self.spans[name]] for name in names])
 
     def by_coefficient(self, value: Callable[[Block], Any]) -> np.ndarray:
         return np.repeat([value(block) for block in self.blocks], self.widths)

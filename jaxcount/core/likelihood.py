@@ -43,12 +43,14 @@ def load(
 ) -> tuple[tiles.Tile, At]:
     """The rows and predictors of a pass, which is a tile unless the family has several stages."""
 
-    def rows() -> tiles.Tile:
+    def rows() -> tuple[tiles.Tile, At]:
         stages = jnp.asarray(layout.stages, index.dtype)
         tile = tiles.load(data, task, lax.div(index, stages))
-        return tile | layout.thresholds.around(tile, 1.0 * lax.rem(index, stages)) if layout.thresholds else tile
+        if layout.thresholds:
+            tile |= layout.thresholds.around(tile, 1.0 * lax.rem(index, stages))
+        return tile, predictors(layout, tile, theta)
 
-    return tiles.ready(index, rows, lambda tile: predictors(layout, tile, theta))
+    return apart(index, rows)
 
 
 def by_coefficient(layout: Layout, tile: tiles.Tile, terms: RowTerms) -> Any:

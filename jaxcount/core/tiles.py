@@ -4,15 +4,14 @@ The number of tiles is a run-time value, so groups of any size share one compile
 adds up in the same order whichever batch it is in.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..xla.fusion import NARROW, apart, gpu_tile, in_groups
-from ..xla.internals import IN_REGISTERS
+from ..xla.fusion import NARROW, gpu_tile, in_groups
 
 # The largest tile.
 TILE = 256
@@ -44,18 +43,6 @@ def load(data: Mapping[str, Array], task: Mapping[str, Any], index: Array, rows:
         "y": jnp.where(present, tile["y"], 1.0),
         "weights": jnp.where(present, tile.get("weights", 1.0), 0.0),
     }
-
-
-def ready(index: Array, rows: Callable[[], Tile], more: Callable[[Tile], Any] = lambda _: None) -> tuple[Tile, Any]:
-    """A tile and something made from it, set ``apart``, but for the designs that are best read where they lie."""
-
-    def compute() -> tuple[Tile, Any]:
-        tile = rows()
-        in_place = [name for name, own in tile.items() if IN_REGISTERS and own.ndim > 1 and len(own) <= NARROW]
-        return {name: own for name, own in tile.items() if name not in in_place}, more(tile)
-
-    copied, made = apart(index, compute)
-    return rows() | copied, made
 
 
 def tally(totals: Array, bins: Array, weights: Array) -> Array:

@@ -64,7 +64,7 @@ class Estimates(NamedTuple):
     levels: np.ndarray
 
     @classmethod
-    def blank(cls, fits: int, size: int, levels: int = 0) -> "Estimates":
+    def blank(cls, fits: int, size: int, levels: int = 0) -> Estimates:
         shapes: dict[str, tuple[int, ...]] = {
             "covariance": (size, size),
             "levels": (levels,),
@@ -93,7 +93,7 @@ def merged(whole: Estimates, fits: Any, part: Estimates) -> Estimates:
     """``put``, into arrays that are made wider where the part has more thresholds or more fields."""
     wider = {}
     for name, own, theirs in zip(whole._fields, whole, part, strict=True):
-        if (shape := tuple(map(max, own.shape[1:], theirs.shape[1:]))) != own.shape[1:]:
+        if (shape := tuple(map(max, own.shape[1:], theirs.shape[1:], strict=True))) != own.shape[1:]:
             # Thresholds that a fit does not have must add nothing to the variance of what is derived from it.
             wider[name] = np.full((len(own), *shape), 0.0 if name == "covariance" else _BLANK.get(name, np.nan))
             put(wider[name], slice(None), own)

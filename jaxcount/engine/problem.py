@@ -106,7 +106,7 @@ class Problem:
             request = request._replace(theta=self._approach(fits, request))
         return self._run(fits, request).result
 
-    def on_rows(self, fits: np.ndarray, batch: Batch, solving: Solving) -> "Problem":
+    def on_rows(self, fits: np.ndarray, batch: Batch, solving: Solving) -> Problem:
         """Some of these fits, with other designs or another family."""
         chunk = Chunk(batch, self.chunk.plan, self.chunk.cancelled)
         return Problem(chunk, self.options, None if self.levels is None else take(self.levels, fits), solving)

@@ -50,7 +50,7 @@ THRESHOLD = Predictor("threshold")
 
 
 class SpecialCase(NamedTuple):
-    family: "Family"
+    family: Family
     # It is reached only as the dispersion vanishes, which changes a likelihood ratio's reference distribution.
     on_boundary: bool
 

@@ -51,7 +51,7 @@ class Coding:
         """Whether each group has its own knots."""
         return bool(transforms.grouped(self.spec.transform_state))
 
-    def with_state(self, state: dict[str, Any]) -> "Coding":
+    def with_state(self, state: dict[str, Any]) -> Coding:
         return replace(self, spec=self.spec.update(transform_state=state))
 
     @property
@@ -265,7 +265,7 @@ class Codings:
     def learned(self) -> bool:
         return any(coding.learned for coding in self._known.values())
 
-    def copy(self) -> "Codings":
+    def copy(self) -> Codings:
         return Codings(self._known.values())
 
     def build(

@@ -96,7 +96,7 @@ class Evaluator:
                 return _ARITHMETIC[type(node.op)](number(self.value(node.operand)))
             case ast.Compare() if all(type(own) in _COMPARISONS for own in node.ops):
                 sides = list(map(self.value, (node.left, *node.comparators)))
-                return reduce(np.logical_and, map(_compared, node.ops, sides, sides[1:]))
+                return reduce(np.logical_and, map(_compared, node.ops, sides[:-1], sides[1:], strict=True))
             case ast.List() | ast.Tuple():
                 return (list if isinstance(node, ast.List) else tuple)(map(self.value, node.elts))
             case ast.Dict():

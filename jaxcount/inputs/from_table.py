@@ -191,8 +191,8 @@ class TableInput:
         start = np.tile(groups.start, len(names))
         columns = {name: Column(column, start) for name, column in values.items()}
         columns["y"] = Column(y.reshape(-1), start + np.repeat(np.arange(len(names)) * y.shape[1], len(groups.size)))
-        gaps = np.flatnonzero(np.isnan(y)) if y.dtype == float else np.zeros(0, int)
-        dropped = np.diff(np.searchsorted(gaps, columns["y"].start), append=len(gaps))
+        missing = np.flatnonzero(np.isnan(y)) if y.dtype == float else np.zeros(0, int)
+        dropped = np.diff(np.searchsorted(missing, columns["y"].start), append=len(missing))
         margins = {part: design.coding.margins for part, design in designs.items()}
         nominal = model.nominal_columns(designs["count"].coding.terms)
         own_knots = any(design.coding.by_group for design in designs.values())

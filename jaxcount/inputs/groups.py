@@ -53,7 +53,7 @@ def group(frame: Table, by: Sequence[str]) -> Groups:
     if all(own is not None for own in starts):
         # A message about a label needs the row's true number, so a refusal is left to the long way.
         with suppress(InputError):
-            return _of_runs(frame, by, np.unique(np.concatenate(starts)))  # type: ignore[arg-type]
+            return _of_runs(frame, by, np.unique(np.concatenate(starts)))
     return _of_rows(frame, by)
 
 

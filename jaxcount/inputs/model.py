@@ -173,7 +173,7 @@ class Model:
         texts = filter(None, (self.formula, self.zero, self.dispersion))
         return [term for text in texts for term in parse(text, columns).removed]
 
-    def same_distribution(self, other: "Model") -> bool:
+    def same_distribution(self, other: Model) -> bool:
         """Whether the two differ at most in how they are fitted and how their errors are found."""
 
         def meaning(model: Model) -> Any:
@@ -226,7 +226,7 @@ class Model:
         return sum(term in nominal for term in terms)
 
 
-def one_model(model: "str | Model", family: str | None, options: Mapping[str, Any]) -> Model:
+def one_model(model: str | Model, family: str | None, options: Mapping[str, Any]) -> Model:
     known = [own.name for own in fields(Model)[2:]]
     if wrong := [option for option in options if option not in known]:
         raise unknown("option", wrong[0], known)
@@ -237,7 +237,7 @@ def one_model(model: "str | Model", family: str | None, options: Mapping[str, An
     return Model(model, family=family, **options)  # type: ignore[arg-type]
 
 
-def by_family(model: "str | Model", names: Sequence[str], options: Mapping[str, Any]) -> dict[str, Model]:
+def by_family(model: str | Model, names: Sequence[str], options: Mapping[str, Any]) -> dict[str, Model]:
     """A model for each family, each with the options that it has."""
     if not names or len(set(names)) < len(names):
         raise InputError(f"List one or more families, each once: got {list(names)}.")

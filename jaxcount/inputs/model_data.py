@@ -50,7 +50,7 @@ class ModelData:
     # For its fits' messages, if jaxcount chose this model in place of the one asked for: why.
     amendment: str = ""
 
-    def take(self, fits: Any) -> "ModelData":
+    def take(self, fits: Any) -> ModelData:
         each = {name: getattr(self, name) for name in ("dropped", "outcomes", "supports", "groups")}
         chosen = {name: values[fits] for name, values in each.items() if values is not None}
         return replace(self, batch=self.batch.take(fits), **chosen)

@@ -46,7 +46,7 @@ class Table:
         self.read: set[str] = set()
         self._raw: dict[str, pd.Series] = {}
 
-    def take(self, rows: np.ndarray) -> "Table":
+    def take(self, rows: np.ndarray) -> Table:
         source = self._source
         return Table(
             source.take(rows).reset_index(drop=True) if isinstance(source, pd.DataFrame) else source[rows],

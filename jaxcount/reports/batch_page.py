@@ -1,18 +1,16 @@
 """Many fits as one self-contained page, which starts with those that need attention."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from .. import __version__
 from ..results.adjust import METHODS
 from ..results.fitted import FittedModel
 from ..results.summary import how_inferred
 from . import pages
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 # A page is for reading. The tables have everything.
 _MOST_ROWS, _MOST_NAMED = 200, 12
@@ -32,7 +30,7 @@ class Contents(NamedTuple):
     adjust: str
     pooled: pd.DataFrame | str | None
     # Each with its caption.
-    pictures: list[tuple["Figure", str] | str]
+    pictures: list[tuple[Figure, str] | str]
 
 
 def _limited(table: pd.DataFrame) -> str:

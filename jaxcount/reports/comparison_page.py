@@ -1,10 +1,11 @@
 """A comparison as one self-contained page."""
 
 import re
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from .. import __version__
 from ..families.names import in_words
@@ -13,9 +14,6 @@ from ..results.summary import how_inferred, p_clause
 from ..results.tidy import part_measure
 from . import pages
 from .recommendation import Advice, Ranking
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MOST_SIDE_BY_SIDE = 9
 _COLUMNS = {
@@ -41,8 +39,8 @@ class Findings(NamedTuple):
     # Of the best model: its exponentiated coefficients, and its marginal effects if it is recommended and has any.
     ratios: pd.DataFrame
     effects: pd.DataFrame | None
-    histogram: "Figure"
-    differences: "Figure"
+    histogram: Figure
+    differences: Figure
 
 
 def _ratios(row: Any) -> list[str]:

@@ -6,17 +6,15 @@ import math
 import os
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from ..errors import InputError
 from ..files.atomic import replacing
 from ..results.summary import p_value
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _STYLE = """
 body { font: 16px/1.55 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 62rem; margin: 2rem auto;
@@ -64,12 +62,14 @@ def table(frame: pd.DataFrame) -> str:
         )
         return f"<tr>{''.join(cells)}</tr>"
 
-    body = "".join(row("td", map(_cell, values, frame.columns)) for values in frame.itertuples(index=False))
+    body = "".join(
+        row("td", map(_cell, values, frame.columns, strict=True)) for values in frame.itertuples(index=False)
+    )
     content = f"<table><thead>{row('th', frame.columns)}</thead><tbody>{body}</tbody></table>"
     return f'<div style="overflow-x:auto">{content}</div>'
 
 
-def figure(drawn: "Figure", caption: str) -> str:
+def figure(drawn: Figure, caption: str) -> str:
     buffer = io.BytesIO()
     drawn.savefig(buffer, format="png", dpi=150)
     source = "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -19,7 +19,7 @@ class FittedModel:
     def __len__(self) -> int:
         return len(self.data.batch)
 
-    def take(self, fits: Any) -> "FittedModel":
+    def take(self, fits: Any) -> FittedModel:
         return FittedModel(self.data.take(fits), take(self.estimates, fits))
 
     @property

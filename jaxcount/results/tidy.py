@@ -92,7 +92,8 @@ def _limit_at(ends: np.ndarray, level: float) -> np.ndarray:
     if level < LIMIT_LEVELS[-1]:
         known, wanted = np.log(known), np.log(wanted)
     above = np.clip(known.searchsorted(wanted), 1, len(known) - 1)
-    share, low, high = (wanted - known[above - 1]) / (known[above] - known[above - 1]), *ends.T[above - 1 : above + 1]
+    share = (wanted - known[above - 1]) / (known[above] - known[above - 1])
+    low, high = ends.T[above - 1 : above + 1]
     with np.errstate(invalid="ignore"):
         return np.where(np.isinf(high), high, low + share * (high - low))
 
@@ -116,7 +117,7 @@ def listed(fitted: FittedModel) -> tuple[np.ndarray, np.ndarray]:
     # A degenerate fit still has its rows, all NaN, so that it cannot vanish from the table.
     shown[fitted.estimates.status == Status.DEGENERATE] = always_listed(fitted)
     shown[~shown.any(axis=1), 0] = True
-    return np.nonzero(shown)  # type: ignore[return-value]
+    return np.nonzero(shown)
 
 
 def always_listed(fitted: FittedModel) -> np.ndarray:

@@ -18,7 +18,7 @@ class Column(NamedTuple):
     values: np.ndarray
     start: np.ndarray
 
-    def trimmed(self, size: np.ndarray) -> "Column":
+    def trimmed(self, size: np.ndarray) -> Column:
         """Without the rows that no fit reads. Shared rows stay shared, unless they lie far apart."""
         first, end = self.start.min(), (self.start + size).max()
         if end - first <= size.sum():
@@ -63,12 +63,12 @@ class Batch:
     def __len__(self) -> int:
         return len(self.size)
 
-    def take(self, fits: Any) -> "Batch":
+    def take(self, fits: Any) -> Batch:
         columns = {name: Column(column.values, column.start[fits]) for name, column in self.columns.items()}
         contrasts = None if self.contrasts is None else self.contrasts[fits]
         return replace(self, size=self.size[fits], columns=columns, contrasts=contrasts)
 
-    def trimmed(self) -> "Batch":
+    def trimmed(self) -> Batch:
         return replace(self, columns={name: column.trimmed(self.size) for name, column in self.columns.items()})
 
     def stacked(self, name: str) -> np.ndarray:
@@ -109,7 +109,7 @@ class Batch:
                 at[name] += self.stacked(offset)
         return at
 
-    def with_stacked(self, **columns: np.ndarray) -> "Batch":
+    def with_stacked(self, **columns: np.ndarray) -> Batch:
         start = np.cumsum(self.size) - self.size
         return replace(self, columns=self.columns | {name: Column(values, start) for name, values in columns.items()})
 

@@ -54,7 +54,7 @@ class Chunk:
             weakref.finalize(self, buffers.release, list(self._data.values()))
         self.tile = plan.tile or length(self._data)
 
-    def suited(self, fits: np.ndarray) -> tuple["Chunk", np.ndarray]:
+    def suited(self, fits: np.ndarray) -> tuple[Chunk, np.ndarray]:
         """The chunk that should work on these fits, and their places in it. A GPU leaves a few to the CPU."""
         if (plan := self.plan.suited(self.batch.size[fits].sum())) is self.plan:
             return self, fits

@@ -111,7 +111,7 @@ def _compile(
 
 def _warn_untuned(reason: str) -> None:
     message = f"jaxcount will give the same results several times more slowly, because {reason}."
-    warnings.warn(f"{message} It is tested with JAX 0.10 to 0.12, and this is {jax.__version__}.", RuntimeWarning, 1)
+    warnings.warn(f"{message} It is tested with JAX 0.12, and this is {jax.__version__}.", RuntimeWarning, 1)
 
 
 def call(

@@ -34,19 +34,19 @@ class Plan:
     # Devices that take the chunks for which the first is too busy.
     others: tuple[Any, ...] = ()
     # The CPU beside a GPU, for work that would not fill it.
-    host: "Plan | None" = None
+    host: Plan | None = None
 
-    def suited(self, rows: int, of: str = "step") -> "Plan":
+    def suited(self, rows: int, of: str = "step") -> Plan:
         return self.host if self.host and rows < _LEAST_ROWS[of] else self
 
-    def with_threads(self, threads: int) -> "Plan":
+    def with_threads(self, threads: int) -> Plan:
         return replace(self, threads=threads, host=self.host and self.host.with_threads(threads))
 
     def longest_beside(self, rows: int) -> float:
         """The most rows of a fit that shares a chunk with one of so many."""
         return min(most for most in _SHAPES if rows <= most)
 
-    def shaped(self, longest: int) -> "Plan":
+    def shaped(self, longest: int) -> Plan:
         """With tiles for fits of this many rows."""
         if not self.tile:
             return self

@@ -5,16 +5,15 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import copy_context
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from ..errors import InputError
 
-Key = TypeVar("Key")
 _SLICE = 1 << 17
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 def slices(rows: int, width: int = 1) -> list[slice]:
@@ -23,7 +22,7 @@ def slices(rows: int, width: int = 1) -> list[slice]:
     return [slice(low, min(low + step, rows)) for low in range(0, max(rows, 1), step)]
 
 
-def side_by_side(function: Callable[[Any], Key], items: Sequence[Any]) -> list[Key]:
+def side_by_side[Value](function: Callable[[Any], Value], items: Sequence[Any]) -> list[Value]:
     """``map``, on several cores, for work in which NumPy, Arrow or XLA releases the interpreter."""
     if len(items) < 2:
         return list(map(function, items))
@@ -75,7 +74,7 @@ def workers_of(executor: Any) -> Workers:
     return Workers(executor.get_executor(pure=False), capacity, executor)
 
 
-def completed(workers: Workers, tasks: Iterable[tuple[Key, Callable[[], Any]]]) -> Generator[tuple[Key, Any]]:
+def completed[Key](workers: Workers, tasks: Iterable[tuple[Key, Callable[[], Any]]]) -> Generator[tuple[Key, Any]]:
     """Each task's key and result, as they finish."""
     pending: dict[Future, Key] = {}
 

@@ -121,7 +121,7 @@ def fit_block(recipe: Recipe, block: Block, plan: Plan) -> Tables:
         # Blocks run side by side, so a block's own threads are only for its models to compile together.
         plan = plan.with_threads(min(len(jobs), 4))
         work = [(model_data.batch, replace(model_data.model.options, limits=recipe.version > 1)) for model_data in jobs]
-        fitted_models = list(map(FittedModel, jobs, fit_batches(work, plan)))
+        fitted_models = list(map(FittedModel, jobs, fit_batches(work, plan), strict=True))
     chosen = {criterion: _chosen(fitted_models, criterion) for criterion in CRITERIA}
     with np.errstate(all="ignore"):
         overviews = [

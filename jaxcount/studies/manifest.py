@@ -11,7 +11,9 @@ from ..errors import InputError
 from ..files.atomic import replacing
 from .scenarios import Scenario, digest
 
-FORMAT, VERSION, FILE = "jaxcount study", 2, "manifest.json"
+FORMAT = "jaxcount study"
+VERSION = 2
+FILE = "manifest.json"
 # By model, then by part and term.
 Truth = dict[str, dict[tuple[str, str], float]]
 

@@ -3,11 +3,12 @@
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
+lazy from matplotlib.figure import Figure
 
 from ..api.fit import Fit
 from ..api.fits import Fits
@@ -17,9 +18,7 @@ from ..results import tidy
 from ..results.messages import STATUS_NAMES
 from .study import Study
 from .sweep import sweep
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from ..plots.grid import across
 
 # Where no sizes are given, a few replicates at each of these find the range worth a closer look.
 _SCOUTED, _SCOUTS = [round(20 * 2.5**step) for step in range(10)], 100
@@ -84,10 +83,8 @@ class Power:
         rows = [(*key, target, *_needed(own, target)) for key, own in groups]
         return pd.DataFrame(rows, columns=[*others, "power", "n", "n_mcse"])
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The power curve, with a line for each of the grid's other scenarios."""
-        from ..plots.grid import across
-
         table, others = self.table(), [name for name in self._names if name != "n"]
         table["line"] = [", ".join(f"{name} = {row[name]}" for name in others) for row in table.to_dict("records")]
         return across(table, ["n"], "n", "line", "power", "power", self.target)

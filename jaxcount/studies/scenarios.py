@@ -49,7 +49,7 @@ class Scenario:
     values: Mapping[str, Any]
 
     @classmethod
-    def of(cls, values: Mapping[str, Any]) -> "Scenario":
+    def of(cls, values: Mapping[str, Any]) -> Scenario:
         if odd := [name for name in values if not isinstance(name, str)]:
             raise InputError(f"The grid's names must be text, not {odd[0]!r}.")
         return cls({name: _plain(value, name) for name, value in values.items()})

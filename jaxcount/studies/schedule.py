@@ -27,7 +27,7 @@ def parse_shard(shard: Any) -> tuple[int, int]:
     """Job arrays count from 0 or from 1, so n of n is the same as 0 of n."""
     try:
         index, count = map(int, shard.split("/") if isinstance(shard, str) else shard)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         index = count = -1
     if not 0 <= index <= count or count < 1:
         raise InputError(f"A shard is i/n, such as 3/10, with i from 1 to n or from 0 to n - 1, not {shard!r}.")

@@ -124,9 +124,9 @@ class Folder(Store):
             try:
                 with pq.ParquetFile(pa.BufferReader(path.read_bytes()), page_checksum_verification=True) as file:
                     file.read(use_threads=False)
-            except (PermissionError, FileNotFoundError):
+            except PermissionError, FileNotFoundError:
                 raise
-            except (OSError, pa.ArrowException):
+            except OSError, pa.ArrowException:
                 path.replace(path.with_name(f".{path.name}.damaged"))
         for partial in (self.path / scenario).glob(".*.part"):
             # A young one may belong to another job that is writing now.

@@ -5,10 +5,11 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from ..errors import FitWarning, InputError, unknown
 from ..reports import pages
@@ -21,9 +22,7 @@ from .manifest import Entry, Manifest
 from .recipe import Recipe
 from .scenarios import keys_of
 from .store import Folder, Store
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from ..plots.grid import across
 
 
 class Study:
@@ -153,13 +152,11 @@ class Study:
         x: str | None = None,
         level: float = 0.95,
         **scenario: Any,
-    ) -> "Figure":
+    ) -> Figure:
         """A measure across the grid, with a line for each model or test and a panel for each value of the other names.
 
         It is a column of ``performance()`` for the ``term``, a column of ``models()``, or "tests".
         """
-        from ..plots.grid import across
-
         lines, reference = "model", {"bias": 0, "median_bias": 0, "coverage": level, "rejection_rate": 1 - level}
         if measure == "tests":
             table, lines, measure = self.tests(level=level, **scenario), "test", "rejection_rate"

@@ -1,8 +1,8 @@
 """Steer how XLA fuses a CPU's loops. None of this changes a value.
 
-JAX 0.10 does not vectorise a fused loop with more than about 128 pairs of outputs and inputs. Nor does 0.12 a reduction
-to several single sums, or a loop that slices the large buffers. It also leaves in pieces a loop whose steps read those
-buffers side by side: TF_CPP_MIN_LOG_LEVEL=0 TF_CPP_VMODULE=thunk_emitter=4 prints which.
+XLA does not vectorise a fused loop with very many outputs and inputs, a reduction to several single sums, or a loop
+that slices the large buffers. It leaves in pieces a loop whose steps read those buffers side by side, and
+TF_CPP_MIN_LOG_LEVEL=0 TF_CPP_VMODULE=thunk_emitter=4 prints which.
 """
 
 from collections.abc import Callable
@@ -62,7 +62,9 @@ def _either_bits(a: Array, b: Array) -> Array:
 def _in_one_reduction(values: Any) -> Any:
     leaves, tree = jax.tree.flatten(values)
     pairs = [jnp.broadcast_to(leaf[..., None], (*leaf.shape, 2)) for leaf in leaves]
-    merged = lax.reduce(pairs, [0.0] * len(pairs), lambda a, b: list(map(_either_bits, a, b)), [leaves[0].ndim])
+    merged = lax.reduce(
+        pairs, [0.0] * len(pairs), lambda a, b: list(map(_either_bits, a, b, strict=True)), [leaves[0].ndim]
+    )
     return jax.tree.unflatten(tree, merged)
 
 
@@ -72,7 +74,7 @@ _in_one_reduction.defjvp(lambda primals, tangents: (_in_one_reduction(*primals),
 def in_groups(values: Any) -> Any:
     """``together``, a few arrays at a time. LLVM does not vectorise a loop with many more."""
     leaves, tree = jax.tree.flatten(values)
-    leaves, size = jnp.broadcast_arrays(*leaves), 6 if len(leaves) <= 6 else 4
+    leaves, size = list(jnp.broadcast_arrays(*leaves)), 6 if len(leaves) <= 6 else 4
     return jax.tree.unflatten(
         tree, [one for low in range(0, len(leaves), size) for one in together(leaves[low : low + size])]
     )

@@ -4,7 +4,7 @@ import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax import export
@@ -12,10 +12,7 @@ from jax._src import compilation_cache as entries
 from jax._src.numpy.error import error_checking_behavior as error_checking_behavior
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
-Record = TypeVar("Record", bound=type)
 CPU_FEATURES = __cpu_features__
-# Whether a CPU's sums can stay in registers, and so read their rows where they lie. See ``products``.
-IN_REGISTERS = jax.__version_info__ < (0, 12)
 # Use the widest vectors there are. Threads of our own already fill the cores.
 CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_multi_thread_eigen": False}
 # The default level takes a fifth longer to compile, and these loops run no faster for it.
@@ -33,7 +30,7 @@ def has_started() -> bool:
     return bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", True))
 
 
-def portable(record: Record) -> Record:
+def portable[Record: type](record: Record) -> Record:
     """Let a kernel's result be part of a kept program."""
     export.register_namedtuple_serialization(record, serialized_name=f"jaxcount.{record.__name__}")
     return record

@@ -1,9 +1,7 @@
 """Sums of products over a fit's rows, such as X'WX.
 
-XLA keeps a floating-point sum in order, which rules out SIMD. The way round that works everywhere is to keep several
-partial sums side by side, in lanes. Before JAX 0.12 there is a faster one on a CPU: a reduction with several outputs
-is vectorised, and holds its running sums in registers. From then on, such a reduction still fills several sums' lanes
-from one reading of the rows.
+XLA keeps a floating-point sum in order, which rules out SIMD. The way round is to keep several partial sums side by
+side, in lanes. A reduction with several outputs fills several sums' lanes from one reading of the rows.
 """
 
 import operator
@@ -17,16 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .fusion import NARROW, apart, gpu_tile
-from .internals import IN_REGISTERS
+from .fusion import NARROW, gpu_tile
 
 # Partial sums side by side, and the rows of a symmetric matrix that are summed together.
 _LANES, _STRIP = 16, 4
-# Sums in one reduction, and the side of a square block of them.
-_AT_ONCE, _SIDE = 10, 3
 # For a reduction into lanes: its sums, and the rows that each lane gets. With more of either, LLVM does not vectorise.
 _LANES_AT_ONCE, _DEPTH = 5, 8
-# A matrix with more sums than this loops over blocks. That is a fifth slower, but its code does not grow.
+# A matrix with more sums than this is summed in strips, so that its code does not grow.
 _WRITTEN_OUT = 36
 
 
@@ -51,19 +46,11 @@ class Products:
         rows, columns = self.shape
         return rows * (rows + 1) // 2 if self.symmetric else rows * columns
 
-    def weighted(self) -> Array:
-        return self.value[None] if self.left is None else self.value * self.left
 
-
-def _summed(rows: list[Array]) -> list[Array]:
-    # A lone sum would be rewritten as a tree, which does not vectorise.
-    padded = rows * 2 if len(rows) == 1 else rows
-    return lax.reduce(padded, [0.0] * len(padded), lambda a, b: list(map(operator.add, a, b)), [0])[: len(rows)]
-
-
-def _summed_by_few(rows: list[Array], at_once: int) -> Iterator[Array]:
-    for group in np.array_split(np.arange(len(rows)), -(-len(rows) // at_once)) if rows else []:
-        yield from _summed([rows[place] for place in group])
+def _summed_by_few(rows: list[Array]) -> Iterator[Array]:
+    for group in np.array_split(np.arange(len(rows)), -(-len(rows) // _LANES_AT_ONCE)):
+        some = [rows[place] for place in group]
+        yield from lax.reduce(some, [0.0] * len(some), lambda a, b: list(map(operator.add, a, b, strict=True)), [0])
 
 
 def _written_out(own: Products) -> dict[tuple[int, int], Array]:
@@ -76,31 +63,6 @@ def _written_out(own: Products) -> dict[tuple[int, int], Array]:
         for j, right in enumerate(rights)
         if j >= i or not own.symmetric
     }
-
-
-def _in_blocks(own: Products, index: Array) -> Array:
-    """The last block each way overlaps the one before it. Those below a symmetric matrix's diagonal are left out."""
-    rows, columns = own.shape
-    left, right = (own.value[None], own.left) if own.right is None else (apart(index, own.weighted), own.right)
-    assert right is not None
-    height = min(len(left), _SIDE)
-    width = min(len(right), _SIDE**2 // height)
-
-    def some(matrix: Array, number: Array, count: int) -> tuple[Array, list[Array]]:
-        # One by one, the rows are read where they lie.
-        first = jnp.minimum(number * count, len(matrix) - count)
-        return first, [lax.dynamic_index_in_dim(matrix, first + k, keepdims=False) for k in range(count)]
-
-    def strip(down: Array, found: Array) -> Array:
-        def block(across: Array, found: Array) -> Array:
-            (top, lefts), (side, rights) = some(left, down, height), some(right, across, width)
-            sums = jnp.stack(_summed([a * b for a in lefts for b in rights]))
-            return lax.dynamic_update_slice(found, sums.reshape(height, width), (top, side))
-
-        return lax.fori_loop(down * own.symmetric, jnp.uint32(-(-len(right) // width)), block, found)
-
-    empty = jnp.zeros((len(left), len(right)))
-    return lax.fori_loop(jnp.uint32(0), jnp.uint32(-(-len(left) // height)), strip, empty).reshape(rows, columns)
 
 
 @jax.jit
@@ -123,32 +85,19 @@ def _in_lanes(own: Products) -> Any:
     if not gpu_tile.value and 2 < own.distinct <= _WRITTEN_OUT:
         entries = _written_out(own)
         rows = [row.reshape(_DEPTH, -1) for row in entries.values()]
-        return dict(zip(entries, _summed_by_few(rows, _LANES_AT_ONCE), strict=True))
+        return dict(zip(entries, _summed_by_few(rows), strict=True))
     if own.left is None or not own.symmetric or gpu_tile.value or len(own.left) > NARROW:
         return [_lanes(own.value, own.left, own.right)]
     return [_lanes(own.value, own.left[low : low + _STRIP], own.left[low:]) for low in range(0, len(own.left), _STRIP)]
 
 
-def _of_tile(wanted: list[Products], index: Array) -> list[Any]:
-    """For each: its strips, its entries by their places, or its matrix."""
-    if gpu_tile.value or not IN_REGISTERS:
-        return list(map(_in_lanes, wanted))
-    small = [_written_out(own) if own.distinct <= _WRITTEN_OUT else {} for own in wanted]
-    sums = _summed_by_few([row for entries in small for row in entries.values()], _AT_ONCE)
-    return [
-        {place: next(sums) for place in entries} or _in_blocks(own, index)
-        for own, entries in zip(wanted, small, strict=True)
-    ]
-
-
-def _matrix(total: Any, shape: tuple[int, int], symmetric: bool) -> Array:
+def _matrix(total: Any, shape: tuple[int, int]) -> Array:
     if isinstance(total, dict):
         entries = [total[place if place in total else place[::-1]] for place in np.ndindex(shape)]
         return jnp.stack(entries).reshape(*shape, -1).sum(axis=-1)
-    if isinstance(total, list):
-        strips = [jnp.pad(lanes.sum(axis=-1), ((0, 0), (shape[1] - lanes.shape[1], 0))) for lanes in total]
-        total, symmetric = jnp.concatenate(strips), len(strips) > 1
-    return jnp.where(np.tri(shape[0], dtype=bool), total.T, total) if symmetric else total
+    strips = [jnp.pad(lanes.sum(axis=-1), ((0, 0), (shape[1] - lanes.shape[1], 0))) for lanes in total]
+    matrix = jnp.concatenate(strips)
+    return jnp.where(np.tri(shape[0], dtype=bool), matrix.T, matrix) if len(strips) > 1 else matrix
 
 
 def add_up(products: Callable[[Array], Any], tiles: Array) -> Any:
@@ -157,10 +106,10 @@ def add_up(products: Callable[[Array], Any], tiles: Array) -> Any:
 
     def of_tile(index: Array) -> list[Any]:
         wanted, tree = jax.tree.flatten(products(index))
-        forms[:] = tree, [(own.shape, own.symmetric) for own in wanted]
-        return _of_tile(wanted, index)
+        forms[:] = tree, [own.shape for own in wanted]
+        return list(map(_in_lanes, wanted))
 
     traced = jax.jit(of_tile, inline=True)
     zeros = jax.tree.map(jnp.zeros_like, traced.eval_shape(tiles))
     totals = lax.fori_loop(0, tiles, lambda i, sums: jax.tree.map(jnp.add, sums, traced(i)), zeros)
-    return jax.tree.unflatten(forms[0], [_matrix(total, *form) for total, form in zip(totals, forms[1], strict=True)])
+    return jax.tree.unflatten(forms[0], list(map(_matrix, totals, forms[1], strict=True)))

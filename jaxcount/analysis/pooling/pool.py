@@ -143,7 +143,7 @@ def _by_site(results: KeyedFits, pool: np.ndarray, terms: Sequence[str], random:
     table, labels = table[table.term.isin(terms)] if terms else table, ["pool", "part", "term"]
     cell, cells = table.groupby(labels, sort=False).ngroup().to_numpy(), table.drop_duplicates(labels)
     own = (values.to_numpy() for values in (table.estimate, table.std_error * table.widening, table.df))
-    found = meta.combine(*own, cell, random[cells.pool], cells.small.to_numpy())  # type: ignore[call-arg]
+    found = meta.combine(*own, cell, random[cells.pool], cells.small.to_numpy())
     status = np.select(
         [found["n_estimated"] == 0, np.isnan(found["std_error"])], ["degenerate", "too_sparse"], "converged"
     )

@@ -119,7 +119,7 @@ class Clusters:
 
     def _summed(
         self, fits: np.ndarray, theta: np.ndarray, root: np.ndarray, sets: np.ndarray, jackknife: bool
-    ) -> tuple["_Sums", np.ndarray]:
+    ) -> tuple[_Sums, np.ndarray]:
         """Also each set's degrees of freedom."""
         layout, sums = self._chunk.layout, None
         cells = sets.shape[1] * (sets.shape[2] * layout.size) ** 2

@@ -35,7 +35,7 @@ def lowest_first(layout: Layout, theta: np.ndarray, centres: Mapping[str, np.nda
 def relabelled(layout: Layout, coefficients: np.ndarray, order: np.ndarray) -> np.ndarray:
     """The same mixtures, with their components in this order."""
     found, each = coefficients.copy(), np.arange(len(order))[:, None]
-    places = np.array([np.r_[tuple(layout.spans[name] for name in names)] for names in _names(layout)])
+    places = np.array([layout.places(names) for names in _names(layout)])
     found[:, places] = coefficients[each[..., None], places[order]]
     odds = np.pad(coefficients[:, weights(layout)], ((0, 0), (1, 0)))[each, order]
     found[:, weights(layout)] = odds[:, 1:] - odds[:, :1]

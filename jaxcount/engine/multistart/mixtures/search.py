@@ -151,7 +151,7 @@ def _as_poisson(problem: Problem, fits: np.ndarray, levels: np.ndarray) -> list[
     family, batch = Mixture(Poisson(), problem.family.components), problem.chunk.batch
     layout = Layout.of(family, dict.fromkeys(family.mean_parts, problem.layout.widths[0]))
     simpler = problem.on_rows(problem.fits, replace(batch, layout=layout), "none")
-    shared, solved = np.r_[tuple(problem.layout.spans[name] for name in layout.spans)], list[Best]()
+    shared, solved = problem.layout.places(layout.spans), list[Best]()
     for best in _by_size(simpler, fits, levels):
         theta = _with_dispersions(problem, fits, problem.start[fits], family.components, ALPHA.vanishes_at)
         held = np.ones(theta.shape, bool)
