@@ -58,6 +58,11 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+def slow_but(names, *fast):
+    """Parameters of which only some are for `make test`, because each compiles."""
+    return [name if name in fast else slow(name) for name in names]
+
+
 def simulated(family="zinb", n=300, seed=0, mean=3.0):
     """Overdispersed counts with extra zeros, suited to the family. Tests that share its shape share compiled code."""
     rng = np.random.default_rng(seed)

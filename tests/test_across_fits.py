@@ -65,6 +65,7 @@ def sites():
 
 
 @pytest.mark.parametrize("cluster", [None, "t"])
+@pytest.mark.slow
 def test_one_effect_is_poisson_with_every_other_coefficient_by_site(cluster):
     table = sites()
     fits = jc.fit_many(
@@ -105,6 +106,7 @@ def test_a_pool_of_few_events_keeps_its_size():
     assert (found.p_value < 0.05).mean() < 0.07
 
 
+@pytest.mark.slow
 def test_the_joint_fit_reports_separation():
     table = sites().assign(y=lambda d: d.y * (d.g != "c"))
     found = jc.fit_many("y ~ x + g", table, family="poisson", by="site").pool().set_index("term")
@@ -136,6 +138,7 @@ def test_the_default_is_right_on_sparse_sites():
     assert np.exp(fixed.estimate.mean()) < 1.8
 
 
+@pytest.mark.slow
 def test_estimands_are_not_mixed():
     rng, site = np.random.default_rng(1), np.arange(2000) % 4
     y = np.where(site < 2, rng.poisson(6, 2000) * rng.integers(2, size=2000), rng.negative_binomial(1, 0.2, 2000))

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from datasets import FAMILIES, TRIALS, assert_same_fit, assert_same_table, formula, largest, simulated, slow
+from datasets import FAMILIES, TRIALS, assert_same_fit, assert_same_table, formula, largest, simulated, slow, slow_but
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,10 +19,15 @@ from jaxcount.runtime import buffers, kernels, plan
 from jaxcount.runtime.batch import Batch
 from jaxcount.runtime.plan import default_plan
 
+# A wrapper is the same code for any base, and test_more_families.py holds each pair against R.
 FURTHER = [name for name in families() if name not in (*FAMILIES, *SHORT_NAMES.values())]
+FURTHER = [name for name in FURTHER if name.partition("_")[2] not in BASES] + ["zi_genpoisson", "hurdle_binomial"]
 each_family = pytest.mark.parametrize("family", [*FAMILIES, *map(slow, FURTHER)])
-# Weights compile a family anew, and these meet them in no way that the others do not.
-ALIKE = ["negbin1", "geometric", "zip", "hurdle_poisson", "truncated_poisson", "truncated_negbin"]
+# Weights compile a family anew, and the others meet them in no way that these do not.
+WEIGHTED = [
+    *("poisson", "quasipoisson", "negbin", "genpoisson", "zinb", "hurdle_negbin", "ordinal", "ols"),
+    *("betabinomial", "continuation_ratio", "poisson_mixture"),
+]
 seeds, sizes, means = st.integers(0, 10**6), st.integers(80, 700), st.sampled_from([1.5, 4, 300])
 
 
@@ -60,7 +65,7 @@ def test_a_fit_in_a_batch_is_the_fit_alone(family, seed, n, mean):
     assert inside.glance().n_dropped[0] == len(padding)
 
 
-@pytest.mark.parametrize("family", [slow(name) if name in ALIKE + FURTHER else name for name in FAMILIES + FURTHER])
+@pytest.mark.parametrize("family", slow_but(WEIGHTED, "poisson", "quasipoisson"))
 @given(seed=seeds, n=sizes, mean=means)
 def test_weights_are_repeated_rows(family, seed, n, mean):
     data = simulated(family, n, seed, mean).assign(w=np.random.default_rng(seed).integers(4, size=n))
@@ -96,6 +101,7 @@ def as_gpu(monkeypatch, host=False, **changes):
 
 
 @pytest.mark.parametrize("family", ["genpoisson", "zinb", "ordinal"])
+@pytest.mark.slow
 def test_a_gpus_path_gives_the_same_fits(family, monkeypatch):
     narrow = jc.fit_many(formula(family), sites(family), family=family, by="group")
     monkeypatch.setattr(plan, "_SHAPES", {768: (8, 256), np.inf: (8, 256)})
@@ -113,6 +119,7 @@ def test_a_gpus_chunks_hold_every_fit_once_and_only_like_sizes():
     assert max(size[own].sum() for own in chunks) <= gpu.rows
 
 
+@pytest.mark.slow
 def test_lbfgs_stays_off_a_gpu(monkeypatch):
     want = jc.fit("y ~ x + g", simulated(), family="poisson")
     as_gpu(monkeypatch)
@@ -121,6 +128,7 @@ def test_lbfgs_stays_off_a_gpu(monkeypatch):
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.slow
 def test_a_gpu_leaves_its_slowest_fits_to_the_cpu(order, monkeypatch):
     rng = np.random.default_rng(0)
     X = np.ones((700 * 90, 4), order=order)
@@ -150,7 +158,7 @@ def test_a_gpu_leaves_its_slowest_fits_to_the_cpu(order, monkeypatch):
     assert_same_table(want.tidy(), got.tidy())
 
 
-@pytest.mark.parametrize("family", ["negbin", "ordinal"])
+@pytest.mark.parametrize("family", ["negbin", slow("ordinal")])
 def test_chunk_size_and_threads_change_nothing(family, monkeypatch):
     whole = jc.fit_many(formula(family), sites(family), family=family, by="group")
     with_plan(monkeypatch, rows=512, threads=4)
@@ -168,6 +176,7 @@ def test_new_sizes_do_not_compile_again():
     assert len(_programs) == before
 
 
+@pytest.mark.slow
 def test_a_wide_design_matches_statsmodels():
     import statsmodels.api as sm
 

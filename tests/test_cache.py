@@ -13,6 +13,7 @@ import warnings
 import jaxcount as jc
 from jaxcount.families.poisson import Poisson
 
+pytestmark = pytest.mark.slow
 warnings.simplefilter("error")
 folder, traced, kernel = jc.enable_cache(), [], Poisson.kernel
 Poisson.kernel = lambda *arguments: traced.append(1) or kernel(*arguments)

@@ -68,6 +68,7 @@ def test_a_stored_run_of_format_1_opens_whole(tmp_path):
     assert len(blocks(tmp_path / "run")) == 4
 
 
+@pytest.mark.slow
 def test_kill_9_loses_nothing(whole, tmp_path):
     command = [sys.executable, "-m", "jaxcount", "sweep", str(HERE / "studies.py"), "--out", str(tmp_path)]
     for saved in (1, 5):
@@ -198,6 +199,7 @@ def test_a_bad_study_file_is_named_without_a_traceback(tmp_path, capsys):
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.slow
 def test_a_dask_cluster_that_loses_a_worker(whole, tmp_path):
     from distributed import Client, LocalCluster
 
@@ -227,6 +229,7 @@ def test_a_dask_cluster_that_loses_a_worker(whole, tmp_path):
     assert_same(jc.open_study(tmp_path / "cli"), whole)
 
 
+@pytest.mark.slow
 def test_every_accelerator_is_used():
     script = """
 import jax, numpy as np, jaxcount as jc

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from datasets import FAMILIES, formula, simulated
+from datasets import FAMILIES, formula, simulated, slow_but
 from scipy import stats
 
 import jaxcount as jc
@@ -24,7 +24,7 @@ def test_residuals_and_pseudo_r2_match_statsmodels():
     np.testing.assert_allclose(fit.autocorrelation(5)[["ljung_box", "p_value"]], want, rtol=1e-5)
 
 
-@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "quasipoisson"])
+@pytest.mark.parametrize("family", slow_but([name for name in FAMILIES if name != "quasipoisson"], "poisson", "negbin"))
 def test_data_simulated_from_a_fit_pass_its_checks(family):
     data = simulated(family, 3000)
     data["y"] = jc.fit(formula(family), data, family=family).simulate(seed=1)
@@ -40,6 +40,7 @@ def test_data_simulated_from_a_fit_pass_its_checks(family):
         assert np.abs(table.observed - table.expected).sum() < 0.1 * 3000
 
 
+@pytest.mark.slow
 def test_the_baseline_is_the_intercept_only_model_with_the_same_exposure():
     data = DATA.assign(t=1 + DATA.site)
     fit, empty = (jc.fit(text, data, family="zip", exposure="t") for text in ("y ~ x + g | x", "y ~ 1"))
@@ -101,6 +102,7 @@ def test_cross_validation_prefers_the_true_family_and_scores_every_weighted_row(
     assert list(table.n_scored) == list(fits.glance().n_obs)
 
 
+@pytest.mark.slow
 def test_the_held_out_score_of_the_training_rows_is_the_mean_log_likelihood():
     fits = jc.fit_many("y ~ x + g", DATA, family=["negbin", "ordinal"])
     np.testing.assert_allclose(fits.log_score(DATA).log_score, fits.loglik / 900)

@@ -22,6 +22,7 @@ def unequal_dispersions():
     return pd.DataFrame({"the arm": arm, "t": 2.0, "y": rng.poisson(5 * rng.gamma(1 / alpha, alpha))})
 
 
+@pytest.mark.slow
 def test_a_winner_with_a_rejected_constant_dispersion_is_amended(tmp_path):
     data, formula = unequal_dispersions(), "y ~ `the arm` + offset(log(t))"
     comparison = jc.compare(formula, data, families=["poisson", "genpoisson"])
@@ -38,6 +39,7 @@ def test_a_winner_with_a_rejected_constant_dispersion_is_amended(tmp_path):
     assert stated.best.message == "Converged."
 
 
+@pytest.mark.slow
 def test_a_winner_whose_zeros_depend_on_a_covariate_is_amended():
     rng, X = np.random.default_rng(0), np.column_stack([np.ones(1000), np.arange(1000) % 2])
     y = rng.poisson(1.5, (20, 1000)) * (
@@ -82,6 +84,7 @@ def test_one_model_for_each_predictor_is_one_set_of_tests():
         one.tidy(adjust="holm", within="term")
 
 
+@pytest.mark.slow
 def test_a_term_is_tested_without_the_interactions_that_contain_it():
     theirs = smf.ols("y ~ x * g", DATA).fit()
     wanted = smf.ols("y ~ x + g", DATA).fit().wald_test_terms(scalar=True).table.statistic["x"]
@@ -110,6 +113,7 @@ def test_a_contrast_is_at_its_own_variables_values_or_at_each_fits_mean():
 
 
 @pytest.mark.parametrize("spline", ["bs(t, df=4)", "cr(t, df=4, constraints='center')"])
+@pytest.mark.slow
 def test_each_group_has_its_own_knots(spline, tmp_path):
     data = DATA.assign(t=np.arange(600.0), year=np.arange(600) // 200).sample(frac=1, random_state=0)
     fits, own = jc.fit_many(f"y ~ x + {spline}", data, family="poisson", by="year"), data[data.year == 1]
@@ -143,6 +147,7 @@ def test_a_group_column_cannot_take_a_keys_name(name):
         jc.fit_many("y ~ x", DATA.rename(columns={"g": name}), family="poisson", by=name)
 
 
+@pytest.mark.slow
 def test_models_are_scored_on_the_same_rows_with_paired_errors():
     data = DATA.assign(junk=[*"abcdefghij", *["common"] * 590], gaps=DATA.x.where(DATA.index % 20 > 0))
     fits = jc.fit_many({"x": "y ~ x", "junk": "y ~ x + junk", "gaps": "y ~ gaps"}, data, family="poisson")
@@ -194,6 +199,7 @@ def test_a_pool_keeps_each_groups_other_coefficients_its_own():
 
 
 @pytest.mark.parametrize(("family", "rate", "sd"), [("poisson", 20, 0.3), ("poisson", 0.4, 0), ("binomial", 0.5, 0)])
+@pytest.mark.slow
 def test_a_pool_with_a_row_for_each_arm_is_unbiased_and_covers(family, rate, sd):
     rng, site, arm = np.random.default_rng(0), np.arange(200) // 2, np.arange(200) % 2
     mean = rate * np.exp((arm - 0.5) * (0.7 + sd * rng.normal(size=(400, 100))[:, site]))

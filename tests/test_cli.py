@@ -119,6 +119,7 @@ def test_a_malformed_file_is_named(file, text, said, capsys):
     assert said in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_compare_prints_its_advice_and_writes_the_report(file, capsys):
     page = file.with_name("page.html")
     assert run("compare", file, "y ~ x + g", "--family", "poisson,negbin", "--report", page) == 0
@@ -144,6 +145,7 @@ def test_the_large_sample_figures_are_a_flag_away(file, tmp_path, flags):
     assert (pd.read_csv(pool).df == 5).all() == (not flags)
 
 
+@pytest.mark.slow
 def test_demo(capsys):
     assert run("demo") == 0
     out = capsys.readouterr().out

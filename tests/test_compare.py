@@ -33,6 +33,7 @@ def test_densities_and_quasi_likelihoods_are_shown_but_never_ranked():
     assert list(table["rank"].dropna().index) == ["poisson"] == [comparison.best.family]
 
 
+@pytest.mark.slow
 def test_it_says_when_nothing_fits():
     heaped = DATA.assign(y=np.round(DATA.y / 5) * 5)
     comparison = jc.compare("y ~ x + g | x", heaped, families=["negbin", "zinb"])
@@ -48,6 +49,7 @@ def test_it_says_when_nothing_fits():
         (DATA.y, ["poisson"], "try negbin"),
     ],
 )
+@pytest.mark.slow
 def test_it_points_to_the_family_that_was_left_out(y, families, said):
     comparison = jc.compare("y ~ x + g" + " | x" * ("hurdle_negbin" in families), DATA.assign(y=y), families=families)
     assert (comparison.adequate, said in comparison.recommendation) == (False, True)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import statsmodels.formula.api as smf
-from datasets import FAMILIES, assert_same_table, formula, simulated
+from datasets import FAMILIES, assert_same_table, formula, simulated, slow_but
 from scipy import special, stats
 
 import jaxcount as jc
@@ -34,7 +34,7 @@ def jacobian(function, p, step):
     return np.stack([(function(p + move) - function(p - move)) / (2 * step) for move in step * np.eye(len(p))], axis=-1)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", slow_but(FAMILIES, "poisson", "quasipoisson"))
 def test_sandwich_cluster_and_sampling_covariances(family):
     data = simulated(family, 600).assign(w=1, s=np.random.default_rng(0).uniform(0.2, 3, 600))
     for options in (
@@ -75,6 +75,7 @@ def test_one_cluster_gives_no_errors():
     assert "only one cluster" in result.message
 
 
+@pytest.mark.slow
 def test_sampling_weights_have_no_scale_and_no_information_criteria():
     data = simulated().assign(s=np.random.default_rng(0).uniform(0.2, 3, 300))
     small, large = (

@@ -12,7 +12,7 @@ from jaxcount.families.names import SHORT_NAMES, families
 from jaxcount.families.order import HIGHEST_ORDER
 from jaxcount.xla import special
 
-USUAL = ("poisson", "negbin", "genpoisson", "binomial", "zi_negbin", "hurdle_poisson", "ordinal", "ols")
+USUAL = ("poisson", "genpoisson", "binomial", "zi_poisson", "hurdle_poisson", "ordinal", "ols")
 CASES = [
     (name, "logit") if name in USUAL else slow(name, "logit")
     for name in families()

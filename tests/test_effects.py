@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import statsmodels.formula.api as smf
-from datasets import FAMILIES, assert_same_table, formula, simulated
+from datasets import FAMILIES, assert_same_table, formula, simulated, slow_but
 from scipy import stats
 
 import jaxcount as jc
@@ -24,7 +24,7 @@ def test_a_contrast_at_each_level_is_the_effect_within_that_level():
     assert_same_table(fit.contrast("g", at={"arm": 0}), at_zero)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", slow_but(FAMILIES, "poisson", "negbin", "zinb", "ordinal"))
 def test_marginal_effects_are_differences_of_predictions(family):
     data = simulated(family, 600)
     fit = jc.fit(formula(family), data, family=family)
@@ -43,6 +43,7 @@ def test_marginal_effects_are_differences_of_predictions(family):
 
 
 @pytest.mark.parametrize("family", ["zinb", "hurdle_negbin", "ordinal", "negbin1"])
+@pytest.mark.slow
 def test_delta_method_errors_match_the_spread_over_replicates(family):
     data = simulated(family, 2000)
     truth = jc.fit(formula(family), data, family=family)
@@ -94,7 +95,9 @@ def test_prediction_intervals():
     np.testing.assert_allclose(got, stats.nbinom.pmf(np.arange(21), size, size / (size + fit.predict(new)[:, None])))
 
 
-@pytest.mark.parametrize("family", ["poisson", "negbin", "genpoisson", "zinb", "hurdle_negbin", "ordinal"])
+@pytest.mark.parametrize(
+    "family", slow_but(["poisson", "negbin", "genpoisson", "zinb", "hurdle_negbin", "ordinal"], "poisson")
+)
 def test_at_each_end_of_a_profile_interval_the_likelihood_has_dropped_enough(family):
     data = simulated(family, 150).assign(x=lambda d: 2000 + d.x)
     text = formula(family).replace("| x", "| I(x - 2000)")
@@ -160,6 +163,7 @@ def test_a_mean_that_runs_to_infinity_is_infinite_and_has_no_interval(tmp_path):
     assert fit.predictions(new, "outcome").high.isna().tolist() == [True, False, False, True, True]
 
 
+@pytest.mark.slow
 def test_an_ordinal_fit_keeps_its_errors_in_a_batch_with_more_levels():
     rows = simulated(n=10_000).assign(site=np.arange(10_000) // 5000)
     rows["y"] = np.minimum(rows.y, 2 + 5 * rows.site)

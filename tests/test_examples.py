@@ -8,6 +8,7 @@ import pytest
 
 import jaxcount as jc
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parent.parent
 SAYS = {
     "ehr_lab_orders": "Use the zero-inflated negative binomial model",

@@ -18,12 +18,11 @@ from jaxcount.families.ordinal import FAR
 from jaxcount.xla import special
 
 mp.mp.dps = 80
-# Each wrapper is the same code for any base, so the costly bases get few of them by default.
-COSTLY = ("genpoisson2", "pig", "compoisson", "binomial", "betabinomial")
-CHOSEN = ("zi_genpoisson2", "hurdle_pig", "zi_binomial")
+# Each wrapper is the same code for any base, so `make test` takes each once.
+FAST = ("poisson", "negbin", "genpoisson", "binomial", "zi_negbin", "hurdle_poisson", "truncated_poisson")
 LINKS = {"zi_negbin": ["logit", "probit"], "hurdle_poisson": ZERO_LINKS}
 COUNT_FAMILIES = [
-    (name, link) if name in CHOSEN or name.partition("_")[2] not in COSTLY else slow(name, link)
+    (name, link) if name in FAST and link == "logit" else slow(name, link)
     for name, family in families().items()
     for link in LINKS.get(name, ["logit"])
     if family.counts and name not in (*SHORT_NAMES, "quasipoisson")
@@ -185,6 +184,7 @@ def test_negative_binomial_derivatives_keep_their_relative_accuracy(name, alpha,
 
 
 @pytest.mark.parametrize("name", ["negbin1", "genpoisson", "betabinomial"])
+@pytest.mark.slow
 def test_truncated_bursts_keep_their_distribution_however_small_the_mean(name):
     y, family = np.repeat([1.0, 3, 13], 4), families()[f"truncated_{name}"]
     at = rows(12, count=0, dispersion=0.5, trials=TRIALS) | {"count": np.tile([-60.0, -300, -800, -30_000], 3)}
@@ -209,6 +209,7 @@ def test_a_beta_binomials_unlikely_counts_fall_in_step_with_its_odds():
 
 
 @pytest.mark.parametrize("name", ["pig", "compoisson", "betabinomial"])
+@pytest.mark.slow
 def test_derivatives_of_the_costly_families(name):
     for y, mu, dispersion in [
         (0, 2.0, 0.3),
@@ -230,6 +231,7 @@ def test_derivatives_of_the_costly_families(name):
 @pytest.mark.parametrize(
     ("mu", "nu"), [(60, 1.3), (400, 0.15), (400, 0.25), (1500, 2e-4), (1e5, 0.01), (1e5, 30), (2.4, 40)]
 )
+@pytest.mark.slow
 def test_the_thinned_sum_of_compoisson_is_the_whole_sum(mu, nu):
     y, family = np.arange(120_000.0 if mu > 400 else 4000), families()["compoisson"]
     at = rows(len(y) // 16, count=np.log(mu), dispersion=np.log(nu))
@@ -307,6 +309,7 @@ def test_elementary_functions_at_their_ends():
 
 
 @pytest.mark.parametrize("nu", [0.01, 0.5, 2.1, 8, 60])
+@pytest.mark.slow
 def test_compoisson_finds_every_mean(nu):
     mu = np.linspace(0.001, 3, 1000)
     at = {"count": np.log(mu), "dispersion": np.full(1000, np.log(nu))}

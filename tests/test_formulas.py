@@ -170,6 +170,7 @@ def test_successes_and_failures():
 
 
 @pytest.mark.parametrize("shift", [0, 40])
+@pytest.mark.slow
 def test_offsets_in_the_zero_and_dispersion_parts(shift, tmp_path):
     data = simulated(n=600).assign(u=lambda d: 0.5 * d.x, v=lambda d: np.sin(3 * d.x))
     parts = {"zero": f"~ offset(u + {shift})", "dispersion": f"~ offset(v - {shift})"}
@@ -193,6 +194,7 @@ def test_offsets_in_the_zero_and_dispersion_parts(shift, tmp_path):
     assert zeros == pytest.approx(special.expit(found[2] + data.u).to_numpy())
 
 
+@pytest.mark.slow
 def test_a_zero_part_with_a_wide_offset_can_still_vanish():
     data = pd.DataFrame({"y": [1, 2, 3, 2] * 10, "u": np.linspace(-50, 50, 40)})
     fit = jc.fit("y ~ 1 | offset(u)", data, family="zip")

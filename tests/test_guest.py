@@ -28,11 +28,13 @@ assert not {"jaxopt", "matplotlib"} & set(sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_it_prints_nothing_and_changes_no_setting():
     done = subprocess.run([sys.executable, "-c", QUIET], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
 
 
+@pytest.mark.slow
 def test_the_hosts_strict_settings_do_not_reach_it():
     data = simulated()
     want = jc.fit("y ~ x + g", data, family="negbin")
@@ -91,6 +93,7 @@ def test_progress_goes_to_standard_error_when_asked_for(capsys):
     assert (out, "/6" in err) == ("", True)
 
 
+@pytest.mark.slow
 def test_untuned_compilation_gives_the_same_fit(monkeypatch):
     want = jc.fit("y ~ x + g", simulated(), family="poisson")
     monkeypatch.setattr(kernels, "_programs", programs.Programs())
@@ -139,6 +142,7 @@ def test_a_device_without_doubles_is_left_alone(monkeypatch):
         assert default_plan().device.platform == "cpu"
 
 
+@pytest.mark.slow
 def test_a_wide_fit_keeps_its_precision_whatever_the_hosts():
     rng = np.random.default_rng(0)
     X, y = np.column_stack([np.ones(500), rng.normal(size=(500, 39))]), rng.poisson(3, 500)

@@ -5,12 +5,11 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from datasets import FOLDER, assert_same_fit, cases, slow
+from datasets import FOLDER, assert_same_fit, cases, slow_but
 
 import jaxcount as jc
 
 CASES = cases("hard")
-QUICK = {"zip_two_tails", "poisson_joint_separation", "genpoisson_at_bound"}
 
 
 def check(fit, want):
@@ -29,7 +28,7 @@ def check(fit, want):
             assert re.search(rf"(?<!\w){re.escape(coef['term'])}(?!\w)", fit.message)
 
 
-@pytest.mark.parametrize("name", [name if name in QUICK else slow(name) for name in CASES])
+@pytest.mark.parametrize("name", slow_but(CASES, "poisson_joint_separation"))
 def test_hard_case_alone_and_in_a_batch(name):
     case, data = CASES[name], pd.read_csv(FOLDER / "hard" / f"{name}.csv")
     model, want = jc.Model(case["formula"], family=case["family"], **case["options"]), case["expect"]

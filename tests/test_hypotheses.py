@@ -90,6 +90,7 @@ def test_vuong_warns_of_nested_models():
         lambda get: jc.proportional_odds_test(get("ordinal")),
     ],
 )
+@pytest.mark.slow
 def test_a_batch_gives_each_fits_own_test(test):
     data = simulated("ordinal", 900)
     data["y"] *= data.site != 2

@@ -157,6 +157,7 @@ def test_an_ordered_text_outcome_names_the_thresholds():
 
 
 @pytest.mark.parametrize("shared", [True, False])
+@pytest.mark.slow
 def test_arrays_give_the_fits_of_the_table(shared):
     sets = [simulated(seed=0 if shared else i).assign(y=simulated(seed=i).y, t=DATA.t[:300], w=i + 1) for i in range(3)]
     y, X = np.stack([data.y for data in sets]).astype(float), np.stack([design(data) for data in sets])

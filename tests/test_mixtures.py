@@ -8,6 +8,8 @@ from scipy import special, stats
 
 import jaxcount as jc
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_mixture_of_one_population_says_so():
     table = pd.DataFrame({"Days": [2, 3, 4, 3] * 20, "Eth": ["A"] * 40 + ["N"] * 40})
@@ -79,7 +81,6 @@ def test_a_mixture_is_the_same_to_the_last_bit_however_its_rows_are_written():
     assert (spelled_out.n_obs, spelled_out.glance().n_dropped[0]) == (60, 60)
 
 
-@pytest.mark.slow
 def test_a_negbin_mixture_is_never_below_the_poisson_one():
     rng = np.random.default_rng(0)
     table = simulated(n=1200).assign(site=np.arange(1200) // 100)
@@ -89,7 +90,6 @@ def test_a_negbin_mixture_is_never_below_the_poisson_one():
     assert (loglik.negbin > loglik.poisson - 1e-7).all()
 
 
-@pytest.mark.slow
 def test_a_mixtures_component_of_zeros_comes_first():
     tables = [simulated(n=80, seed=seed, mean=300).assign(site=seed) for seed in (15, 42)]
     found = jc.fit_many("y ~ x + g", pd.concat(tables), family="negbin_mixture", by="site").tidy()

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from datasets import FOLDER, assert_same_fit, formula, public, simulated, slow
+from datasets import FOLDER, assert_same_fit, formula, public, simulated
 from pandas.testing import assert_frame_equal
 from scipy import optimize, special, stats
 
@@ -16,6 +16,7 @@ from jaxcount.api import comparison
 from jaxcount.cli.main import main
 from jaxcount.families.names import BASES, WRAPPERS, families
 
+pytestmark = pytest.mark.slow
 PINNED = json.loads((FOLDER / "packages.json").read_text())
 BIO, HERDS, WINE = "art ~ fem + I(ment / 10)", "incidence ~ period", "rating ~ temp + contact"
 CASES = {
@@ -58,7 +59,7 @@ def case(name):
     return jc.Model(terms, **{"family": name} | options), table
 
 
-@pytest.mark.parametrize("name", [*CASES, *map(slow, FURTHER)])
+@pytest.mark.parametrize("name", CASES | FURTHER)
 def test_matches_r(name):
     fit, want = jc.fit(*case(name)), PINNED[name]
     assert (fit.status, fit.k) == ("converged", len(want["estimate"]))
@@ -206,7 +207,6 @@ def test_genpoisson2_can_be_underdispersed():
     np.testing.assert_allclose(ours[["estimate", "std_error"]].T, [theirs.params, theirs.bse], rtol=1e-4)
 
 
-@pytest.mark.slow
 def test_a_truncated_beta_binomial_can_tend_to_its_log_series():
     rows = pd.DataFrame({"y": [1] * 30 + [2] * 5 + [3, 4, 7, 9, 12, 13]})
     fit = jc.fit("y ~ 1", rows, family="truncated_betabinomial", trials=13)
@@ -384,7 +384,6 @@ def test_compoisson_with_the_least_possible_spread(counts, status):
     assert fit.status == status
 
 
-@pytest.mark.slow
 def test_compoisson_says_why_it_stops_on_events_that_never_repeat():
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"x": rng.normal(size=2000), "site": np.arange(2000) % 40})

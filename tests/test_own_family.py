@@ -13,6 +13,7 @@ import jaxcount as jc
 from jaxcount.api.comparison import candidates
 from jaxcount.families import names
 
+pytestmark = pytest.mark.slow
 ALPHA = jc.Predictor("dispersion", term="alpha", natural=np.exp)
 
 
@@ -108,7 +109,6 @@ def test_stored_results_refuse_another_definition(tmp_path):
         jc.sweep(generate, "y ~ 1", family="changing", replicates=4, checkpoint=tmp_path / "study")
 
 
-@pytest.mark.slow
 def test_a_guess_in_numpy_still_serves():
     class Untraceable(type(names.BASES["negbin"])):
         def guess(self, sketch):

@@ -7,18 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from datasets import TRIALS, simulated, slow
+from datasets import TRIALS, simulated, slow_but
 from scipy import stats
 
 import jaxcount as jc
-from jaxcount.families.names import SHORT_NAMES, families
+from jaxcount.families.names import families
 from jaxcount.pure import Status, fit
 
 ROWS = 900
-USUAL = ("poisson", "quasipoisson", "negbin", "ordinal", "ols")
-OTHERS = ("zinb", "zip", "hurdle_negbin", "truncated_poisson", "zi_ordinal", "continuation_ratio")
-EVERY = [name for name in families() if name not in SHORT_NAMES.values() and not name.endswith("mixture")]
-BASES = [name for name in EVERY if "_" not in name and name not in (*USUAL, *SHORT_NAMES)]
+# One of each kind of outcome, wrapper, scale and threshold.
+KINDS = ("poisson", "quasipoisson", "negbin", "binomial", "ols", "ordinal", "zinb", "hurdle_poisson")
+FURTHER = ("genpoisson", "truncated_poisson", "continuation_ratio")
 
 
 @pytest.fixture(autouse=True)
@@ -46,7 +45,7 @@ def assert_as_the_host(result, host):
     np.testing.assert_allclose(result.covariance, host[0].vcov(), rtol=1e-4, atol=1e-9, equal_nan=False)
 
 
-@pytest.mark.parametrize("family", [*USUAL, *map(slow, OTHERS), *map(slow, BASES)])
+@pytest.mark.parametrize("family", slow_but(KINDS + FURTHER, "poisson"))
 def test_it_gives_what_fit_arrays_gives(family):
     y, given = arrays(family)
     y[7], given["offset"][11], given["X"][13, -1] = np.nan, np.nan, np.nan
@@ -56,7 +55,7 @@ def test_it_gives_what_fit_arrays_gives(family):
     assert result.loglik == pytest.approx(host.loglik[0], abs=1e-8, nan_ok=family == "quasipoisson")
 
 
-@pytest.mark.parametrize("family", ["quasipoisson", *map(slow, ("negbin", "ordinal", "ols", *OTHERS, *BASES))])
+@pytest.mark.parametrize("family", slow_but(KINDS, "poisson"))
 def test_gradients_match_differences(family):
     y, given = arrays(family)
     fixed = {"trials": given.pop("trials")} if "trials" in given else {}
@@ -74,6 +73,7 @@ def test_gradients_match_differences(family):
         assert np.sum(gradient[name] * move) == pytest.approx(float(change), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_rows_influence_and_its_curvature_are_the_textbooks():
     """An intercept alone is the log of the weighted mean. One weight is 0, where the slope is one-sided."""
     y, weights = np.array([1.0, 4, 0, 7, 2, 3]), np.array([0.5, 1, 2, 0, 0.25, 1])
@@ -107,7 +107,8 @@ def test_vmap_and_scan_give_each_fit_its_own_status():
         assert np.isnan(result.params[2:]).all()
 
 
-@pytest.mark.parametrize("family", ["negbin", slow("zip"), slow("zinb"), slow("genpoisson"), slow("hurdle_negbin")])
+@pytest.mark.parametrize("family", ["negbin", "zinb", "genpoisson"])
+@pytest.mark.slow
 def test_converged_is_never_said_of_a_fit_that_the_search_would_change(family):
     sets = [simulated(family, 120, seed, mean) for seed in range(100) for mean in (0.05, 0.5, 5)]
     y, X = np.array([own.y for own in sets]), np.array([np.c_[np.ones(120), own.x, own.g == "b"] for own in sets])
@@ -133,6 +134,7 @@ def test_awkward_but_ordinary_columns_converge():
     assert (twice.status, np.isnan(twice.params).all()) == (Status.NEEDS_SEARCH, True)
 
 
+@pytest.mark.slow
 def test_an_ordinal_fit_has_the_levels_that_it_observes():
     y, given = arrays("ordinal")
     fewer = np.where(y == 2, 3, y)
@@ -144,6 +146,7 @@ def test_an_ordinal_fit_has_the_levels_that_it_observes():
         jax.jit(lambda y: fit(y, family="ordinal", **given))(y)
 
 
+@pytest.mark.slow
 def test_the_callers_strict_settings_do_not_reach_it():
     y, X = np.array([1, 2, 6, 3]), np.ones((4, 1))
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from datasets import cases, public, slow
+from datasets import cases, public, slow, slow_but
 
 import jaxcount as jc
 
-CASES = cases("reference")
-QUICK = {"bio_poisson_sandwich", "bio_zinb", "nitrofen_genpoisson", "housing_ordinal_weights"}
+CASES, TESTS = cases("reference"), cases("statistics")
+FAST = ["bio_poisson", "bio_poisson_sandwich", "bio_quasipoisson_pearson", "bio_negbin", "fir_poisson"]
 
 
 def check(fit, want):
@@ -32,7 +32,7 @@ def check(fit, want):
         assert fit.glance().scale[0] == pytest.approx(extra.get("scale") or extra["sigma"] ** 2, rel=1e-7)
 
 
-@pytest.mark.parametrize("name", [name if name in QUICK else slow(name) for name in CASES])
+@pytest.mark.parametrize("name", slow_but(CASES, *FAST))
 def test_matches_reference(name):
     case = CASES[name]
     arguments = {"family": case["family"], "small_sample": False, **case["options"]}
@@ -45,8 +45,11 @@ def test_matches_reference(name):
     return None
 
 
-@pytest.mark.parametrize("test", cases("statistics").values(), ids=lambda test: test["id"])
-def test_matches_reference_statistic(test):
+@pytest.mark.parametrize(
+    "name", [name if set(own["cases"]) <= set(FAST) else slow(name) for name, own in TESTS.items()]
+)
+def test_matches_reference_statistic(name):
+    test = TESTS[name]
     chosen, options = [CASES[name] for name in test["cases"]], test["options"]
     fits = [
         jc.fit(case["formula"], public(case["data"]), family=case["family"], small_sample=False, **case["options"])
@@ -82,6 +85,7 @@ def test_matches_reference_statistic(test):
             assert (row.statistic, row.df) == pytest.approx((want["statistic"], want["df"]), rel=1e-6)
 
 
+@pytest.mark.slow
 def test_fir_seedlings_under_three_families():
     fits = jc.fit_many("count ~ row + col", public("fir"), family=["poisson", "genpoisson", "ordinal"])
     np.testing.assert_allclose(fits.loglik, [-88.66530, -88.57704, -86.51089], atol=1e-5)
@@ -94,6 +98,7 @@ def test_fir_seedlings_under_three_families():
 
 
 @pytest.mark.parametrize("name", ["bio_poisson", "bio_zip", "nitrofen_genpoisson"])
+@pytest.mark.slow
 def test_lbfgs_reaches_the_same_fit_and_leaves_newton_little_to_do(name):
     case = CASES[name]
     fit = jc.fit(case["formula"], public(case["data"]), family=case["family"], solver="lbfgs", **case["options"])

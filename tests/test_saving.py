@@ -178,6 +178,7 @@ def test_a_failed_write_leaves_the_old_file_and_a_new_one_keeps_its_privacy(tmp_
     assert path.stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.slow
 def test_results_survive_pickling():
     fits = jc.fit_many("y ~ bs(x, df=3) + g", pl.from_pandas(DATA), family=["poisson", "zip"], by="site")
     comparison, study = jc.compare("y ~ x", DATA, families=["poisson", "negbin"]), studies.run(replicates=3)
@@ -197,6 +198,7 @@ def fit_in_child(_):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.slow
 def test_a_forked_child_gets_an_error_and_a_spawned_one_works():
     here = fit_in_child(0)
     with multiprocessing.get_context("fork").Pool(1) as pool, pytest.raises(RuntimeError, match="spawn"):

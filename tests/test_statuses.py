@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from datasets import FAMILIES, assert_same_table, formula, simulated
+from datasets import FAMILIES, assert_same_table, formula, simulated, slow_but
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import linalg, optimize, special, stats
@@ -50,6 +50,7 @@ def test_a_boundary_gives_the_reduced_model(family, reduced, said):
     np.testing.assert_allclose(full.predict(), small.predict())
 
 
+@pytest.mark.slow
 def test_a_dispersion_formula_can_vanish_wholly_or_for_one_level():
     assert fit(underdispersed(), "negbin", dispersion="~ g").status == "boundary"
     data = simulated()
@@ -66,6 +67,7 @@ def test_a_dispersion_formula_can_vanish_wholly_or_for_one_level():
         (77, 8, lambda rng, x: rng.binomial(np.ceil(np.exp(-0.5 * x)).astype(int), 0.5), True),
     ],
 )
+@pytest.mark.slow
 def test_the_generalized_poisson_finds_the_higher_of_two_maxima_on_its_bound(seed, far, draw, steep):
     rng = np.random.default_rng(seed)
     x = np.append(far, rng.normal(size=599))
@@ -91,6 +93,7 @@ def test_the_generalized_poisson_finds_the_higher_of_two_maxima_on_its_bound(see
         ("negbin", 13, 7, lambda rng, x: rng.poisson(np.exp(8.5 + 0.55 * x + rng.normal(0, 0.004, len(x))))),
     ],
 )
+@pytest.mark.slow
 def test_one_far_row_does_not_leave_a_family_below_poisson(family, seed, far, draw):
     rng = np.random.default_rng(seed)
     x = np.append(far, rng.normal(size=199 if family == "negbin" else 299))
@@ -122,7 +125,7 @@ def test_the_generalized_poisson_keeps_to_its_bound_on_sparse_data(seed):
 
 
 @pytest.mark.parametrize(
-    "family", [name for name in FAMILIES if name not in ("ols", "hurdle_poisson", "hurdle_negbin")]
+    "family", slow_but([name for name in FAMILIES if not name.startswith(("ols", "hurdle"))], "poisson", "quasipoisson")
 )
 @pytest.mark.parametrize("options", [{}, {"cov": "sandwich"}])
 def test_a_separated_level_leaves_the_fit_without_its_rows(family, options):
@@ -135,6 +138,7 @@ def test_a_separated_level_leaves_the_fit_without_its_rows(family, options):
     assert_same_table(*(own.tidy().query("term != 'g[T.c]'") for own in (result, without)))
 
 
+@pytest.mark.slow
 def test_a_hurdle_level_of_zeros_is_separated_in_one_part_and_aliased_in_the_other():
     data = simulated()
     result = fit(data.assign(y=data.y * (data.g != "c")), "hurdle_poisson", "y ~ x + g | g")
@@ -229,6 +233,7 @@ def test_a_sound_looking_inflation_is_beaten_by_a_steep_tail_or_a_step(seed, ste
 
 
 @pytest.mark.parametrize("seed", [7, 13, 170, 243, 270])
+@pytest.mark.slow
 def test_a_step_across_two_covariates_is_the_best_of_all_half_planes(seed):
     rng = np.random.default_rng(seed)
     z = rng.normal(size=(2, 150)).T
@@ -345,6 +350,7 @@ def test_a_factor_with_one_level_is_named():
     assert "only one level: arm" in fit(simulated().assign(arm="a"), "poisson", "y ~ x + g + arm").message
 
 
+@pytest.mark.slow
 def test_separation_holds_delta_at_exactly_zero():
     """Here a negative delta gains almost exactly what it costs to keep the empty level's mean above 0."""
     data = pd.read_csv(Path(__file__).parent / "data/genpoisson_corner.csv")
@@ -353,6 +359,7 @@ def test_separation_holds_delta_at_exactly_zero():
     assert general.loglik == pytest.approx(poisson.loglik, abs=1e-9)
 
 
+@pytest.mark.slow
 def test_a_level_without_events_is_not_stranded_by_inflation():
     data = pd.read_csv(Path(__file__).parent / "data/stranded_level.csv")
     small, large = (fit(data, family, "y ~ x + v + g | x + v").loglik for family in ("zip", "zinb"))
