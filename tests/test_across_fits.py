@@ -41,6 +41,7 @@ def test_a_pattern_passes_over_the_models_own_columns():
     assert set(jc.fit_many("~ y_mass", table, family="poisson", outcomes="y*", by="y_site").keys.outcome) == {"y"}
 
 
+@pytest.mark.slow
 def test_reference_levels():
     table = simulated(n=900)
     ours = jc.fit("y ~ g * x + C(site)", table, family="poisson", reference={"g": "c", "site": "2"})
@@ -160,6 +161,7 @@ def test_estimands_are_not_mixed():
     assert chosen.best().pool().estimate[0] == pytest.approx(chosen.pool().estimate[0])
 
 
+@pytest.mark.slow
 def test_sparse_sites_get_no_default_where_there_is_no_joint_fit():
     fits = jc.fit_many(
         "hpv16 ~ circumcised", jc.hpv_cohort().assign(site=lambda d: d.index % 12), family="zip", by="site"

@@ -158,7 +158,8 @@ def test_a_gpu_leaves_its_slowest_fits_to_the_cpu(order, monkeypatch):
     assert_same_table(want.tidy(), got.tidy())
 
 
-@pytest.mark.parametrize("family", ["negbin", slow("ordinal")])
+@pytest.mark.parametrize("family", ["negbin", "ordinal"])
+@pytest.mark.slow
 def test_chunk_size_and_threads_change_nothing(family, monkeypatch):
     whole = jc.fit_many(formula(family), sites(family), family=family, by="group")
     with_plan(monkeypatch, rows=512, threads=4)

@@ -6,14 +6,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import jaxcount as jc
 
+pytestmark = pytest.mark.slow
 SCRIPT = """
 import warnings
 import jaxcount as jc
 from jaxcount.families.poisson import Poisson
 
-pytestmark = pytest.mark.slow
 warnings.simplefilter("error")
 folder, traced, kernel = jc.enable_cache(), [], Poisson.kernel
 Poisson.kernel = lambda *arguments: traced.append(1) or kernel(*arguments)

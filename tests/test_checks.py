@@ -95,6 +95,7 @@ def test_leave_one_out_is_a_refit_for_each_row():
     assert (got.n_scored, got.n_unscored, got.hard_folds) == (40, 0, 0)
 
 
+@pytest.mark.slow
 def test_cross_validation_prefers_the_true_family_and_scores_every_weighted_row():
     fits = jc.fit_many("y ~ x + g | x", DATA.assign(w=1 + DATA.site % 2), family=["poisson", "zinb"], weights="w")
     table = fits.cross_validate(5)

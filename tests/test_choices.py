@@ -241,6 +241,7 @@ def test_one_large_site_does_not_pass_for_the_mean(method):
     assert 0.02 < (fits.pool(method, term="arm").p_value < 0.05).mean() < 0.07
 
 
+@pytest.mark.slow
 def test_a_small_samples_winner_allows_for_the_models_that_came_close():
     y = [0, 10, 7, 1, 0, 6, 0, 6, 7, 9, 0, 4, 0, 7, 0, 11, 4, 0, 3, 1]
     fits = jc.fit_many("y ~ arm", {"y": y, "arm": np.arange(20) % 2}, family=["genpoisson", "zinb"], dispersion="~ 1")

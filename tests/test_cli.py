@@ -153,6 +153,7 @@ def test_demo(capsys):
     assert "not_converged" not in out
 
 
+@pytest.mark.slow
 def test_one_command_gives_tables_a_picture_a_report_and_a_model(file, capsys, monkeypatch):
     monkeypatch.chdir(file.parent)
     flags = "--family poisson,negbin --by site --best --adjust bh --reference g=b --term x --out o.xlsx"
@@ -172,6 +173,7 @@ def test_one_command_gives_tables_a_picture_a_report_and_a_model(file, capsys, m
     assert found.estimate[data.site == 3].tolist() == pytest.approx(want.get(site=3).predict())
 
 
+@pytest.mark.slow
 def test_a_pipe_and_the_strict_status():
     data = simulated(n=900).assign(y=lambda table: table.y * (table.site != 2))
     command = [

@@ -13,6 +13,7 @@ DATA = simulated(n=2000)
 FEW = ["poisson", "negbin"]
 
 
+@pytest.mark.slow
 def test_compare_finds_the_true_family_and_explains():
     comparison = jc.compare("y ~ x + g", DATA, zero="~ x")
     table, tests = comparison.table(), comparison.tests(replicates=19)
@@ -72,6 +73,7 @@ def test_only_the_same_rows_are_compared():
         jc.fit_many("y ~ x + g | z", data, family=["negbin", "zinb"]).best()
 
 
+@pytest.mark.slow
 def test_best_chooses_per_group_and_loses_none():
     rng = np.random.default_rng(0)
     data = DATA.assign(y=np.select([DATA.site == 0, DATA.site == 1], [0, rng.binomial(6, 0.5, 2000)], DATA.y))

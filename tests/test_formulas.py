@@ -115,6 +115,7 @@ def test_a_column_named_by_a_number_is_not_taken_for_it(terms):
         design(f"y ~ {terms}", DATA.rename(columns={"age": 2020}))
 
 
+@pytest.mark.slow
 def test_true_and_false_are_two_levels():
     assert list(design("y ~ flag * x")) == ["Intercept", "flag", "x", "flag:x"]
     assert list(design("y ~ x:I(age > 50)")) == ["Intercept", "x:I(age > 50)[False]", "x:I(age > 50)[True]"]
@@ -159,6 +160,7 @@ def test_a_method_that_treats_each_row_alone_predicts():
     assert fit.predict(DATA[5:6])[0] == pytest.approx(fit.predict()[5])
 
 
+@pytest.mark.slow
 def test_successes_and_failures():
     data = simulated("binomial").assign(n=13 + np.arange(300) % 3).eval("f = n - y")
     want = jc.fit("y ~ x + g", data, family="binomial", trials="n")

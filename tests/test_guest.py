@@ -10,7 +10,7 @@ from unittest.mock import Mock
 import jax
 import numpy as np
 import pytest
-from datasets import assert_same_fit, simulated
+from datasets import assert_same_fit, simulated, slow
 from distributed import Client
 from scipy import stats
 
@@ -109,7 +109,7 @@ def test_an_untested_jax_is_warned_of(monkeypatch):
         assert jc.fit("y ~ 1", {"y": [1, 2, 6]}, family="poisson").predict()[0] == pytest.approx(3)
 
 
-@pytest.mark.parametrize("family", ["poisson", "zinb"])
+@pytest.mark.parametrize("family", ["poisson", slow("zinb")])
 def test_the_program_that_compiles_is_the_tuned_one(family, monkeypatch):
     compiled, compile_ = {}, kernels._compile
     monkeypatch.setattr(kernels, "_programs", programs.Programs())

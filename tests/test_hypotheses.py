@@ -27,6 +27,7 @@ def fit(family, text="y ~ x + g", data=DATA, **options):
         (("poisson", "y ~ I(2 * x + 1)"), ("poisson",), "chi-square"),
     ],
 )
+@pytest.mark.slow
 def test_the_likelihood_ratio_chooses_its_reference(null, alternative, method):
     test = jc.lr_test(fit(*null), fit(*alternative), replicates=19)
     assert test.details["method"] == method

@@ -7,7 +7,7 @@ from datasets import cases, public, slow, slow_but
 import jaxcount as jc
 
 CASES, TESTS = cases("reference"), cases("statistics")
-FAST = ["bio_poisson", "bio_poisson_sandwich", "bio_quasipoisson_pearson", "bio_negbin", "fir_poisson"]
+FAST = ["bio_poisson", "bio_poisson_sandwich", "bio_quasipoisson_pearson", "fir_poisson"]
 
 
 def check(fit, want):

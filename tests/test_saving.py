@@ -34,6 +34,7 @@ STORED = Path(__file__).parent / "data/model-1.json"
         ("grade ~ x + g", {"family": "ordinal"}),
     ],
 )
+@pytest.mark.slow
 def test_a_loaded_model_is_the_fit(tmp_path, formula, options):
     fit = jc.fit(formula, DATA, **options)
     fit.save(tmp_path / "m.json")

@@ -22,6 +22,7 @@ STATED = {
 
 
 @pytest.mark.parametrize("family", STATED)
+@pytest.mark.slow
 def test_a_stated_model_is_recovered(family):
     found = jc.sweep(jc.Simulator("y ~ x", NORMAL, STATED[family], family=family, n=600), replicates=400).performance()
     assert sorted(found.truth) == sorted(value for term, value in STATED[family].items() if term != "sigma")
@@ -29,6 +30,7 @@ def test_a_stated_model_is_recovered(family):
     assert found.coverage.between(0.91, 0.985).all()
 
 
+@pytest.mark.slow
 def test_each_kind_of_covariate():
     covariates = {
         "arm": ["control", "treated"],
@@ -61,6 +63,7 @@ def test_a_simulator_inside_a_function_draws_the_same():
     assert_frame_equal(direct, wrapped)
 
 
+@pytest.mark.slow
 def test_a_fit_is_drawn_from_on_its_own_rows_and_coding():
     cohort = jc.hpv_cohort().assign(w=lambda table: 1 + table.index % 2)
     cohort.loc[3, "age"] = np.nan
@@ -96,6 +99,7 @@ def two_arms(rate=2.0):
     return jc.Simulator("y ~ x", {"x": [0, 1]}, {"Intercept": np.log(rate), "x": "effect"}, family="poisson")
 
 
+@pytest.mark.slow
 def test_power_and_sample_size_match_the_large_sample_formula():
     found = jc.power(two_arms(), "x", grid={"effect": [0.2, 0.3]}, replicates=600)
     table, sizes = found.table(), found.sample_size()

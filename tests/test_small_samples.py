@@ -82,6 +82,7 @@ def test_frequencies_are_repeated_rows(errors):
     assert_frame_equal(one, other, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_coefficient_that_rests_on_one_cluster_has_no_error_and_the_others_keep_theirs():
     """Forty sites make the model wide, so that each cluster's leverage is found in its own few directions."""
     data = DATA.assign(site=DATA.row % 40, y=DATA.y + 1)
@@ -202,6 +203,7 @@ def test_an_empty_arm_in_large_samples_and_from_the_other_side():
     "options",
     [{"family": "quasipoisson"}, {"family": "negbin"}, {"family": "zip"}, {"family": "poisson", "cov": "sandwich"}],
 )
+@pytest.mark.slow
 def test_an_empty_arm_is_no_surprise_if_the_events_come_in_bursts(options):
     steady = empty_arm(24)
     assert jc.fit("y ~ arm", steady, **options).tidy().p_value[1] < 0.002
@@ -273,6 +275,7 @@ def test_marginal_effects_are_for_the_population_unless_asked():
     assert population.std_error**2 - sample.std_error**2 == pytest.approx(stats.sem(each) ** 2, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_profile_interval_is_students_for_a_dispersion_near_the_normal():
     """At huge counts the generalized Poisson is least squares, whose t interval is exact."""
     data = pd.DataFrame({"y": np.random.default_rng(0).normal(1e6, 3e3, 12).round()})

@@ -339,6 +339,7 @@ def test_a_wild_covariate_on_a_zero_row_is_not_separation(family, code):
     assert_same_table(result.tidy(), without.tidy())
 
 
+@pytest.mark.slow
 def test_offsets_too_large_to_exponentiate_still_give_the_maximum():
     result = fit({"y": [1, 2, 3, 4], "days": [30, 90, 365, 1095]}, "poisson", "y ~ 1", offset="days")
     assert result.status == "converged"

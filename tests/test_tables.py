@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from datasets import FAMILIES, formula, simulated, slow
+from datasets import formula, simulated
 from hypothesis import given
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
@@ -159,7 +159,8 @@ def test_large_input_that_was_changed_is_refused(name):
 
 
 @pytest.mark.usefixtures("in_place")
-@pytest.mark.parametrize("family", [own if own in ("poisson", "zinb") else slow(own) for own in FAMILIES])
+@pytest.mark.parametrize("family", ["poisson", "negbin", "zinb", "truncated_poisson", "ordinal", "ols"])
+@pytest.mark.slow
 def test_large_input_that_is_as_it_was_is_not_refused(family):
     data = simulated(family).assign(w=np.linspace(0, 3, 300))
     assert jc.fit(formula(family), data, family=family, sampling_weights="w").marginal_effects().estimate.notna().all()

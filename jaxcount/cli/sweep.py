@@ -26,7 +26,8 @@ def _definition(path: Path) -> dict[str, Any]:
     try:
         found = runpy.run_path(str(path), run_name="study")
     except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        frames = traceback.walk_tb(error.__traceback__)
+        lines = [line for frame, line in frames if frame.f_code.co_filename == str(path)]
         where = f", line {lines[-1]}" if lines else ""
         raise InputError(f"{path}{where}: {type(error).__name__}: {error}") from None
     # A name in capitals that was passed over would silently leave its default in force.
