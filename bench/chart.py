@@ -14,21 +14,14 @@ SHOWN = ("arrays, 2,000", "table, 2,000 sites", "60 columns", "boundaries", "one
 
 
 def main():
-    rows = re.findall(
-        r"^\| (.+) \| .+ \| .+ \| .+ \| ([\d.]+) \| (\d+).*\|$", (DOCS / "performance.md").read_text(), re.M
-    )
-    names, ratios, targets = zip(*((n, float(r), int(t)) for n, r, t in rows[::-1] if n.startswith(SHOWN)), strict=True)
+    rows = re.findall(r"^\| ([^|]+) (?:\| [^|]+ ){3}\| ([\d.]+) \|$", (DOCS / "performance.md").read_text(), re.M)
+    names, ratios = zip(*((name, float(ratio)) for name, ratio in rows[::-1] if name.startswith(SHOWN)), strict=True)
     figure = Figure((8, 0.22 * len(names) + 1), layout="constrained")
     axes = figure.subplots()
-    colours = ["#0072b2" if ratio >= target else "#d55e00" for ratio, target in zip(ratios, targets, strict=True)]
-    axes.barh(names, ratios, 0.6, color=colours)
-    for name, ratio, target in zip(names, ratios, targets, strict=True):
-        axes.text(max(ratio, target) + 0.7, name, f"{ratio:.1f}", va="center", fontsize=8)
-    axes.plot(targets, names, "k|", markersize=11, label="target")
+    axes.bar_label(axes.barh(names, ratios, 0.6, color="#0072b2"), fmt="%.1f", padding=3, fontsize=8)
     axes.set(xlabel="times as fast as the fastest package", ymargin=0.01)
     axes.tick_params(labelsize=8)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower right")
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "speed"}):
         figure.savefig(DOCS / "speed.svg", metadata={"Date": None, "Creator": None})
 
