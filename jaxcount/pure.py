@@ -59,16 +59,22 @@ def _whitened(layout: Layout, rows: Rows, task: dict[str, Any]) -> tuple[Rows, A
     return rows | {name: bases[name].T @ rows[name] for name in stats}, block_diag(*bases.values())
 
 
-def _scale(layout: Layout, scale: str | None, rows: Rows, task: dict[str, Any], theta: Array, df: Array) -> Any:
+def _scale(layout: Layout, scale: str | None, rows: Rows, task: dict[str, Any], theta: Array, free: Array) -> Any:
     """The covariance's factor for an estimated variance, and whether there are residuals to estimate it from."""
+    weight = rows["weights"].sum()
+    df = weight - free.sum() + (layout.family.link == "identity")
     if scale is not None:
         factor = misfit((layout, scale), rows, {**task, "theta": theta}) / df
         return factor, (df >= 1) & (factor >= NO_SCALE)
     if layout.family.link == "identity":
-        weight = rows["weights"].sum()
         square = jnp.sum(rows["weights"] * (rows["y"] - rows.get("offset", 0)) ** 2) / weight
         return weight / df, (df >= 1) & (jnp.exp(2 * theta[-1]) >= NO_VARIANCE * square)
     return 1.0, True
+
+
+def _moving_if(regular: Array, values: Any) -> Any:
+    """Otherwise their derivatives are 0, so that one failed fit does not put NaN into a whole batch's gradient."""
+    return jax.tree.map(lambda leaf: jnp.where(regular, leaf, lax.stop_gradient(leaf)), values)
 
 
 def _reported(layout: Layout, basis: Array, maximum: Maximum, estimated: Array) -> tuple[Array, Array]:
@@ -108,24 +114,25 @@ def _fit(layout: Layout, scale: str | None, given: Rows) -> Result:
         still = lax.stop_gradient(rows | {"weights": weights / unit})
         setup, result, _, status = fit_one(layout, still, task, _SMALL_STEP)
 
-        # A count has no derivative. A weight of 0 has one, which the sums see only if the row counts a little.
-        moving = rows | {"weights": rows["weights"] + rows["present"] * np.finfo(float).tiny}
-        discrete = ["present", *family.row_data, *([] if family.link == "identity" else ["y"])]
-        fixed = {name: moving.pop(name) for name in discrete}
-        found = Maximum(result.theta, result.covariance / unit, result.loglik * unit)
-        maximum, free = differentiable(layout, found, moving, fixed), setup.scales.pivots > 0
-        df = weights.sum() - free.sum() + (family.link == "identity")
-        factor, residuals = _scale(layout, scale, moving | lax.stop_gradient(fixed), task, maximum.theta, df)
-        params, covariance = _reported(layout, basis, maximum, free)
-
-        solved = result.evaluations > 0
-        status = jnp.where(solved & ~jnp.asarray(residuals), int(Status.DEGENERATE), status)
+        free = setup.scales.pivots > 0
+        residuals = _scale(layout, scale, lax.stop_gradient(rows), task, result.theta, free)[1]
+        status = jnp.where((result.evaluations > 0) & ~jnp.asarray(residuals), int(Status.DEGENERATE), status)
         status = jnp.where(invalid, int(Status.INVALID), status)
-        solved &= status < int(Status.DEGENERATE)
+        solved = (result.evaluations > 0) & (status < int(Status.DEGENERATE))
+        regular = solved & result.finished & result.regular
+
+        # A count has no derivative. A weight of 0 has one, which the sums see only if the row counts a little.
+        moving = _moving_if(regular, rows | {"weights": weights + rows["present"] * np.finfo(float).tiny})
+        discrete = ["present", *family.row_data, *([] if family.link == "identity" else ["y"])]
+        fixed = lax.stop_gradient({name: moving.pop(name) for name in discrete})
+        found = Maximum(result.theta, result.covariance / unit, result.loglik * unit)
+        maximum = differentiable(layout, found, moving, fixed)
+        factor = _scale(layout, scale, moving | fixed, task, maximum.theta, free)[0]
+        params, covariance = _reported(layout, basis, maximum, free)
         return Result(
-            jnp.where(solved, params, jnp.nan),
-            jnp.where(solved & result.finished & result.regular, factor * covariance, jnp.nan),
-            jnp.where(solved & (scale is None), maximum.loglik, jnp.nan),
+            jnp.where(solved, _moving_if(regular, params), jnp.nan),
+            jnp.where(regular, factor * covariance, jnp.nan),
+            jnp.where(solved & (scale is None), _moving_if(regular, maximum.loglik), jnp.nan),
             status,
         )
 

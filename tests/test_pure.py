@@ -120,6 +120,22 @@ def test_converged_is_never_said_of_a_fit_that_the_search_would_change(family):
     np.testing.assert_allclose(found.loglik[done], host.loglik[done], atol=1e-7, equal_nan=False)
 
 
+@pytest.mark.parametrize("family", slow_but(["quasipoisson", "negbin"], "quasipoisson"))
+def test_a_failed_fit_adds_nothing_to_a_batchs_gradient(family):
+    y, given = arrays(family)
+    X, given["offset"] = given.pop("X"), 0 * given["offset"]
+    outcomes = np.array([y, y * (X[:, 2] == 0), 0 * y, np.nan * y, y - 1, 0 * y + 4])
+
+    def total(given, outcomes):
+        found = jax.vmap(lambda y: fit(y, X, family=family, **given))(outcomes)
+        return jnp.where(found.status == Status.CONVERGED, found.params[:, 1] + found.covariance[:, 1, 1], 0).sum()
+
+    gradient = jax.jit(jax.grad(total))
+    mixed, sound = gradient(given, outcomes), gradient(given, np.tile(y, (6, 1)))
+    for name in given:
+        np.testing.assert_allclose(mixed[name], sound[name] / 6, atol=1e-14, equal_nan=False)
+
+
 def test_awkward_but_ordinary_columns_converge():
     y, given = arrays("poisson")
     year = given | {"X": given["X"] + [0, 2015, 0], "offset": given["offset"] + 900}
@@ -165,6 +181,8 @@ def test_the_callers_strict_settings_do_not_reach_it():
         ({"Z": np.ones((4, 1))}, "zero part does not apply"),
         ({"family": "binomial"}, "needs trials"),
         ({"family": "poison"}, "poisson"),
+        ({"family": "nb"}, "is called 'negbin'"),
+        ({"link": "log"}, "'link' does not apply to poisson"),
         ({"family": "poisson_mixture"}, "fit_arrays"),
         ({"levels": 3}, "ordinal"),
     ],

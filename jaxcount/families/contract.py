@@ -156,7 +156,10 @@ class Family(ABC):
         return ()
 
     def moments(self, at: At) -> tuple[Array, Array]:
-        """The mean and variance of the outcome. Here and below, a closed form beats the default sum over counts."""
+        """The mean and variance of the outcome.
+
+        Here and below, the default sums over counts. That is slow, and gives NaN past ``MAX_SUMMED_COUNT``.
+        """
         return sums.moments(self, at)
 
     def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:

@@ -35,6 +35,8 @@ BASES: dict[str, Family] = {
     "betabinomial": BetaBinomial(),
 }
 SHORT_NAMES = {"zip": "zi_poisson", "zinb": "zi_negbin", "zigp": "zi_genpoisson"}
+# Other software's names, whose nearest spelling here would be another model.
+_ELSEWHERE = {"nb": "negbin", "nb2": "negbin", "nbinom2": "negbin", "nb1": "negbin1", "nbinom1": "negbin1"}
 WRAPPERS = {"zi": "zero-inflated {}", "hurdle": "{} hurdle", "truncated": "zero-truncated {}"}
 
 
@@ -68,6 +70,8 @@ def find(name: object, **variants: Any) -> Family:
         raise InputError(
             "A family is given by its name. Put @jc.add_family above your own, and then name it in quotes."
         )
+    if ours := _ELSEWHERE.get(str(name).lower()):
+        raise InputError(f"Unknown family {name!r}. Here it is called {ours!r}.")
     raise InputError(f"{unknown('family', name, known, shown=plain)}{rule}")
 
 

@@ -103,6 +103,8 @@ class Model:
     def __post_init__(self) -> None:
         for option, choices in _CHOICES.items():
             if getattr(self, option) not in (None, *choices):
+                if not accepts(self.family, option):
+                    raise _not_for(option, [self.family])
                 raise unknown(option, getattr(self, option), choices)
         if not isinstance(self.small_sample, bool | np.bool_):
             raise InputError(f"small_sample is True or False, not {self.small_sample!r}.")
