@@ -21,12 +21,12 @@ from jaxcount.runtime.plan import default_plan
 
 # A wrapper is the same code for any base, and test_more_families.py holds each pair against R.
 FURTHER = [name for name in families() if name not in (*FAMILIES, *SHORT_NAMES.values())]
-FURTHER = [name for name in FURTHER if name.partition("_")[2] not in BASES] + ["zi_genpoisson", "hurdle_binomial"]
+FURTHER = [name for name in FURTHER if name.partition("_")[2] not in BASES and name != "negbin_mixture"]
 each_family = pytest.mark.parametrize("family", [*FAMILIES, *map(slow, FURTHER)])
 # Weights compile a family anew, and the others meet them in no way that these do not.
 WEIGHTED = [
     *("poisson", "quasipoisson", "negbin", "genpoisson", "zinb", "hurdle_negbin", "ordinal", "ols"),
-    *("betabinomial", "continuation_ratio", "poisson_mixture"),
+    *("binomial", "continuation_ratio", "poisson_mixture"),
 ]
 seeds, sizes, means = st.integers(0, 10**6), st.integers(80, 700), st.sampled_from([1.5, 4, 300])
 

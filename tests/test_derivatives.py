@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from datasets import TRIALS, slow
 
-from jaxcount.families import rowwise
 from jaxcount.families.derivatives import derivatives
 from jaxcount.families.names import SHORT_NAMES, families
 from jaxcount.families.order import HIGHEST_ORDER
 from jaxcount.xla import special
+from jaxcount.xla.settings import own_settings
 
 USUAL = ("poisson", "genpoisson", "binomial", "zi_poisson", "hurdle_poisson", "ordinal", "ols")
 CASES = [
@@ -20,6 +20,13 @@ CASES = [
 ]
 CASES += [slow(name, link) for name in ("hurdle_poisson", "ordinal") for link in ("probit", "cloglog")]
 STEP, ROWS = 1e-4, 24
+
+
+@pytest.fixture(autouse=True)
+def _doubles():
+    """Nothing here is compiled whole: the fourth derivative of a long likelihood would take minutes and gigabytes."""
+    with own_settings():
+        yield
 
 
 def points(family):
@@ -33,9 +40,8 @@ def points(family):
     return y, at, {name: rng.uniform(-1, 1, ROWS) for name in at}
 
 
-def along(static, y, at, direction):
+def along(family, order, y, at, direction):
     """The value and the derivatives up to the order: two from ``derivatives``, and the rest by differentiating it."""
-    family, order = static
 
     def lowest(at):
         at_trials = {**at, "trials": jnp.full_like(y, TRIALS)}
@@ -61,26 +67,26 @@ def test_each_derivative_to_the_fourth_is_the_slope_of_the_one_before(name, link
     family = families(link, link)[name]
     y, at, direction = points(family)
 
-    def moved(order, step):
-        there = {name: values + step * direction[name] for name, values in at.items()}
-        return np.array(rowwise.on_rows(along, (family, order), y, there, direction))
+    # The points, then a step ahead of them and a step behind.
+    at = {name: np.ravel(values + np.c_[[0, STEP, -STEP]] * direction[name]) for name, values in at.items()}
+    y, direction = jax.tree.map(lambda values: jnp.tile(values, 3), (y, direction))
 
-    here, ahead, behind = (moved(HIGHEST_ORDER, step) for step in (0, STEP, -STEP))
+    def found(order):
+        return np.split(np.array(along(family, order, y, jax.tree.map(jnp.asarray, at), direction)), 3, axis=1)
+
+    here, ahead, behind = found(HIGHEST_ORDER)
     np.testing.assert_allclose(here[1:], (ahead - behind)[:-1] / (2 * STEP), rtol=1e-5, atol=1e-6, equal_nan=False)
     # Newton's method has shortcuts of its own. A COM-Poisson's last derivative is as good as its tilt, found to 1e-7.
     tolerance = 1e-6 if name.endswith("compoisson") else 1e-9
-    np.testing.assert_allclose(moved(2, 0), here[:3], rtol=tolerance, atol=tolerance / 100, equal_nan=False)
+    np.testing.assert_allclose(found(2)[0], here[:3], rtol=tolerance, atol=tolerance / 100, equal_nan=False)
 
 
 @pytest.mark.parametrize("name", ["zi_negbin", slow("compoisson"), slow("ordinal")])
 def test_a_derivative_beyond_the_order_asked_for_is_an_error(name):
     y, at, direction = points(families()[name])
 
-    def third(family, y, at, direction):
-        return jax.jvp(lambda at: along((family, 2), y, at, direction), (at,), (direction,))
-
     with pytest.raises(NotImplementedError, match="beyond the order"):
-        rowwise.on_rows(third, families()[name], y, at, direction)
+        jax.jvp(lambda at: along(families()[name], 2, jnp.asarray(y), at, direction), (at,), (direction,))
 
 
 @pytest.mark.parametrize("function", [special.exp, special.log])

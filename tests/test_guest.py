@@ -28,7 +28,6 @@ assert not {"jaxopt", "matplotlib"} & set(sys.modules)
 """
 
 
-@pytest.mark.slow
 def test_it_prints_nothing_and_changes_no_setting():
     done = subprocess.run([sys.executable, "-c", QUIET], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-lazy from matplotlib.figure import Figure
 
 from .. import __version__
 from ..results.adjust import METHODS
@@ -30,11 +29,11 @@ class Contents(NamedTuple):
     adjust: str
     pooled: pd.DataFrame | str | None
     # Each with its caption.
-    pictures: list[tuple[Figure, str] | str]
+    pictures: list[tuple[pages.Picture, str] | str]
 
 
 def _limited(table: pd.DataFrame) -> str:
-    more = pages.paragraphs(f"The first {_MOST_ROWS} of {len(table):,} rows.") * (len(table) > _MOST_ROWS)
+    more = pages.paragraphs(f"The first {_MOST_ROWS} of {len(table):,} rows.") if len(table) > _MOST_ROWS else ""
     return more + pages.table(table.head(_MOST_ROWS))
 
 

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-lazy from matplotlib.figure import Figure
 
 from .. import __version__
 from ..families.names import in_words
@@ -39,8 +38,8 @@ class Findings(NamedTuple):
     # Of the best model: its exponentiated coefficients, and its marginal effects if it is recommended and has any.
     ratios: pd.DataFrame
     effects: pd.DataFrame | None
-    histogram: Figure
-    differences: Figure
+    histogram: pages.Picture
+    differences: pages.Picture
 
 
 def _ratios(row: Any) -> list[str]:

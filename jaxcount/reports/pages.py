@@ -16,6 +16,9 @@ from ..errors import InputError
 from ..files.atomic import replacing
 from ..results.summary import p_value
 
+# A NamedTuple evaluates its annotations, and would import matplotlib. An alias waits.
+type Picture = Figure
+
 _STYLE = """
 body { font: 16px/1.55 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 62rem; margin: 2rem auto;
        padding: 0 1rem; overflow-wrap: break-word }
