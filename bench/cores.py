@@ -29,20 +29,23 @@ def serve(cores, line):
 
 def main():
     cores, lines = sorted(os.sched_getaffinity(0)), []
-    for count in (1, 2):
+    for own in (cores[:1], cores[:2], cores[1:2]):
         ours, theirs = multiprocessing.Pipe()
-        multiprocessing.Process(target=serve, args=(cores[:count], theirs)).start()
+        multiprocessing.Process(target=serve, args=(own, theirs)).start()
         lines.append(ours)
 
-    def seconds(line):
-        line.send(True)
-        return line.recv()
+    def seconds(*together):
+        for line in together:
+            line.send(True)
+        return max([line.recv() for line in together])
 
-    # They take turns, so that a busy host slows both. The first round compiles.
-    rounds = [[seconds(line) for line in lines] for _ in range(1 + ROUNDS)][1:]
+    # They take turns, so that a busy host slows them alike. The first round compiles.
+    first, both, second = lines
+    rounds = [(seconds(first), seconds(both), seconds(first, second)) for _ in range(1 + ROUNDS)][1:]
     for line in lines:
         line.send(False)
-    one, two = map(statistics.median, zip(*rounds, strict=True))
+    one, two, apart = map(statistics.median, zip(*rounds, strict=True))
+    print(f"A process on each core, sharing nothing, does {2 * one / apart:.2f} times the work of one.")
     said = f"{FITS:,} poisson fits of {ROWS} rows: {1e3 * one:.0f} ms on one core, {1e3 * two:.0f} on two"
     return report([(f"{said}, {one / two:.2f} times (target {TARGET})", one / two >= TARGET)])
 

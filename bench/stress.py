@@ -1,6 +1,6 @@
 """Fit random hard data with every family, and count what goes wrong.
 
-    python bench/stress.py [--datasets 7200] [--sample 2000] [--seed 1] [--further]
+    python bench/stress.py [--datasets 7200] [--sample 2000] [--seed 1] [--further | --families poisson,zip]
 
 Exits with 1 if a target is missed.
 """
@@ -120,13 +120,16 @@ def main():
     parser.add_argument("--sample", type=int, default=2000, help="fits to check against a many-start search")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--further", action="store_true", help="the less common families, which are slower")
+    parser.add_argument("--families", type=lambda text: text.split(","), default=FAMILIES)
     args = parser.parse_args()
     warnings.simplefilter("ignore", jc.FitWarning)
     (rng, starts_rng), began = np.random.default_rng(args.seed).spawn(2), time.perf_counter()
     glances, beaten, bad_errors, disordered = [], Counter(), 0, Counter()
     for zero in ZERO_PARTS:
         fits = jc.fit_many(
-            models(zero, FURTHER if args.further else FAMILIES), table(rng, args.datasets // len(ZERO_PARTS)), by="id"
+            models(zero, FURTHER if args.further else args.families),
+            table(rng, args.datasets // len(ZERO_PARTS)),
+            by="id",
         )
         glance, tidy = fits.glance(), fits.tidy()
         glances.append(glance)
