@@ -23,11 +23,12 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def _share_compiled_code(tmp_path_factory, worker_id):
-    """Workers and subprocesses of one run compile each model once between them."""
+    """Workers and subprocesses of one run compile each model once between them. CI gives a folder for all its runs."""
     import jax
 
     base = tmp_path_factory.getbasetemp()
-    folder = str((base if worker_id == "master" else base.parent) / "compiled")
+    own = (base if worker_id == "master" else base.parent) / "compiled"
+    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR") or str(own)
     for name, value in {"jax_compilation_cache_dir": folder, "jax_persistent_cache_min_compile_time_secs": 0}.items():
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)

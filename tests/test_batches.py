@@ -14,14 +14,13 @@ from hypothesis import strategies as st
 import jaxcount as jc
 from jaxcount.core.layout import Layout
 from jaxcount.engine import batches
-from jaxcount.families.names import BASES, SHORT_NAMES, families
+from jaxcount.families.names import BASES
 from jaxcount.runtime import buffers, kernels, plan
 from jaxcount.runtime.batch import Batch
 from jaxcount.runtime.plan import default_plan
 
-# A wrapper is the same code for any base, and test_more_families.py holds each pair against R.
-FURTHER = [name for name in families() if name not in (*FAMILIES, *SHORT_NAMES.values())]
-FURTHER = [name for name in FURTHER if name.partition("_")[2] not in BASES and name != "negbin_mixture"]
+# The others go through a batch as one of these does, and test_more_families.py holds each against R.
+FURTHER = ["binomial", "genpoisson2", "poisson_mixture", "continuation_ratio", "zi_ordinal"]
 each_family = pytest.mark.parametrize("family", [*FAMILIES, *map(slow, FURTHER)])
 # Weights compile a family anew, and the others meet them in no way that these do not.
 WEIGHTED = [
