@@ -59,17 +59,24 @@ def _whitened(layout: Layout, rows: Rows, task: dict[str, Any]) -> tuple[Rows, A
     return rows | {name: bases[name].T @ rows[name] for name in stats}, block_diag(*bases.values())
 
 
+def _residual_df(layout: Layout, rows: Rows, free: Array) -> Array:
+    return rows["weights"].sum() - free.sum() + (layout.family.link == "identity")
+
+
 def _scale(layout: Layout, scale: str | None, rows: Rows, task: dict[str, Any], theta: Array, free: Array) -> Any:
-    """The covariance's factor for an estimated variance, and whether there are residuals to estimate it from."""
-    weight = rows["weights"].sum()
-    df = weight - free.sum() + (layout.family.link == "identity")
+    """The covariance's factor for an estimated variance."""
     if scale is not None:
-        factor = misfit((layout, scale), rows, {**task, "theta": theta}) / df
-        return factor, (df >= 1) & (factor >= NO_SCALE)
+        return misfit((layout, scale), rows, {**task, "theta": theta}) / _residual_df(layout, rows, free)
+    return rows["weights"].sum() / _residual_df(layout, rows, free) if layout.family.link == "identity" else 1.0
+
+
+def _fits_exactly(layout: Layout, scale: str | None, rows: Rows, theta: Array, free: Array, factor: Array) -> Array:
+    """Whether a variance is to be estimated, and no residual is left for that."""
+    few = _residual_df(layout, rows, free) < 1
     if layout.family.link == "identity":
-        square = jnp.sum(rows["weights"] * (rows["y"] - rows.get("offset", 0)) ** 2) / weight
-        return weight / df, (df >= 1) & (jnp.exp(2 * theta[-1]) >= NO_VARIANCE * square)
-    return 1.0, True
+        square = jnp.average((rows["y"] - rows.get("offset", 0)) ** 2, weights=rows["weights"])
+        return few | ~(jnp.exp(2 * theta[-1]) >= NO_VARIANCE * square)
+    return (scale is not None) & (few | ~(jnp.asarray(factor) >= NO_SCALE))
 
 
 def _moving_if(regular: Array, values: Any) -> Any:
@@ -115,10 +122,7 @@ def _fit(layout: Layout, scale: str | None, given: Rows) -> Result:
         setup, result, _, status = fit_one(layout, still, task, _SMALL_STEP)
 
         free = setup.scales.pivots > 0
-        residuals = _scale(layout, scale, lax.stop_gradient(rows), task, result.theta, free)[1]
-        status = jnp.where((result.evaluations > 0) & ~jnp.asarray(residuals), int(Status.DEGENERATE), status)
-        status = jnp.where(invalid, int(Status.INVALID), status)
-        solved = (result.evaluations > 0) & (status < int(Status.DEGENERATE))
+        solved = (result.evaluations > 0) & (status < int(Status.DEGENERATE)) & ~invalid
         regular = solved & result.finished & result.regular
 
         # A count has no derivative. A weight of 0 has one, which the sums see only if the row counts a little.
@@ -127,7 +131,10 @@ def _fit(layout: Layout, scale: str | None, given: Rows) -> Result:
         fixed = lax.stop_gradient({name: moving.pop(name) for name in discrete})
         found = Maximum(result.theta, result.covariance / unit, result.loglik * unit)
         maximum = differentiable(layout, found, moving, fixed)
-        factor = _scale(layout, scale, moving | fixed, task, maximum.theta, free)[0]
+        factor = _scale(layout, scale, moving | fixed, task, maximum.theta, free)
+        exact = solved & _fits_exactly(layout, scale, rows, result.theta, free, factor)
+        status = jnp.select([invalid, exact], [int(Status.INVALID), int(Status.DEGENERATE)], status)
+        solved, regular = solved & ~exact, regular & ~exact
         params, covariance = _reported(layout, basis, maximum, free)
         return Result(
             jnp.where(solved, _moving_if(regular, params), jnp.nan),

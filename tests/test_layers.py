@@ -11,7 +11,7 @@ ROOT = Path(jaxcount.__file__).parent
 # Each may import itself and those after it.
 LAYERS = [
     *("__main__", "cli", "studies", "api", "pure", "reports", "plots", "analysis", "files", "results", "inputs"),
-    *("engine", "runtime", "core", "families", "xla", "errors", "source"),
+    *("engine", "runtime", "core", "families", "xla", "options", "errors", "source"),
 ]
 MODULES = {
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts): path

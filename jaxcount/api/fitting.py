@@ -17,6 +17,7 @@ from ..inputs.from_table import TableInput
 from ..inputs.model import Model, named_models, one_model
 from ..inputs.model_data import ModelData
 from ..inputs.names import listed, outcomes_among
+from ..options import COLUMN_OPTIONS
 from ..results.fitted import FittedModel
 from ..results.messages import MANY_LEVELS, without_robust_error
 from ..results.tidy import RESULT_COLUMNS
@@ -138,12 +139,6 @@ def fit_arrays(
     family: str | Sequence[str] | None = None,
     Z: Any = None,
     D: Any = None,
-    offset: Any = None,
-    exposure: Any = None,
-    weights: Any = None,
-    sampling_weights: Any = None,
-    cluster: Any = None,
-    trials: Any = None,
     nominal: int = 0,
     names: Mapping[str, Sequence[str]] | Sequence[str] | None = None,
     executor: Any = None,
@@ -156,10 +151,10 @@ def fit_arrays(
         X: The count design with its intercept (none for "ordinal"): (n, p) if shared, or (fits, n, p).
         Z: The zero part's design. The default is an intercept.
         D: A design for the log dispersion. The default is a constant.
-        offset, exposure, weights, sampling_weights, cluster, trials: (n,) or (fits, n). ``trials`` may be one number.
         nominal: How many of X's first columns have an ordinal slope for each threshold.
         names: The names of X's columns, or a dict of names by part. The default is x0, x1, ...
-        options: ``zero_link``, ``link``, ``components``, ``scale``, ``cov``, ``solver`` and ``small_sample``.
+        options: Those of ``Model``. One that names a column there, such as ``exposure`` or ``cluster``, is an array
+            here: (n,) or (fits, n). ``trials`` may be one number.
 
     NaN in any array drops that row from that fit, which also serves to pad shorter fits.
     """
@@ -167,8 +162,7 @@ def fit_arrays(
         raise InputError(f"With arrays, give the {formulas[0]} part as a design: Z for zero, D for dispersion.")
     if "order" in options:
         raise InputError("With arrays, the outcome is numbers, and their order is their own.")
-    rows = {"offset": offset, "exposure": exposure, "weights": weights, "sampling_weights": sampling_weights}
-    given = {"count": X, "zero": Z, "dispersion": D, "cluster": cluster, "trials": trials} | rows
+    given = {"count": X, "zero": Z, "dispersion": D} | {option: options.pop(option, None) for option in COLUMN_OPTIONS}
     given = {option: values for option, values in given.items() if values is not None or option == "count"}
     # The model names each array as if it were a column, so that one set of rules checks both interfaces.
     stand_ins = {option: option for option in given if option != "count"} | ({"nominal": "count"} if nominal else {})

@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from .. import __version__
+from ..options import OPTIONS
 
 _EXAMPLES = {
     "fit": (
@@ -22,24 +23,7 @@ _EXAMPLES = {
     "demo": ("",),
 }
 _TABLE = "a .csv, .tsv, .xlsx, .parquet or .json file, or - for CSV on standard output"
-MODEL_FLAGS = {
-    "zero": ("FORMULA", 'the zero part, such as "~ age"'),
-    "zero_link": ("LINK", "logit (default) or probit, or cloglog for a hurdle"),
-    "dispersion": ("FORMULA", "a formula for the log dispersion"),
-    "exposure": ("COL", "its log is added to the count part"),
-    "offset": ("COL", "added to the count part"),
-    "weights": ("COL", "frequency weights"),
-    "sampling_weights": ("COL", "survey or inverse-probability weights"),
-    "scale": ("KIND", "pearson (default) or deviance, for quasipoisson"),
-    "cov": ("KIND", "model (default), sandwich or cluster"),
-    "cluster": ("COL", "cluster labels, for cluster errors"),
-    "trials": ("COL|N", "what a binomial count is out of"),
-    "components": ("N", "of a mixture (default 2)"),
-    "link": ("LINK", "of an ordinal family: logit (default), probit or cloglog"),
-    "nominal": ("FORMULA", "the terms whose ordinal slopes differ by threshold"),
-    "order": ("A,B[,...]", "an ordinal outcome's levels, lowest first"),
-    "solver": ("NAME", "newton (default) or lbfgs"),
-}
+MODEL_FLAGS = {name: option for name, option in OPTIONS.items() if option.metavar}
 
 
 def _listed(text: str) -> list[str]:
@@ -68,16 +52,14 @@ def _add_model(command: argparse.ArgumentParser) -> None:
         "formula", metavar="FORMULA", help='such as "y ~ age + site", or "y ~ age | age" with a zero part'
     )
     model = command.add_argument_group("model options")
-    for name, (metavar, text) in MODEL_FLAGS.items():
-        model.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
+    for name, option in MODEL_FLAGS.items():
+        model.add_argument(f"--{name.replace('_', '-')}", metavar=option.metavar, help=option.about)
     model.add_argument(
         "--small-sample",
         action=argparse.BooleanOptionalAction,
-        help="without it, tests and intervals are the large-sample ones that other software prints",
+        help=OPTIONS["small_sample"].about,
     )
-    model.add_argument(
-        "--reference", metavar="COL=LEVEL", action="append", default=[], help="a factor's reference level"
-    )
+    model.add_argument("--reference", metavar="COL=LEVEL", action="append", default=[], help=OPTIONS["reference"].about)
 
 
 def _fit(command: argparse.ArgumentParser) -> None:

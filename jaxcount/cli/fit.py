@@ -26,7 +26,7 @@ _FAILED, STRICT_STATUS = {"degenerate", "not_converged", "separated"}, 3
 
 def model_options(args: argparse.Namespace) -> dict[str, Any]:
     options = {name: getattr(args, name) for name in MODEL_FLAGS if getattr(args, name) is not None}
-    options |= {name: int(options[name]) for name in ("trials", "components") if options.get(name, "").isdecimal()}
+    options |= {name: int(text) for name, text in options.items() if MODEL_FLAGS[name].is_number and text.isdecimal()}
     if args.small_sample is not None:
         options["small_sample"] = args.small_sample
     if args.order:

@@ -63,7 +63,7 @@ def _orthonormal(design: np.ndarray, margins: np.ndarray | None) -> tuple[np.nda
 
 
 def orthonormal_coordinates(problem: Problem, fits: np.ndarray, coordinates: Coordinates) -> Coordinates:
-    basis, state, batch = coordinates.basis.copy(), coordinates.state.copy(), problem.chunk.batch
+    basis, state, batch = coordinates.basis.copy(), coordinates.state.copy(), problem.batch
     for predictor in problem.family.predictors:
         if (name := predictor.name) not in problem.stats:
             continue

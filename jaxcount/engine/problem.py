@@ -41,7 +41,7 @@ class Problem:
     def __init__(
         self, chunk: Chunk, options: Options, levels: Levels | None, solving: Solving = "well conditioned"
     ) -> None:
-        self.chunk, self.options, self.levels = chunk, options, levels
+        self.chunk, self.batch, self.options, self.levels = chunk, chunk.batch, options, levels
         self.layout, self.family = chunk.layout, chunk.layout.family
         self.fits = np.arange(len(chunk.batch))
         self._facts = {
@@ -133,7 +133,7 @@ class Problem:
 
     def without(self, fits: np.ndarray, theta: np.ndarray, name: str, value: float) -> np.ndarray:
         """A copy of ``theta`` in which one predictor is at most this on every row."""
-        if offset_name(name) in self.chunk.batch.columns and len(fits):
-            batch = self.chunk.batch.take(fits)
+        if offset_name(name) in self.batch.columns and len(fits):
+            batch = self.batch.take(fits)
             value -= batch.highest(batch.predictors(self.with_constant(fits, theta, name, 0.0))[name])
         return self.with_constant(fits, theta, name, value)

@@ -27,7 +27,7 @@ from .problem import Problem
 def _sharpened(problem: Problem, fits: np.ndarray, best: Best, coordinates: Coordinates) -> Estimates:
     """Counts in the billions beside counts near 0 leave the information too ill-conditioned to read as it is."""
     basis = information_basis(problem, fits, best.result.information)
-    sharper = problem.on_rows(fits, rebased(problem.chunk.batch.take(fits), basis), "none")
+    sharper = problem.on_rows(fits, rebased(problem.batch.take(fits), basis), "none")
     theta = np.linalg.solve(basis, best.result.theta[..., None])[..., 0]
     result, at_bound = maximize_within_bound(sharper, sharper.fits, theta, best.vanished)
     result.evaluations[:] += best.result.evaluations
@@ -57,7 +57,7 @@ def _by_status(problem: Problem) -> Estimates:
         out = merged(out, fits, _searched(problem, fits, take(coordinates, fits)))
     if len(fits := np.flatnonzero(flagged & setup.collinear)):
         better = orthonormal_coordinates(problem, fits, take(coordinates, fits))
-        sound = problem.on_rows(fits, rebased(problem.chunk.batch.take(fits), better.basis), "all")
+        sound = problem.on_rows(fits, rebased(problem.batch.take(fits), better.basis), "all")
         out = merged(out, fits, _searched(sound, sound.fits, better))
     return out
 
@@ -69,7 +69,7 @@ def _solved(problem: Problem) -> Estimates:
 
 def _without_wild_values(problem: Problem, out: Estimates) -> Estimates:
     """If it makes no difference how far out a covariate's wild values are, the fit is that of the true ones."""
-    fits, tamed = pulled_in(problem.chunk.batch, out, ~problem.indicator)
+    fits, tamed = pulled_in(problem.batch, out, ~problem.indicator)
     if not len(fits):
         return out
     near, far = (_solved(problem.on_rows(fits, rows, "well conditioned")) for rows in tamed)

@@ -1,7 +1,7 @@
 """A model's description, checked before any data is seen."""
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,37 +9,20 @@ import numpy as np
 from formulaic import Formula, SimpleFormula
 
 from ..engine.options import Options
-from ..errors import MAX_COMPONENTS, InputError, unknown
+from ..errors import InputError, unknown
 from ..families.contract import Family
-from ..families.links import LINKS, ZERO_LINKS
 from ..families.names import families, find
+from ..options import COLUMN_OPTIONS, OPTIONS, ModelOptions
 from . import checks
 from .formula import Parsed, is_offset, parse, parse_part, variables
-
-_CHOICES = {
-    "zero_link": tuple(ZERO_LINKS),
-    "link": tuple(LINKS),
-    "components": tuple(range(2, MAX_COMPONENTS + 1)),
-    "scale": ("pearson", "deviance"),
-    "cov": ("model", "sandwich", "cluster"),
-    "solver": ("newton", "lbfgs"),
-}
-COLUMN_OPTIONS = ("exposure", "offset", "weights", "sampling_weights", "cluster", "trials")
 
 
 def accepts(family: str, option: str, value: Any = None) -> bool:
     found = find(family)
-    parts = {predictor.name for predictor in found.predictors}
-    return {
-        "zero": "zero" in parts,
-        "zero_link": "zero" in parts and not (value == "cloglog" and found.inflated),
-        "dispersion": "dispersion" in parts,
-        "exposure": found.link == "log",
-        "scale": family == "quasipoisson",
-        "trials": "trials" in found.row_data,
-        "components": found.components > 1,
-        **dict.fromkeys(("link", "nominal", "order"), found.link == "cumulative"),
-    }.get(option, True)
+    # Poisson and quasi-Poisson are one distribution, told apart by name.
+    if option == "scale":
+        return family == "quasipoisson"
+    return option not in OPTIONS or OPTIONS[option].applies(found, value)
 
 
 def _not_for(option: str, names: Sequence[str], value: Any = None) -> InputError:
@@ -51,58 +34,21 @@ def _not_for(option: str, names: Sequence[str], value: Any = None) -> InputError
 
 
 @dataclass(frozen=True, repr=False)
-class Model:
+class Model(ModelOptions):
     """A regression to fit: ``Model("y ~ age + site | age", family="zinb", exposure="months")``.
 
     Args:
         formula: The outcome and count part, and optionally the zero part after ``|``.
         family: The distribution, such as "poisson", "negbin", "zinb" or "hurdle_negbin".
-        zero: The formula of the probability of a zero. The default is "~ 1".
-        zero_link: "logit" (default) or "probit". A hurdle may also have "cloglog", which takes the offset.
-        dispersion: A formula for log(alpha), or for the generalized Poisson's log(variance / mean).
-        exposure: A column whose log is added to the count part.
-        offset: A column that is added to the count part.
-        weights: A column of frequencies: each row stands for that many.
-        sampling_weights: A column of survey or inverse-probability weights. Errors are then sandwich
-            or cluster errors, and there is no log-likelihood or AIC.
-        scale: "pearson" (default) or "deviance", for "quasipoisson".
-        cov: "model" (default), "sandwich" or "cluster".
-        cluster: The column of cluster labels. It implies ``cov="cluster"``.
-        reference: The reference level of factors, by column: ``{"site": "Tampa"}``.
-        trials: A binomial family's number of trials: a column, or one number for all rows.
-        components: Of a mixture. The default is 2.
-        link: Of an ordinal family: "logit" (default), "probit" or "cloglog".
-        nominal: A formula of the terms whose ordinal slopes differ by threshold.
-        order: An ordinal outcome's levels from lowest to highest, if they are text.
-        solver: "newton" (default), or "lbfgs" to approach the maximum with jaxopt first.
-        small_sample: False gives the large-sample tests and intervals that other software prints.
     """
 
     formula: str
     _: KW_ONLY
     family: str = None  # type: ignore[assignment]  # required, but with a better error than Python's
-    zero: str | None = None
-    zero_link: str | None = None
-    dispersion: str | None = None
-    exposure: str | None = None
-    offset: str | None = None
-    weights: str | None = None
-    sampling_weights: str | None = None
-    scale: str | None = None
-    cov: str | None = None
-    cluster: str | None = None
-    reference: Mapping[str, Any] | None = field(default=None, hash=False)
-    trials: str | int | None = None
-    components: int | None = None
-    link: str | None = None
-    nominal: str | None = None
-    order: Sequence[Any] | None = field(default=None, hash=False)
-    solver: str = "newton"
-    small_sample: bool = True
 
     def __post_init__(self) -> None:
-        for option, choices in _CHOICES.items():
-            if getattr(self, option) not in (None, *choices):
+        for option, (*_, choices) in OPTIONS.items():
+            if choices and getattr(self, option) not in (None, *choices):
                 if not accepts(self.family, option):
                     raise _not_for(option, [self.family])
                 raise unknown(option, getattr(self, option), choices)
@@ -154,7 +100,8 @@ class Model:
 
     def arguments(self) -> dict[str, Any]:
         """Those that differ from their defaults."""
-        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+        given = {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+        return {"formula": self.formula, "family": self.family} | given
 
     def record(self) -> dict[str, Any]:
         """What is stored with its results."""
@@ -228,10 +175,12 @@ class Model:
         return sum(term in nominal for term in terms)
 
 
+Model.__doc__ = f"{Model.__doc__}" + "".join(f"    {name}: {own.about}\n" for name, own in OPTIONS.items())
+
+
 def one_model(model: str | Model, family: str | None, options: Mapping[str, Any]) -> Model:
-    known = [own.name for own in fields(Model)[2:]]
-    if wrong := [option for option in options if option not in known]:
-        raise unknown("option", wrong[0], known)
+    if wrong := [option for option in options if option not in OPTIONS]:
+        raise unknown("option", wrong[0], OPTIONS)
     if isinstance(model, Model):
         return replace(model, family=family or model.family, **options)
     if isinstance(family, list | tuple):
@@ -244,7 +193,7 @@ def by_family(model: str | Model, names: Sequence[str], options: Mapping[str, An
     if not names or len(set(names)) < len(names):
         raise InputError(f"List one or more families, each once: got {list(names)}.")
     if isinstance(model, Model):
-        own = {option.name: getattr(model, option.name) for option in fields(Model)[2:]}
+        own = {option: getattr(model, option) for option in OPTIONS}
         model, options = model.formula, own | dict(options)
     given = {option: value for option, value in options.items() if value is not None}
     parsed = parse(model, ())

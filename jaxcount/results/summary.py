@@ -7,7 +7,8 @@ import pandas as pd
 from scipy.special import softmax
 
 from ..families.ordinal import Ordinal
-from ..inputs.model import COLUMN_OPTIONS, Model
+from ..inputs.model import Model
+from ..options import COLUMN_OPTIONS
 from .fitted import FittedModel
 
 WIDTH = 100

@@ -66,7 +66,7 @@ class Clusters:
     """Some fits' rows, in order of cluster."""
 
     def __init__(self, problem: Problem, fits: np.ndarray) -> None:
-        batch, self.count = by_cluster(problem.chunk.batch.take(fits))
+        batch, self.count = by_cluster(problem.batch.take(fits))
         # A GPU's tile is many times the size of a cluster.
         self._chunk = Chunk(batch, problem.chunk.plan.suited(0), problem.chunk.cancelled)
 

@@ -96,7 +96,7 @@ def _with_limits(
 
 
 def infer(problem: Problem, fits: np.ndarray, solved: Solved, out: Estimates) -> Estimates:
-    options, layout, contrasts = problem.options, problem.layout, problem.chunk.batch.contrasts
+    options, layout, contrasts = problem.options, problem.layout, problem.batch.contrasts
     rows, dispersed = solved.basis, _dispersed(problem)
     values = np.where((out.state == CoefStatus.INFINITE) & ~layout.natural, out.params, np.nan)
     if contrasts is not None:

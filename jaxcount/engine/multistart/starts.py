@@ -153,7 +153,7 @@ def eventless(problem: Problem, fits: np.ndarray, result: NewtonResult) -> Start
     span = problem.layout.spans["count"]
     empty = (problem.positives.centre[fits] == 0) & (problem.whole.centre[fits] > 0) & problem.indicator[fits, span]
     some = np.flatnonzero(empty.any(axis=1) & ~result.regular & np.isfinite(result.loglik))
-    theta, batch = result.theta[some], problem.chunk.batch.take(fits[some])
+    theta, batch = result.theta[some], problem.batch.take(fits[some])
     if len(some):
         highest = batch.highest(batch.predictors(theta)["count"])
         theta[:, span] -= empty[some] * (highest[:, None] + _FAR_BELOW)

@@ -148,7 +148,7 @@ def _in_order(problem: Problem, fits: np.ndarray, best: Best) -> Best:
 
 def _as_poisson(problem: Problem, fits: np.ndarray, levels: np.ndarray) -> list[Best]:
     """What ``poisson_mixture`` finds, by the very same steps, so that no other mixture can end below it."""
-    family, batch = Mixture(Poisson(), problem.family.components), problem.chunk.batch
+    family, batch = Mixture(Poisson(), problem.family.components), problem.batch
     layout = Layout.of(family, dict.fromkeys(family.mean_parts, problem.layout.widths[0]))
     simpler = problem.on_rows(problem.fits, replace(batch, layout=layout), "none")
     shared, solved = problem.layout.places(layout.spans), list[Best]()

@@ -59,7 +59,7 @@ def of_zeros(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int) ->
 
 def _through_rows(problem: Problem, fit: int, theta: np.ndarray, count: int) -> np.ndarray:
     """Changes of the first mean that each take it through a few rows, chosen mostly among the worst fitted."""
-    batch = problem.chunk.batch.take([fit])
+    batch = problem.batch.take([fit])
     y, linear = batch.stacked("y"), batch.predictors(theta[None])["count"].clip(-30, 30)
     gap = np.where(y > 0, np.log(y) - linear, np.minimum(-1 - linear, -1))
     worst = np.argsort(-np.abs(np.sqrt(y + 0.1) - np.sqrt(np.exp(linear) + 0.1)), kind="stable")

@@ -50,7 +50,7 @@ class Holdings(NamedTuple):
 
 def holdings(problem: Problem, fits: np.ndarray, theta: np.ndarray, new: int) -> Holdings:
     """Of the components up to the new one."""
-    batch = problem.chunk.batch.take(fits)
+    batch = problem.batch.take(fits)
     shares = softmax(_joint(batch, batch.predictors(theta)), axis=0)[: new + 1] * batch.stacked("weights")
     whole, positive = (
         np.add.reduceat(own, batch.size.cumsum() - batch.size, axis=1).T
@@ -125,7 +125,7 @@ def _steep(problem: Problem, fit: int, theta: np.ndarray, component: int, seed: 
     present = np.diagonal(gram) > 0
     root = np.linalg.cholesky(gram[present][:, present])
     basis = np.eye(len(gram))[:, present] @ np.linalg.inv(root).T
-    rows = _outermost(_distinct(problem.chunk.batch.take([fit]), theta, component, basis))
+    rows = _outermost(_distinct(problem.batch.take([fit]), theta, component, basis))
     beta = _walk(rows, problem.ones("count")[fit][present] @ root, np.random.default_rng(seed))
     starts = np.tile(theta, (len(beta), 1))
     starts[:, problem.layout.spans[mean]] = beta @ basis.T
