@@ -12,6 +12,11 @@ MAX_COLUMNS = 1_000
 MAX_DESIGN_CELLS = 1_000_000_000
 MAX_FACTOR_LEVELS = 1_000
 MAX_ORDINAL_LEVELS = 256
+# The SDs and correlations of one model.
+MAX_RANDOM_EFFECTS = 30
+# Where factors are crossed: the effects of all but the largest, and those times the largest one's.
+MAX_CROSSED_EFFECTS, MAX_CROSSED_CELLS = 2_000, 20_000_000
+MAX_NODES, MAX_GRID_NODES = 100, 10_000
 MAX_COUNT = 1e12
 MAX_VALUE = 1e100
 MAX_TRIALS = 1e9

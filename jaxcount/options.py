@@ -90,6 +90,9 @@ class ModelOptions:
     order: Sequence[Any] | None = _option(
         "A,B[,...]", "an ordinal outcome's levels, lowest first", _ordinal, hashed=False
     )
+    quadrature: int | None = _option(
+        "N", "nodes for each random effect: 1 is Laplace's approximation, and the default is enough to be exact"
+    )
     solver: str = _option(
         "NAME",
         "newton (default), or lbfgs to approach the maximum first",

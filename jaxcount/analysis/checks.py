@@ -17,8 +17,9 @@ from ..results import tidy
 from ..results.fitted import FittedModel
 from ..results.terms import level_name
 from ..results.tidy import Columns
+from ..runtime.batch import PIECE
 from .refit import intercept_only, refit
-from .rows import PIECE, Rows, long_table, on_own_rows
+from .rows import Rows, long_table, on_own_rows
 
 RESIDUALS = ("response", "pearson", "deviance", "quantile")
 _DEFAULT_MOST_COUNT = 10_000

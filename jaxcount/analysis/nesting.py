@@ -10,8 +10,7 @@ from ..families.names import BASES
 from ..families.ordinal import InflatedOrdinal, Ordinal
 from ..families.wrappers import Hurdle, Inflated
 from ..results.fitted import FittedModel
-from ..runtime.batch import Batch
-from .rows import pieces
+from ..runtime.batch import Batch, pieces
 
 # A base whose own chance of a zero is a hurdle's zero part with this link.
 _OWN_ZEROS = {(BASES["poisson"], NO_EVENT), (BASES["geometric"], LOGIT)}

@@ -14,9 +14,9 @@ from ..inputs.model_data import ModelData
 from ..results.fitted import FittedModel
 from ..results.predict import within_bound
 from ..results.tidy import critical_value, standard_errors
-from ..runtime.batch import Batch, Column
+from ..runtime.batch import Batch, Column, pieces
 from .refit import refit, with_columns, with_errors
-from .rows import Rows, pieces
+from .rows import Rows
 
 KINDS = ("parametric", "case", "cluster")
 # Rows of replicates held at once.

@@ -15,12 +15,9 @@ from ..families.names import BASES
 from ..results.fitted import FittedModel
 from ..results.predict import at_rows, in_the_limit, quantity
 from ..results.tidy import Columns, joined
-from ..runtime.batch import Batch
+from ..runtime.batch import PIECE, Batch, pieces
 from ..runtime.workers import side_by_side
 
-PIECE = 1 << 18
-# Pieces that run side by side leave room for their last fit within one block of ``rowwise``.
-_SMALL_PIECE = rowwise.LARGE_BLOCK * 7 // 8
 # A quasi-Poisson fit's scale, as the dispersion predictor of a distribution with the same variance.
 _ASSUMED: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "poisson": np.log,
@@ -121,12 +118,6 @@ class Rows:
         return np.arange(len(self.owners)) - np.repeat(np.cumsum(self.batch.size) - self.batch.size, self.batch.size)
 
 
-def pieces(sizes: np.ndarray, most: int = PIECE) -> Iterator[np.ndarray]:
-    """Runs of fits with about this many rows in all."""
-    bins = (np.cumsum(sizes) - sizes) // most
-    yield from np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(bins)) + 1)
-
-
 def by_size(size: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Fits with the same number of rows, and their stacked rows' places as a matrix."""
     order, start = np.argsort(size, kind="stable"), np.cumsum(size) - size
@@ -150,14 +141,16 @@ def in_pieces(
         found = columns(fits)
         return found | {"fit": fits[found.get("fit", slice(None))]}
 
-    chosen = list(pieces(fitted.data.batch.size if sizes is None else sizes, PIECE if in_order else _SMALL_PIECE))
+    chosen = list(
+        pieces(fitted.data.batch.size if sizes is None else sizes, PIECE if in_order else rowwise.SMALL_PIECE)
+    )
     tables = list(map(table, chosen)) if in_order else side_by_side(table, chosen)
     return {name: np.asarray(column) for name, column in joined(tables).items()}
 
 
 def by_pieces(fitted: FittedModel, arrays: Callable[[np.ndarray], Any]) -> Any:
     """As ``in_pieces``, for a tuple of arrays with a row per fit."""
-    found = side_by_side(np.errstate(all="ignore")(arrays), list(pieces(fitted.data.batch.size, _SMALL_PIECE)))
+    found = side_by_side(np.errstate(all="ignore")(arrays), list(pieces(fitted.data.batch.size, rowwise.SMALL_PIECE)))
     return jax.tree.map(lambda *parts: np.concatenate(parts), *found)
 
 

@@ -15,9 +15,9 @@ from ..inputs.from_table import TableInput, weights_of
 from ..results.fitted import FittedModel
 from ..results.predict import determined, new_rows
 from ..results.tidy import Columns
-from ..runtime.batch import Batch, Column, span_rows
+from ..runtime.batch import Batch, Column, pieces, span_rows
 from .refit import refit, repeated, with_columns
-from .rows import Rows, pieces
+from .rows import Rows
 
 
 class _Scored(NamedTuple):

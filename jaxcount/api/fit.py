@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ..analysis import checks, resample, score_tests
-from ..analysis.rows import Rows, pieces
+from ..analysis.rows import Rows
 from ..analysis.unchanged import CHANGED, has_changed
 from ..errors import InputError
 from ..inputs.model import Model
@@ -15,6 +15,7 @@ from ..results import predict, summary, tidy
 from ..results.fitted import FittedModel
 from ..results.messages import STATUS_NAMES, messages
 from ..results.terms import terms
+from ..runtime.batch import pieces
 from .results import Results
 
 

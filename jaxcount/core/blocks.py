@@ -34,6 +34,11 @@ class Block(ABC):
         return self.predictor.name
 
     @property
+    def part(self) -> str:
+        """As tables give it."""
+        return self.name
+
+    @property
     def width(self) -> int:
         return self.span.stop - self.span.start
 
@@ -153,10 +158,11 @@ class Thresholds(Block):
         y = tile["y"]
         if self.stages == 1:
             return {"lower": y - 1, "upper": y}
+        xp = namespace(y)
         return {
-            "lower": jnp.where(y > stage, stage, -1.0),
-            "upper": jnp.where(y > stage, 1.0 * self.cuts, stage),
-            "weights": jnp.where(y >= stage, tile["weights"], 0.0),
+            "lower": xp.where(y > stage, stage, -1.0),
+            "upper": xp.where(y > stage, 1.0 * self.cuts, stage),
+            "weights": xp.where(y >= stage, tile["weights"], 0.0),
         }
 
     def values(self, tile: Mapping[str, Array], coefficients: Array) -> dict[str, Array]:
@@ -170,7 +176,7 @@ class Thresholds(Block):
         return {side: value(tile[side]) for side in self.row_names}
 
     def jacobians(self, tile: Mapping[str, Array]) -> dict[str, Array | None]:
-        numbers, jacobians = jnp.arange(self.cuts, dtype=float)[:, None], dict[str, Array | None]()
+        numbers, jacobians = np.arange(self.cuts, dtype=float)[:, None], dict[str, Array | None]()
         for side in self.row_names:
             chosen, columns = 1.0 * (tile[side] == numbers), self.curvature_columns(tile, side)
             jacobians[side] = chosen if columns is None else (chosen[:, None] * columns).reshape(self.width, -1)
@@ -186,7 +192,8 @@ class Thresholds(Block):
         """What one threshold's coefficients multiply."""
         if self.each == 1:
             return None
-        return jnp.concatenate([jnp.ones_like(tile["y"])[None], tile["count"][1 : self.each]])
+        xp = namespace(tile["y"])
+        return xp.concatenate([xp.ones_like(tile["y"])[None], tile["count"][1 : self.each]])
 
     def curvature(self, sums: Array, same: bool) -> Array:
         """A row has one lower and one upper threshold, so their second derivatives lie in a band of blocks."""

@@ -1,7 +1,7 @@
 """Where each predictor's coefficients lie in the parameter vector."""
 
 from collections.abc import Callable, Container, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -10,9 +10,14 @@ import numpy as np
 
 from ..families.contract import THRESHOLD, Family, Predictor
 from .blocks import Block, Constant, Linear, Thresholds
+from .random_effects import Dimension, RandomEffects, RandomTerm
 
 # A JAX array for one fit inside a kernel, and a NumPy array with a first axis of fits outside it.
 type Values = Any
+
+
+def _predictors(family: Family, random: Iterable[RandomTerm]) -> list[Predictor]:
+    return sorted([*family.predictors, *(Predictor(term.name) for term in random)], key=lambda p: p == THRESHOLD)
 
 
 @dataclass(frozen=True)
@@ -25,18 +30,22 @@ class Layout:
     designs: tuple[str, ...]
     # How many of an ordinal design's first columns have a slope for each threshold.
     nominal: int = 0
+    # Their coefficients follow the family's own, but for an ordinal model's thresholds.
+    random: tuple[RandomTerm, ...] = ()
 
     @classmethod
-    def of(cls, family: Family, designs: Mapping[str, int], nominal: int = 0) -> Layout:
+    def of(
+        cls, family: Family, designs: Mapping[str, int], nominal: int = 0, random: tuple[RandomTerm, ...] = ()
+    ) -> Layout:
         """From the width of each design. An ordinal model gains a column of ones, and has no thresholds yet."""
-        widths = (
-            0 if p == THRESHOLD else designs.get(p.name, 1) + family.implied_ones(p.name) for p in family.predictors
-        )
-        return cls(family, tuple(widths), tuple(p.name for p in family.predictors if p.name in designs), nominal)
+        widths = {p.name: designs.get(p.name, 1) + family.implied_ones(p.name) for p in family.predictors}
+        widths |= {term.name: len(term.entries) for term in random} | {THRESHOLD.name: 0}
+        ordered = tuple(widths[p.name] for p in _predictors(family, random))
+        return cls(family, ordered, tuple(p.name for p in family.predictors if p.name in designs), nominal, random)
 
     @cached_property
     def spans(self) -> dict[str, slice]:
-        ends = zip(self.family.predictors, self.widths, accumulate(self.widths), strict=True)
+        ends = zip(_predictors(self.family, self.random), self.widths, accumulate(self.widths), strict=True)
         return {predictor.name: slice(end - width, end) for predictor, width, end in ends}
 
     @cached_property
@@ -45,9 +54,33 @@ class Layout:
             span = self.spans[predictor.name]
             if predictor == THRESHOLD:
                 return Thresholds(predictor, span, self.per_threshold, self.family.sequential)
+            if term := next((term for term in self.random if term.name == predictor.name), None):
+                return RandomEffects(predictor, span, term)
             return (Linear if predictor.name in self.designs else Constant)(predictor, span)
 
-        return tuple(map(block, self.family.predictors))
+        return tuple(map(block, _predictors(self.family, self.random)))
+
+    @cached_property
+    def random_blocks(self) -> tuple[RandomEffects, ...]:
+        return tuple(block for block in self.blocks if isinstance(block, RandomEffects))
+
+    @cached_property
+    def dimensions(self) -> tuple[Dimension, ...]:
+        """The standard normal variables behind a row's random effects."""
+        blocks = self.random_blocks
+        return tuple(Dimension(name, own.term.part, own.term.factor) for own in blocks for name in own.row_names)
+
+    @property
+    def factors(self) -> list[str]:
+        return list(dict.fromkeys(term.factor for term in self.random))
+
+    @property
+    def is_random(self) -> np.ndarray:
+        return self.by_coefficient(lambda block: isinstance(block, RandomEffects))
+
+    def without_random(self) -> Layout:
+        widths = tuple(block.width for block in self.blocks if not isinstance(block, RandomEffects))
+        return replace(self, widths=widths, random=())
 
     @cached_property
     def row_blocks(self) -> dict[str, Block]:

@@ -53,18 +53,22 @@ def load(
     return apart(index, rows)
 
 
+def right_factor(layout: Layout, tile: tiles.Tile, designs: Mapping[str, Array | None], a: str, b: str) -> Array | None:
+    """In the sum over rows that gives the Hessian's block for two predictors."""
+    block = layout.row_blocks[a]
+    return block.curvature_columns(tile, b) if block is layout.row_blocks[b] else designs[b]
+
+
 def by_coefficient(layout: Layout, tile: tiles.Tile, terms: RowTerms) -> Any:
     """The terms carried from predictors to coefficients, in the form of ``RowTerms``."""
     (value, first, second), designs = tiles.weigh(tile["weights"], terms), jacobians(layout, tile)
-
-    def right(a: str, b: str) -> Array | None:
-        block = layout.row_blocks[a]
-        return block.curvature_columns(tile, b) if block is layout.row_blocks[b] else designs[b]
-
     return (
         Products(value),
         {name: Products(term, designs[name]) for name, term in first.items()},
-        {(a, b): Products(term, designs[a], right(a, b)) for (a, b), term in second.items()},
+        {
+            (a, b): Products(term, designs[a], right_factor(layout, tile, designs, a, b))
+            for (a, b), term in second.items()
+        },
     )
 
 
@@ -160,16 +164,27 @@ def _by_distinct_count(
 
 
 def log_likelihood(
-    layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any], penalty_weight: Array, order: int = 2
+    layout: Layout,
+    data: Mapping[str, Array],
+    task: Mapping[str, Any],
+    penalty_weight: Array,
+    order: int = 2,
+    kernel: bool = True,
 ) -> Objective:
-    """Rows beyond the family's bound pay a quadratic penalty of this weight."""
+    """Rows beyond the family's bound pay a quadratic penalty of this weight.
+
+    Without the ``kernel``, what is left is the same whatever the random effects.
+    """
     family = layout.family
     # A GPU would take longer over the tally than it saves.
     tallied = layout.tallies and not gpu_tile.value
 
     def row_terms(tile: tiles.Tile, at: At) -> RowTerms:
         def objective(at: At) -> Array:
-            value = (family.kernel if tallied else family.log_prob)(tile["y"], at)
+            if kernel:
+                value = (family.kernel if tallied else family.log_prob)(tile["y"], at)
+            else:
+                value = jnp.zeros_like(tile["y"]) if tallied else family.count_term(tile["y"], at)
             for gap in bound_slack(layout, tile["y"], at):
                 value -= 0.5 * penalty_weight * jnp.where(gap < 0, gap * gap, 0.0)
             return value
@@ -182,6 +197,8 @@ def log_likelihood(
     if not tallied:
         return by_row
     by_count = _by_distinct_count(layout, data, task, order)
+    if not (kernel or family.bound):
+        return by_count
     if family.count_term_reads:
         return lambda theta: jax.tree.map(jnp.add, by_row(theta), by_count(theta))
     constant = by_count(jnp.zeros(layout.size)).value

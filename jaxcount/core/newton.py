@@ -6,7 +6,7 @@ lies at infinity, the solver follows that direction until its information is los
 finishes the rest.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from ..xla.fusion import worth_waiting
 from ..xla.internals import portable
+from ..xla.settings import namespace
 from .design_stats import quadratic
 from .layout import Values
 from .objective import Objective, Point
@@ -76,10 +77,21 @@ class NewtonResult(NamedTuple):
     # Every pivot was positive and far above the noise.
     regular: Values
     evaluations: Values
-    # It was one of a GPU's last few, and must start again among them.
+    # It has further to go, as one of a GPU's last few has: they start again together.
     left_behind: Values
 
 
+@portable
+class Tolerance(NamedTuple):
+    """The last step is shorter than ``step``, and gains less than ``gain``."""
+
+    step: Values = SMALL_STEP
+    gain: Values = _SMALL_GAIN
+    # How far the values of an approximate integral may disagree with its derivatives.
+    slack: Values = None
+
+
+@portable
 class _Step(NamedTuple):
     direction: Array
     length: Array
@@ -88,7 +100,8 @@ class _Step(NamedTuple):
     regular: Array
 
 
-class _State(NamedTuple):
+@portable
+class State(NamedTuple):
     theta: Array
     point: Point
     step: _Step
@@ -148,10 +161,14 @@ def _gain(point: Point, direction: Array) -> Array:
     return jnp.sum(point.gradient * direction) - 0.5 * quadratic(point.information, direction)
 
 
-def _after_trial(state: _State, trial: Point, scales: Scales) -> tuple[Array, Array]:
+def _after_trial(state: State, trial: Point, scales: Scales, slack: Array | None) -> tuple[Array, Array]:
     """Whether to move to the trial point, and the next radius."""
     first, length = state.evaluations == 0, state.step.length
     expected, gained = _gain(state.point, state.step.direction), trial.value - state.point.value
+    if slack is not None:
+        # The trapezoid rule on the gradients, which are the surer guide to a small gain.
+        by_slopes = state.multiplier * jnp.sum((state.point.gradient + trial.gradient) * state.step.direction) / 2
+        gained = jnp.where(jnp.abs(gained - by_slopes) < slack, by_slopes, gained)
     noise = _value_noise(state.point, state.theta, scales)
     finite = jnp.isfinite(trial.value + jnp.sum(trial.gradient) + jnp.sum(trial.information))
     accept = finite & (first | (gained > _ACCEPTED * expected - noise))
@@ -163,7 +180,7 @@ def _after_trial(state: _State, trial: Point, scales: Scales) -> tuple[Array, Ar
     return accept, jnp.where(first | (state.multiplier > 1), state.trust_radius, radius)
 
 
-def _multiplier(state: _State, accept: Array, step: _Step, gain: Array, scales: Scales) -> tuple[Array, Array]:
+def _multiplier(state: State, accept: Array, step: _Step, gain: Array, scales: Scales) -> tuple[Array, Array]:
     """The next step's, and its limit. On the way to infinity, steps keep their length and each gains e times less."""
     multiplied, last_length = state.multiplier > 1, state.step.length
     receding = accept & ~multiplied & (step.damping == 0) & (gain > 0) & (gain < _FADING_GAIN)
@@ -175,42 +192,46 @@ def _multiplier(state: _State, accept: Array, step: _Step, gain: Array, scales: 
     return jnp.where(receding & (multiplier > _LEAST_MULTIPLIER), multiplier, 1.0), largest
 
 
-def maximize(
-    evaluate: Objective, theta: Array, scales: Scales, limit: Array, small_step: float = SMALL_STEP
-) -> NewtonResult:
-    """Maximise from ``theta`` in at most ``limit`` evaluations."""
-
-    def iterate(state: _State) -> _State:
-        trial_theta = state.theta + state.multiplier * state.step.direction
-        trial = evaluate(trial_theta)
-        accept, trust_radius = _after_trial(state, trial, scales)
-        theta, point = jax.tree.map(
-            lambda new, old: jnp.where(accept, new, old), (trial_theta, trial), (state.theta, state.point)
-        )
-        step = _propose(point, scales, trust_radius)
-        gain = _gain(point, step.direction)
-        settled = (step.length < small_step) | (gain < _NO_GAIN * scales.weight)
-        finished = (step.damping == 0) & settled & (gain < _SMALL_GAIN) & (jnp.abs(point.value) < _HUGE_VALUE)
-        multiplier, largest = _multiplier(state, accept, step, gain, scales)
-        return _State(theta, point, step, multiplier, largest, trust_radius, state.evaluations + 1, finished)
-
-    def unfinished(state: _State) -> Array:
-        stuck = (state.evaluations > 0) & ~(jnp.isfinite(state.point.value) & (state.trust_radius > _LEAST_RADIUS))
-        return ~state.finished & ~stuck & (state.evaluations < limit)
-
-    zero, zeros, square = jnp.zeros(()), jnp.zeros_like(theta), jnp.zeros_like(scales.metric)
-    # The first round evaluates the start, as a step of 0 from nowhere.
-    start = _State(
+def begin(theta: Values) -> State:
+    """The first round evaluates the start, as a step of 0 from nowhere. On the host there is a first axis of fits."""
+    xp: Any = namespace(theta)
+    zero, zeros, square = xp.zeros(theta.shape[:-1]), xp.zeros_like(theta), xp.zeros((*theta.shape, theta.shape[-1]))
+    return State(
         theta=theta,
         point=Point(zero - jnp.inf, zeros, square),
         step=_Step(zeros, zero, zero, square, zero > 0),
         multiplier=zero + 1,
         largest_multiplier=zero + _MOST_MULTIPLIER,
         trust_radius=zero + _FIRST_RADIUS,
-        evaluations=jnp.zeros((), int),
+        evaluations=xp.zeros(zero.shape, int),
         finished=zero > 0,
     )
-    end = lax.while_loop(lambda state: worth_waiting(unfinished(state), limit > 0), iterate, start)
+
+
+def trial_point(state: State) -> Values:
+    return state.theta + state.multiplier[..., None] * state.step.direction
+
+
+def advance(state: State, trial: Point, scales: Scales, tolerance: Tolerance) -> State:
+    """One round, given the objective at the trial point."""
+    accept, trust_radius = _after_trial(state, trial, scales, tolerance.slack)
+    theta, point = jax.tree.map(
+        lambda new, old: jnp.where(accept, new, old), (trial_point(state), trial), (state.theta, state.point)
+    )
+    step = _propose(point, scales, trust_radius)
+    gain = _gain(point, step.direction)
+    settled = (step.length < tolerance.step) | (gain < _NO_GAIN * scales.weight)
+    finished = (step.damping == 0) & settled & (gain < tolerance.gain) & (jnp.abs(point.value) < _HUGE_VALUE)
+    multiplier, largest = _multiplier(state, accept, step, gain, scales)
+    return State(theta, point, step, multiplier, largest, trust_radius, state.evaluations + 1, finished)
+
+
+def _unfinished(state: State, limit: Array) -> Array:
+    stuck = (state.evaluations > 0) & ~(jnp.isfinite(state.point.value) & (state.trust_radius > _LEAST_RADIUS))
+    return ~state.finished & ~stuck & (state.evaluations < limit)
+
+
+def result_of(end: State, scales: Scales, limit: Array) -> NewtonResult:
     last = jnp.where(end.finished, end.step.direction, 0.0)
     return NewtonResult(
         theta=end.theta + last,
@@ -221,5 +242,17 @@ def maximize(
         finished=end.finished,
         regular=end.step.regular,
         evaluations=end.evaluations,
-        left_behind=unfinished(end),
+        left_behind=_unfinished(end, limit),
     )
+
+
+def maximize(
+    evaluate: Objective, theta: Array, scales: Scales, limit: Array, small_step: float = SMALL_STEP
+) -> NewtonResult:
+    """Maximise from ``theta`` in at most ``limit`` evaluations."""
+    end = lax.while_loop(
+        lambda state: worth_waiting(_unfinished(state, limit), limit > 0),
+        lambda state: advance(state, evaluate(trial_point(state)), scales, Tolerance(small_step)),
+        begin(jnp.asarray(theta)),
+    )
+    return result_of(end, scales, limit)

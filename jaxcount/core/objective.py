@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 from jax import Array
 
+from ..xla.internals import portable
 from .layout import Values
 
 
+@portable
 class Point(NamedTuple):
-    value: Array
-    gradient: Array  # (parameters,)
-    information: Array  # minus the Hessian: (parameters, parameters)
+    value: Values
+    gradient: Values  # (parameters,)
+    information: Values  # minus the Hessian: (parameters, parameters)
 
 
 Objective = Callable[[Array], Point]

@@ -16,9 +16,10 @@ class Status(IntEnum):
 
     CONVERGED = 0
     BOUNDARY = 1
-    SEPARATED = 2
-    NOT_CONVERGED = 3
-    DEGENERATE = 4
+    APPROXIMATE = 2
+    SEPARATED = 3
+    NOT_CONVERGED = 4
+    DEGENERATE = 5
 
 
 class FailureReason(IntEnum):
@@ -33,3 +34,6 @@ class FailureReason(IntEnum):
     NO_RESIDUALS = 6
     CROSSED = 7
     MANY_LEVELS = 8
+    ONE_GROUP = 9
+    LIKE_DISPERSION = 10
+    LIKE_EACH_OTHER = 11

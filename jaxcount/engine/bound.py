@@ -29,8 +29,9 @@ class Maximum(NamedTuple):
 
 
 def _closer_than(problem: Problem, fits: np.ndarray, theta: np.ndarray, margin: float) -> np.ndarray:
-    task = {"theta": theta, "margin": np.full(len(fits), margin)}
-    return problem.chunk.run(rows_within, problem.layout, fits, task) > 0
+    # Random effects are taken at 0.
+    task = {"theta": theta[:, ~problem.layout.is_random], "margin": np.full(len(fits), margin)}
+    return problem.chunk.run(rows_within, problem.chunk.layout, fits, task) > 0
 
 
 def maximize_within_bound(

@@ -60,6 +60,8 @@ class Estimates(NamedTuple):
     df_residual: np.ndarray
     clusters: np.ndarray
     evaluations: np.ndarray
+    # Along each dimension of the random effects: 1 for Laplace's approximation, and 0 if there are none.
+    nodes: np.ndarray
     # An ordinal fit's observed values, padded with NaN.
     levels: np.ndarray
 
@@ -82,7 +84,7 @@ _BLANK: dict[str, Any] = {
     "state": np.int8(CoefStatus.UNLISTED),
     "status": np.int8(Status.DEGENERATE),
     "failure": np.int8(FailureReason.NOT),
-    "evaluations": np.int64(0),
+    **dict.fromkeys(("evaluations", "nodes"), np.int64(0)),
     "df": np.inf,
     "widening": 1.0,
     **dict.fromkeys(("recession_direction", "working", "spread", "lost"), 0.0),

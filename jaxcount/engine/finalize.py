@@ -10,6 +10,9 @@ from .diagnosis import diagnose
 from .estimates import CoefStatus, Estimates
 from .inference.infer import Solved, infer, reported
 from .inference.profile import profile
+from .mixed.accuracy import doubtful
+from .mixed.problem import MixedProblem
+from .mixed.reporting import report
 from .multistart.candidates import Best
 from .problem import Problem
 
@@ -85,12 +88,23 @@ def _blank_what_is_unknown(out: Estimates) -> None:
         values[degenerate] = np.nan
 
 
+def _with_random_effects(problem: MixedProblem, fits: np.ndarray, solved: Solved, out: Estimates) -> Solved:
+    _, influence, out.nodes[:] = problem.at_maximum(fits, solved.result.theta)
+    if not problem.options.quadrature:
+        doubted = doubtful(problem.layout, solved.result.theta, solved.bread, influence, out.nodes)
+        out.status[doubted & (out.status < Status.APPROXIMATE)] = Status.APPROXIMATE
+    report(problem.layout, out)
+    return solved._replace(influence=influence)
+
+
 def _completed(
     problem: Problem, fits: np.ndarray, solved: Solved, out: Estimates, rank: np.ndarray, vanished: np.ndarray
 ) -> Estimates:
     factor = _scale(problem, fits, solved.result.theta, out, rank)
     np.multiply(reported(solved.bread, solved.basis), factor[:, None, None], out=out.covariance)
     _to_natural_scale(problem, out)
+    if isinstance(problem, MixedProblem):
+        solved = _with_random_effects(problem, fits, solved, out)
     if out.failure.any() or out.status.any() or out.state.any():
         _blank_what_is_unknown(out)
     out = infer(problem, fits, solved, out)

@@ -12,6 +12,8 @@ class Options:
     # Estimate a quasi-likelihood scale from this statistic.
     scale: Literal["pearson", "deviance"] | None = None
     solver: Literal["newton", "lbfgs"] = "newton"
+    # The nodes along each dimension of the random effects, if not as many as each fit needs.
+    quadrature: int | None = None
     # Also find profile-likelihood intervals at this confidence level.
     profile: float | None = None
     small_sample: bool = True

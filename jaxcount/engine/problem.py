@@ -102,7 +102,10 @@ class Problem:
             penalty_weight=zeros + penalty_weight,
             profile_penalty=profile_penalty or ProfilePenalty(np.zeros(theta.shape), zeros),
         )
-        if self.options.solver == "lbfgs" and limit > 1 and profile_penalty is None:
+        return self._maximized(fits, request)
+
+    def _maximized(self, fits: np.ndarray, request: Request) -> NewtonResult:
+        if self.options.solver == "lbfgs" and (request.limit > 1).any() and not request.profile_penalty.direction.any():
             request = request._replace(theta=self._approach(fits, request))
         return self._run(fits, request).result
 
@@ -110,6 +113,10 @@ class Problem:
         """Some of these fits, with other designs or another family."""
         chunk = Chunk(batch, self.chunk.plan, self.chunk.cancelled)
         return Problem(chunk, self.options, None if self.levels is None else take(self.levels, fits), solving)
+
+    def profiled(self, theta: np.ndarray) -> np.ndarray:
+        """The coordinates that a profile penalty acts on."""
+        return theta
 
     def ones(self, name: str) -> np.ndarray:
         """``Designs.ones``, as (fits, coefficients)."""

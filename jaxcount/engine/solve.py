@@ -15,6 +15,8 @@ from .crossing import crossed
 from .estimates import Estimates, merged
 from .finalize import accept, finalize
 from .levels import recode
+from .mixed import search as mixed
+from .mixed.problem import MixedProblem
 from .multistart.candidates import TIE, Best
 from .multistart.mixtures import search as mixtures
 from .multistart.mixtures.distinct_rows import distinct_rows
@@ -36,7 +38,10 @@ def _sharpened(problem: Problem, fits: np.ndarray, best: Best, coordinates: Coor
 
 
 def _searched(problem: Problem, fits: np.ndarray, coordinates: Coordinates) -> Estimates:
-    best = mixtures.search(problem, fits, coordinates) if problem.family.components > 1 else search(problem, fits)
+    if isinstance(problem, MixedProblem):
+        best = mixed.search(problem, fits)
+    else:
+        best = mixtures.search(problem, fits, coordinates) if problem.family.components > 1 else search(problem, fits)
     out, ill_conditioned = finalize(problem, fits, best, coordinates)
     if len(some := np.flatnonzero(ill_conditioned)) and not problem.layout.nominal:
         out = merged(out, some, _sharpened(problem, fits[some], take(best, some), take(coordinates, some)))
@@ -93,7 +98,10 @@ def solve(batch: Batch, options: Options, plan: Plan, cancelled: threading.Event
         batch = _with_mean_weight_one(batch)
     if batch.layout.ordinal:
         batch, levels = recode(batch)
-    problem = Problem(Chunk(batch, plan, cancelled), options, levels)
+    if batch.layout.random:
+        problem: Problem = MixedProblem(batch, plan, cancelled, options, levels)
+    else:
+        problem = Problem(Chunk(batch, plan, cancelled), options, levels)
     out = _solved(problem)
     if batch.layout.nominal:
         crossing = crossed(batch, out.theta) & (out.status < Status.NOT_CONVERGED)

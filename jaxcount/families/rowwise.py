@@ -12,6 +12,8 @@ from .order import to_order
 
 # Two block sizes, so that a new number of rows never compiles again.
 _SMALL_BLOCK, LARGE_BLOCK = 1 << 10, 1 << 15
+# Fits that start within so many rows leave room for the last of them in one block.
+SMALL_PIECE = LARGE_BLOCK * 7 // 8
 
 
 @cache

@@ -22,6 +22,16 @@ _NAME, _CODE = "n", "c"
 _MOST_PRODUCTS = 50 * MAX_COLUMNS
 
 
+class Bar(NamedTuple):
+    """One ``(effects | group)``. A nested group gives one for each of its levels of nesting."""
+
+    part: str
+    effects: SimpleFormula
+    # The columns whose combinations are its levels.
+    group: tuple[str, ...]
+    correlated: bool
+
+
 class Parsed(NamedTuple):
     outcome: SimpleFormula | None
     count: SimpleFormula
@@ -31,6 +41,7 @@ class Parsed(NamedTuple):
     trials: SimpleFormula | None
     # The terms after a minus sign.
     removed: tuple[Term, ...]
+    bars: tuple[Bar, ...]
 
 
 def _tokens(text: str) -> Iterator[tuple[int, str]]:
@@ -145,9 +156,58 @@ def _with_trials(outcome: SimpleFormula) -> tuple[SimpleFormula, SimpleFormula |
     return outcome, None
 
 
+def _grouping_column(factor: Factor, text: str) -> str:
+    match code_of(factor):
+        case None if factor.eval_method.value == "lookup":
+            return factor.expr
+        case ast.Call(args=[ast.Name() as column]) as call if (
+            expressions.function_name(call) in expressions.FACTOR_CALLS
+        ):
+            return str(expressions.column_name(column, ()))
+    raise InputError(f"In ({text}), the group must be a column, or columns joined by ':' or '/'.")
+
+
+def _bars(tokens: list[str], part: str) -> Iterator[Bar]:
+    """From what is between the parentheses."""
+    text, first, last = "".join(tokens), tokens.index("|"), len(tokens) - tokens[::-1].index("|")
+    left, right = "".join(tokens[:first]), "".join(tokens[last:])
+    if (
+        last - first > 2
+        or {*tokens[first:last]} != {"|"}
+        or {"~", "."} & {*tokens}
+        or not (left.strip() and right.strip())
+    ):
+        raise InputError(f"Cannot read ({text}). Random effects are written (1 | site), (1 + t | id) or (1 + t || id).")
+    effects, groups = _parse(left, ()).count, [term for term in _parse(right, ()).count if str(term) != "1"]
+    if not (effects and groups) or any(map(is_offset, effects)):
+        raise InputError(f"({text}) needs an intercept or covariates before the bar, and a grouping column after it.")
+    for term in groups:
+        yield Bar(part, effects, tuple(_grouping_column(own, text) for own in term.factors), last - first == 1)
+
+
+def _without_bars(tokens: list[tuple[int, str]]) -> tuple[list[tuple[int, str]], list[Bar]]:
+    """A bar inside parentheses is a random effect, and one outside begins the zero part."""
+    kept: list[tuple[int, str]] = []
+    bars, opened, part = list[Bar](), list[int](), "count"
+    for number, (start, token) in enumerate(tokens):
+        kept.append((start, token))
+        part = "zero" if token == "|" and not opened else part
+        opened += [len(kept) - 1] * (token == "(")
+        low = opened.pop() if token == ")" and opened else len(kept)
+        if "|" in (inside := [own for _, own in kept[low + 1 : -1]]):
+            before = [place for place in range(low) if kept[place][1].strip()][-1:]
+            after = next((own for _, own in tokens[number + 1 :] if own.strip()), "+")
+            if opened or after not in "+-|" or any(kept[place][1] not in "+~|" for place in before):
+                raise InputError(f"The random effect ({''.join(inside)}) must be a term of its own, added with '+'.")
+            bars += _bars(inside, part)
+            added = before and kept[before[0]][1] == "+"
+            kept[before[0] if added else low :] = [] if added else [(start, "1")]
+    return kept, bars
+
+
 @lru_cache(256)
 def _parse(text: str, columns: tuple[str, ...]) -> Parsed:
-    tokens, operators = list(_tokens(text)), _Operators()
+    (tokens, bars), operators = _without_bars(list(_tokens(text))), _Operators()
     masked = [_masked(token) for _, token in tokens]
     available = {"__formulaic_variables_available__": [hidden(_NAME + name) for name in columns]}
     whole = Formula("".join(masked), _parser=DefaultFormulaParser(operator_resolver=operators), _context=available)
@@ -173,7 +233,7 @@ def _parse(text: str, columns: tuple[str, ...]) -> Parsed:
         for code in filter(None, map(code_of, term.factors)):
             expressions.refuse_unknown_functions(code)
     bar = next((start for start, token in tokens if token == "|"), None)
-    return Parsed(outcome, count, zero, text if bar is None else text[:bar].rstrip(), trials, removed)
+    return Parsed(outcome, count, zero, text if bar is None else text[:bar].rstrip(), trials, removed, tuple(bars))
 
 
 def parse(text: str, columns: tuple[str, ...]) -> Parsed:
@@ -186,7 +246,7 @@ def parse(text: str, columns: tuple[str, ...]) -> Parsed:
     except Exception as error:
         # formulaic lets out errors of many kinds.
         reason = re.sub(r"_\w+_jc", lambda found: shown(found[0])[1:], str(getattr(error, "msg", error)).split("\n")[0])
-        hint = "Random effects are not supported." if "`|" in reason else "Put a name with spaces in `backticks`."
+        hint = "Write a random effect as (1 | site)." if "`|" in reason else "Put a name with spaces in `backticks`."
         raise InputError(f"Cannot read the formula {text!r}: {reason.rstrip('.')}. {hint}") from None
 
 
@@ -194,6 +254,8 @@ def parse_part(text: str, part: str, columns: tuple[str, ...]) -> SimpleFormula:
     parsed = parse(text, columns)
     if parsed.outcome is not None or parsed.zero is not None:
         raise InputError(f"The {part} formula has only a right-hand side, such as '~ age + site'.")
+    if parsed.bars and part != "zero":
+        raise InputError(f"Random effects go in the count part or the zero part, and not in the {part} formula.")
     return parsed.count
 
 

@@ -16,6 +16,7 @@ from . import checks
 from .design import Codings, Design, build, key_of
 from .expressions import SPLINES, calls
 from .formula import codes_of, variables
+from .grouping import coded
 from .groups import Groups, group
 from .model import Model
 from .model_data import ModelData, Source, make_batch
@@ -181,8 +182,10 @@ class TableInput:
 
         complete = np.logical_and.reduce([design.complete for design in designs.values()])
         values = {part: matrix[:, family.implied_ones(part) :] for part, (_, matrix) in built.items()}
-        for name, column in self._row_columns(model, designs).items():
-            gaps = column < 0 if name == "cluster" else np.isnan(column)
+        factors = {name: coded(frame, group) for name, group in model.groupings.items()}
+        codes = {name: own for name, (own, _) in factors.items()}
+        for name, column in (self._row_columns(model, designs) | codes).items():
+            gaps = column < 0 if name in ("cluster", *codes) else np.isnan(column)
             complete = complete & ~gaps
             values[name] = groups.arrange(np.where(gaps, 0, column) if gaps.any() else column)
         if not complete.all():
@@ -205,4 +208,5 @@ class TableInput:
             Source(frame, designs, groups.order),
             labels,
             groups=np.tile(np.arange(len(groups.size)), len(names)) if own_knots else None,
+            levels={name: labels for name, (_, labels) in factors.items()},
         )

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from formulaic import Formula, SimpleFormula
 
+from ..core.random_effects import RandomTerm
 from ..engine.options import Options
-from ..errors import InputError, unknown
+from ..errors import MAX_GRID_NODES, MAX_NODES, MAX_RANDOM_EFFECTS, InputError, unknown
 from ..families.contract import Family
 from ..families.names import families, find
 from ..options import COLUMN_OPTIONS, OPTIONS, ModelOptions
 from . import checks
-from .formula import Parsed, is_offset, parse, parse_part, variables
+from .formula import Bar, Parsed, is_offset, parse, parse_part, variables
 
 
 def accepts(family: str, option: str, value: Any = None) -> bool:
@@ -38,7 +39,8 @@ class Model(ModelOptions):
     """A regression to fit: ``Model("y ~ age + site | age", family="zinb", exposure="months")``.
 
     Args:
-        formula: The outcome and count part, and optionally the zero part after ``|``.
+        formula: The outcome and count part, and optionally the zero part after ``|``. Either part may have random
+            effects, such as ``(1 | site)``.
         family: The distribution, such as "poisson", "negbin", "zinb" or "hurdle_negbin".
     """
 
@@ -93,6 +95,60 @@ class Model(ModelOptions):
         if any(map(is_offset, self._nominal_terms())):
             raise InputError("offset(...) belongs in the formula, not among the nominal terms.")
         self.parts()
+        self._check_random_effects()
+
+    def _check_random_effects(self) -> None:
+        if (nodes := self.quadrature) is not None:
+            if isinstance(nodes, bool) or not isinstance(nodes, int | np.integer) or not 1 <= nodes <= MAX_NODES:
+                raise InputError(f"quadrature is a number of nodes from 1 to {MAX_NODES}, not {nodes!r}.")
+            object.__setattr__(self, "quadrature", int(nodes))
+        if not self.bars:
+            if nodes is not None:
+                raise InputError("quadrature= is for a model with random effects, such as 'y ~ x + (1 | site)'.")
+            return
+        if self.family in ("quasipoisson", "ols") or self.distribution.components > 1:
+            instead = "Use negbin1, which has the same variance" if self.family == "quasipoisson" else "Use cluster="
+            raise InputError(f"Random effects are not available for {self.family}. {instead}, or another family.")
+        if self.options.cov != "model" or self.solver != "newton":
+            raise InputError(
+                "Random effects have their own errors and solver, so they do not go with cov=, cluster=, "
+                "sampling_weights= or solver=. Leave those out, or the random effects."
+            )
+        if (nodes or 1) > 1 and len(self.groupings) > 1:
+            raise InputError("With several grouping factors the integral is Laplace's. Leave quadrature= out.")
+
+    @cached_property
+    def bars(self) -> dict[str, Bar]:
+        """Its random effects, each under the name of its design."""
+        of_zero = parse(self.zero, ()).bars if self.zero is not None else ()
+        bars = *self.parsed().bars, *(bar._replace(part="zero") for bar in of_zero)
+        return {f"random {number}": bar for number, bar in enumerate(bars)}
+
+    @cached_property
+    def groupings(self) -> dict[str, tuple[str, ...]]:
+        """The columns behind each grouping factor, under the name of its codes."""
+        distinct = {frozenset(bar.group): bar.group for bar in self.bars.values()}
+        return {f"group {number}": group for number, group in enumerate(distinct.values())}
+
+    def random_terms(self, widths: Mapping[str, int]) -> tuple[RandomTerm, ...]:
+        """Given the width of each design."""
+        factors = {frozenset(group): name for name, group in self.groupings.items()}
+        terms = tuple(
+            RandomTerm(
+                name, factors[frozenset(group)], part, widths[name], correlated or widths[name] < 2, ":".join(group)
+            )
+            for name, (part, _, group, correlated) in self.bars.items()
+        )
+        if (count := sum(len(term.entries) for term in terms)) > MAX_RANDOM_EFFECTS:
+            raise InputError(
+                f"The random effects have {count:,} SDs and correlations, and the limit is {MAX_RANDOM_EFFECTS}. "
+                "The grouping column comes after the bar, as in (1 + t | id). Use fewer slopes, or no correlations."
+            )
+        if (self.quadrature or 1) ** sum(term.effects for term in terms) > MAX_GRID_NODES:
+            raise InputError(
+                f"quadrature={self.quadrature} for each effect makes over {MAX_GRID_NODES:,} nodes. Use fewer."
+            )
+        return terms
 
     def __repr__(self) -> str:
         options = (f"{name}={value!r}" for name, value in self.arguments().items() if name != "formula")
@@ -109,8 +165,13 @@ class Model(ModelOptions):
 
     @property
     def row_columns(self) -> list[str]:
-        """The columns that options name."""
-        return [name for option in COLUMN_OPTIONS if isinstance(name := getattr(self, option), str)]
+        """The columns that options and grouping factors name."""
+        named = [name for option in COLUMN_OPTIONS if isinstance(name := getattr(self, option), str)]
+        return named + self.group_columns
+
+    @property
+    def group_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for group in self.groupings.values() for name in group))
 
     def columns(self, known: Container[str]) -> list[str]:
         """Those that its right-hand sides and options name."""
@@ -127,7 +188,8 @@ class Model(ModelOptions):
 
         def meaning(model: Model) -> Any:
             parts = {part: set(map(str, terms)) for part, terms in model.parts().items()}
-            options = model.exposure, model.offset, model.reference, model.trials, model.nominal, model.order
+            bars = [(bar.part, bar.group, bar.correlated) for bar in model.bars.values()]
+            options = model.exposure, model.offset, model.reference, model.trials, model.nominal, model.order, bars
             return model.distribution, str(model.parsed().outcome), str(model.parsed().trials), parts, options
 
         return meaning(self) == meaning(other)
@@ -144,14 +206,22 @@ class Model(ModelOptions):
         cov: Any = self.cov or ("cluster" if self.cluster else "sandwich" if sampling else "model")
         scale: Any = (self.scale or "pearson") if self.family == "quasipoisson" else None
         return Options(
-            cov, sampling, scale, "lbfgs" if self.solver == "lbfgs" else "newton", small_sample=self.small_sample
+            cov,
+            sampling,
+            scale,
+            "lbfgs" if self.solver == "lbfgs" else "newton",
+            self.quadrature,
+            small_sample=self.small_sample,
         )
 
     def parsed(self, columns: tuple[str, ...] = ()) -> Parsed:
         return parse(self.formula, columns)
 
     def parts(self, columns: tuple[str, ...] = ()) -> dict[str, Any]:
-        """The terms of each part that has more than an intercept. A "." stands for ``columns``."""
+        """The terms of each part that has more than an intercept, and of each random effect.
+
+        A "." stands for ``columns``.
+        """
         parsed = self.parsed(columns)
         found = {"count": parsed.count, "zero": parsed.zero}
         for part in ("zero", "dispersion"):
@@ -163,7 +233,8 @@ class Model(ModelOptions):
             found["count"] = SimpleFormula(ordered, _ordering="none")
         found |= {p.name: found.get(p.like) for p in self.distribution.predictors if p.like}
         absent = [part for part, terms in found.items() if terms is None or str(terms) == "1"]
-        return {part: own for part, own in found.items() if part not in absent or part in self.distribution.mean_parts}
+        found = {part: own for part, own in found.items() if part not in absent or part in self.distribution.mean_parts}
+        return found | {name: bar.effects for name, bar in self.bars.items()}
 
     def _nominal_terms(self) -> list[Any]:
         terms = () if self.nominal is None else parse_part(self.nominal, "nominal", ())

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ..core.layout import Layout
 from ..errors import InputError
@@ -49,6 +50,8 @@ class ModelData:
     groups: np.ndarray | None = None
     # For its fits' messages, if jaxcount chose this model in place of the one asked for: why.
     amendment: str = ""
+    # For each grouping factor, the labels that its codes stand for: a column for each of those behind it.
+    levels: Mapping[str, pd.DataFrame] = field(default_factory=dict)
 
     def take(self, fits: Any) -> ModelData:
         each = {name: getattr(self, name) for name in ("dropped", "outcomes", "supports", "groups")}
@@ -65,14 +68,14 @@ def make_batch(
     model: Model, size: np.ndarray, columns: dict[str, Column], margins: dict[str, np.ndarray], nominal: int
 ) -> Batch:
     family = model.distribution
-    layout = Layout.of(
-        family, {p.name: columns[p.name].values.shape[1] for p in family.predictors if p.name in columns}, nominal
-    )
+    widths = {name: column.values.shape[1] for name, column in columns.items() if column.values.ndim > 1}
+    layout = Layout.of(family, widths, nominal, model.random_terms(widths))
     if empty := [part for part in layout.designs if layout.spans[part].start == layout.spans[part].stop]:
         raise InputError(f"The {empty[0]} part has no columns. Give it an intercept or a covariate.")
     if "trials" in columns:
         enough_trials(columns["trials"].values, family)
     design_size(int(size.max()), layout.size, "The model")
-    if not (borrowed := any(len(column.values) > COPIED_ROWS for column in columns.values())):
+    # A change to borrowed rows is noticed by their likelihood, which for random effects is too costly to repeat.
+    if not (borrowed := any(len(own.values) > COPIED_ROWS for own in columns.values()) and not layout.random):
         columns = {name: column._replace(values=column.values.copy("K")) for name, column in columns.items()}
     return Batch(layout, size, columns, margins, borrowed=borrowed)

@@ -23,7 +23,7 @@ def level_name(fitted: FittedModel, fit: int, value: float) -> str:
 def terms(fitted: FittedModel) -> Terms:
     layout, parts, names = fitted.layout, [], []
     for block in layout.blocks:
-        parts += [block.name] * block.width
+        parts += [block.part] * block.width
         names += block.labels(fitted.data.names.get(block.name, ()))
     codes = np.broadcast_to(np.arange(layout.size), (len(fitted), layout.size))
     if layout.ordinal:

@@ -1,5 +1,6 @@
 """The engine's input: many fits of one model, as spans of shared columns."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from ..core.layout import Layout
 from ..errors import InputError
 
 NO_ROWS = "This needs the rows that were fitted, and a saved model has none. Give new rows, or fit it again."
+PIECE = 1 << 18
 
 
 class Column(NamedTuple):
@@ -109,9 +111,20 @@ class Batch:
                 at[name] += self.stacked(offset)
         return at
 
+    def without_random(self) -> Batch:
+        gone = {name for term in self.layout.random for name in (term.name, term.factor)}
+        columns = {name: column for name, column in self.columns.items() if name not in gone}
+        return replace(self, layout=self.layout.without_random(), columns=columns)
+
     def with_stacked(self, **columns: np.ndarray) -> Batch:
         start = np.cumsum(self.size) - self.size
         return replace(self, columns=self.columns | {name: Column(values, start) for name, values in columns.items()})
+
+
+def pieces(sizes: np.ndarray, most: int = PIECE) -> Iterator[np.ndarray]:
+    """Runs of fits with about this many rows in all."""
+    bins = (np.cumsum(sizes) - sizes) // most
+    yield from np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(bins)) + 1)
 
 
 def span_rows(start: np.ndarray, size: np.ndarray) -> np.ndarray:

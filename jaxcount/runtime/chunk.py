@@ -68,14 +68,18 @@ class Chunk:
         fits: np.ndarray,
         tasks: Mapping[str, Any],
         small: bool = True,
+        slots: int = 0,
     ) -> Any:
-        """One result for each task, which works on the rows of its entry in ``fits``."""
+        """One result for each task, which works on the rows of its entry in ``fits``.
+
+        A kernel that is called often on a few tasks does better with fewer ``slots``.
+        """
         chunk, places = self.suited(fits)
         if chunk is not self:
-            return chunk.run(kernel, static, places, tasks, small)
+            return chunk.run(kernel, static, places, tasks, small, slots)
         start = {name: self._start[name][fits] for name in self._data}
         tasks = {**tasks, "start": start, "size": self.batch.size[fits]}
-        step = slots = chunk_fits(self.batch, self.plan)
+        step = slots = min(slots or self.plan.slots, chunk_fits(self.batch, self.plan))
         if not self.plan.tile:
             work = (self.batch.size.max() + self.layout.size) * self.layout.size**2
             step = int(np.clip(_WORK_PER_CALL // work, 1, slots))

@@ -73,9 +73,9 @@ def for_gpus(devices: list[Any], cpu: Any = None) -> Plan:
 
 
 def one_at_a_time(plan: Plan) -> Plan:
-    """For jaxopt. Its line search branches, and fits that advance together would each copy all the rows."""
+    """For random effects, whose steps the host takes, and for jaxopt, whose line search branches."""
     if plan.tile and host() is None:
-        raise InputError("solver='lbfgs' runs on the CPU, which JAX_PLATFORMS leaves out. Add it, or drop the option.")
+        raise InputError("solver='lbfgs' and random effects run on the CPU, which JAX_PLATFORMS leaves out. Add it.")
     return for_cpu(host()) if plan.tile else plan
 
 

@@ -15,8 +15,7 @@ from ...results import tidy
 from ...results.fitted import FittedModel
 from ...results.keyed import KeyedFits, keyed_table
 from ...results.messages import STATUS_NAMES
-from ...runtime.batch import Batch
-from ..rows import pieces
+from ...runtime.batch import Batch, pieces
 from ..unchanged import refuse_changed
 from . import joint, meta
 from .sites import Sites, conditioned

@@ -8,6 +8,9 @@ from ...core.newton import NewtonResult
 from ...core.status import Status
 from ...runtime.records import take
 from ..estimates import LIMIT_LEVELS, CoefStatus, Estimates, combined
+from ..mixed.freedom import for_few_groups
+from ..mixed.laplace import Influence
+from ..mixed.problem import MixedProblem
 from ..null_space import null_space
 from ..problem import Problem, diagonal
 from . import sandwich
@@ -22,6 +25,7 @@ class Solved(NamedTuple):
     bread: np.ndarray
     free: np.ndarray
     basis: np.ndarray
+    influence: Influence | None = None
 
 
 def reported(covariance: np.ndarray, basis: np.ndarray) -> np.ndarray:
@@ -116,7 +120,11 @@ def infer(problem: Problem, fits: np.ndarray, solved: Solved, out: Estimates) ->
     if estimated:
         df, widening = _for_dispersion(problem, fits)
         out.df[:], out.widening[:] = np.where(dispersed, df[:, None], np.inf), np.where(dispersed, widening[:, None], 1)
-    if options.cov != "model" or (estimated and options.freedom and {*layout.dispersions} & {*layout.designs}):
+    if isinstance(problem, MixedProblem) and solved.influence is not None:
+        if options.small_sample:
+            df, widening = for_few_groups(problem, fits, solved.result.theta, solved.bread, solved.influence, rows)
+            out.df[:], out.widening[:] = np.fmin(out.df, df), np.fmax(out.widening, widening)
+    elif options.cov != "model" or (estimated and options.freedom and {*layout.dispersions} & {*layout.designs}):
         out = _with_sandwich(problem, fits, solved, out, rows)
     if options.limits and (separated := out.status == Status.SEPARATED).any():
         out = _with_limits(problem, fits, solved, out, rows, np.where(separated[:, None], values, np.nan))

@@ -86,8 +86,8 @@ class _Profile:
     def null(self) -> _Point:
         rows, zeros = np.arange(len(self.unit)), np.zeros(len(self.unit))
         point = self.at(rows, zeros, self.cells.result.theta, self.cells.way)
-        # A dispersion or a zero part that had vanished may come back, to explain the zeros in the coefficient's place.
-        again = rows if len(self.problem.family.predictors) > 1 else np.flatnonzero(np.isnan(point.deviance))
+        # A part or an SD that had vanished may come back, to explain the zeros in the coefficient's place.
+        again = rows if len(self.problem.layout.blocks) > 1 else np.flatnonzero(np.isnan(point.deviance))
         if len(again):
             fresh = self.at(again, zeros[again], self.problem.start[self.cells.fits[again]], None)
             better = np.isfinite(fresh.deviance) & ~(point.deviance[again] <= fresh.deviance + _FLAT)

@@ -11,6 +11,7 @@ from scipy import special
 from ...core.objective import ProfilePenalty
 from ..bound import FIRM_PENALTY_WEIGHT
 from ..estimates import CoefStatus, Estimates
+from ..mixed.reporting import ranges
 from ..problem import Problem
 from .infer import Solved
 
@@ -32,8 +33,10 @@ def profile(problem: Problem, fits: np.ndarray, solved: Solved, vanished: np.nda
     # Signed standard errors of the plain likelihood, in which distances are measured.
     unit = (2 * side - 1) * np.sqrt(out.covariance[fit, j, j] / scale)
     direction, centre = solved.basis[fit, j] * (_SPRING**0.5 / unit)[:, None], out.theta[fit, j] / unit
-    held = (vanished | (out.state == CoefStatus.AT_BOUND))[fit]
-    theta, aim = solved.result.theta[fit], target * (1 + 1 / _SPRING)
+    held = (vanished | ((out.state == CoefStatus.AT_BOUND) & ~problem.layout.is_random))[fit]
+    # How far an SD or a correlation can go.
+    room = (ranges(problem.layout)[side, j] - out.theta[fit, j]) / unit
+    theta, aim = solved.result.theta[fit], np.minimum(target * (1 + 1 / _SPRING), room)
     inside, outside, ends = np.zeros(len(fit)), np.full(len(fit), np.inf), np.full(len(fit), np.nan)
     going = np.arange(len(fit))
     for _ in range(_ROUNDS):
@@ -47,7 +50,7 @@ def profile(problem: Problem, fits: np.ndarray, solved: Solved, vanished: np.nda
             penalty_weight=FIRM_PENALTY_WEIGHT,
             profile_penalty=ProfilePenalty(direction[going], anchor),
         )
-        strain = np.einsum("ti,ti->t", direction[going], found.theta) - anchor
+        strain = np.einsum("ti,ti->t", direction[going], problem.profiled(found.theta)) - anchor
         reached = aim[going] + strain / _SPRING**0.5
         root = np.sqrt(np.maximum(2 * (out.loglik[fit[going]] - found.loglik) - strain**2, 0))
         short = found.finished & (root < target[going])
@@ -59,13 +62,15 @@ def profile(problem: Problem, fits: np.ndarray, solved: Solved, vanished: np.nda
         ends[going[done]] = (reached + move)[done]
         levelled = short & (np.abs(strain) < 1e-8) & (reached > 3 * target[going])
         endless = levelled | (inside[going] > _FURTHEST * scale[going] ** 0.5)
+        endless |= short & (aim[going] >= room[going])
         ends[going[endless]] = np.inf
         low, high, next_ = inside[going], np.minimum(outside[going], 6 * aim[going]), aim[going] + move
         aim[going] = np.where(found.finished & (next_ > low) & (next_ < high), next_, (low + high) / 2)
+        aim = np.minimum(aim, room)
         going = going[~done & ~endless]
 
     result = np.full((2, *out.jacobian.shape), np.nan)
-    result[side, fit, j] = out.theta[fit, j] + ends * unit
+    result[side, fit, j] = np.clip(out.theta[fit, j] + ends * unit, *ranges(problem.layout)[:, j])
     for block in problem.layout.blocks:
         if block.transform:
             result[..., block.span] = block.transform(result[..., block.span])

@@ -35,12 +35,12 @@ def maximize_without(problem: Problem, fits: np.ndarray, theta: np.ndarray, with
     return Best(found, held, at_bound, np.full(len(fits), np.nan))
 
 
-def choose(owners: list[np.ndarray], candidates: list[Best], own: int) -> Best:
+def choose(owners: list[np.ndarray], candidates: list[Best], own: int, tie: float = TIE) -> Best:
     """The best candidate of each owner. The first ``own`` sets are maxima of the model being fitted."""
     pool, owner = jax.tree.map(lambda *parts: np.concatenate(parts), *candidates), np.concatenate(owners)
     runs = pool.result
     score = np.nan_to_num(runs.loglik, nan=-np.inf, neginf=-np.inf)
-    score += np.where(runs.finished, TIE * pool.vanished.sum(axis=1), -_UNFINISHED)
+    score += np.where(runs.finished, tie * pool.vanished.sum(axis=1), -max(_UNFINISHED, 10 * tie))
     order = np.lexsort((-score, owner))
     best = take(pool, order[np.flatnonzero(np.diff(owner[order], prepend=-1))])
     lower = runs.finished & runs.regular & (runs.loglik < best.result.loglik[owner] - DISTINCT)

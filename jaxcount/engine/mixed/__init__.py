@@ -1,0 +1,1 @@
+"""Models with random effects: the integral over them, its maximum, and what is reported."""

@@ -1,0 +1,237 @@
+"""Laplace's approximation: the log joint at the effects' mode, less half the log determinant of their precision H.
+
+The mode moves with the coefficients. With H^-1 held fixed and a multiplier for the mode's equations, the objective is
+again a sum over rows (Skaug and Fournier, 2006), whose derivatives are carried through the designs as usual.
+"""
+
+from collections.abc import Mapping
+from itertools import combinations_with_replacement, product
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy.special import roots_hermitenorm
+
+from ...core.objective import Point
+from ...families.derivatives import RowTerms
+from ...runtime.records import put, take
+from .modes import curvature, find_modes
+from .precision import Pattern, Precision
+from .rows import Grouped, Rows
+
+# Of the central differences along a random predictor. They are right to about 1e-7.
+_NUDGE = 1e-3
+# In posterior SDs. The error that is left is its square.
+_MODE_TOLERANCE = 1e-4
+# The nodes of the quadrature that estimates the approximation's error.
+_CHECKING_NODES = 5
+
+
+class Influence(NamedTuple):
+    """How the levels bear on the coefficients, for each fit. A sum is over the levels of one factor."""
+
+    # The sum of the products of two dimensions' derivatives: (dimensions, dimensions, coefficients, coefficients).
+    pull: np.ndarray
+    # The sum of each dimension's squared estimates.
+    signal: np.ndarray
+    # What the log-likelihood is out by, for each dimension.
+    error: np.ndarray
+
+
+def _higher_terms(rows: Rows, at: Mapping[str, np.ndarray], centre: RowTerms) -> tuple[dict[str, Any], dict[Any, Any]]:
+    """The first and second derivatives of the rows' Hessians along the random predictors.
+
+    They are differences of autodiff's Hessians. Its own fourth derivatives take minutes to compile for some families.
+    """
+
+    def either_side(*parts: str) -> list[Any]:
+        nudged = ({**at, **{part: at[part] + step for part in parts}} for step in (_NUDGE, -_NUDGE))
+        return [rows.terms(own, rows.names).second for own in nudged]
+
+    def bend(up: np.ndarray, down: np.ndarray, middle: np.ndarray) -> np.ndarray:
+        return (up + down - 2 * middle) / _NUDGE**2
+
+    third, fourth = {}, {}
+    for part in rows.moved:
+        sides = either_side(part)
+        third[part] = jax.tree.map(lambda up, down: (up - down) / (2 * _NUDGE), *sides)
+        fourth[part, part] = jax.tree.map(bend, *sides, centre.second)
+    for a, b in combinations_with_replacement(rows.moved, 2):
+        if a != b:
+            both = jax.tree.map(bend, *either_side(a, b), centre.second)
+            fourth[a, b] = fourth[b, a] = jax.tree.map(
+                lambda s, x, y: (s - x - y) / 2, both, fourth[a, a], fourth[b, b]
+            )
+    return third, fourth
+
+
+class AtMode:
+    """The effects' mode, and the rows' terms there."""
+
+    def __init__(self, rows: Rows, pattern: Pattern, theta: np.ndarray, start: np.ndarray) -> None:
+        self.rows, self.pattern, self.theta, self.dimensions = rows, pattern, theta, rows.dimensions
+        at = rows.predictors(theta)
+        self.effects = find_modes(rows, pattern, at, start, _MODE_TOLERANCE)[0]
+        self.on_rows = pattern.on_rows(self.effects)
+        self.at = rows.moved_by(at, self.on_rows)
+        self.terms = rows.terms(self.at, rows.names)
+        self.precision = Precision(pattern, curvature(rows, pattern, at, self.terms))
+        # Each predictor's derivatives by some coefficients, and which. Here the effects stand still.
+        self.jacobians = {name: (block.span, rows.jacobians[name]) for name, block in rows.layout.row_blocks.items()}
+        for part in rows.moved:
+            moves = [(own.name, u) for own, u in zip(self.dimensions, self.on_rows, strict=True) if own.part == part]
+            self.jacobians[part] = slice(None), self.along([(part, 1.0), *moves])
+        pulls = [
+            self.along(
+                [(own.name, self.terms.first[own.part])]
+                + [(name, at[own.name] * self.terms.second[own.part, name]) for name in rows.names]
+            )
+            for own in self.dimensions
+        ]
+        # The mode's derivatives, by the implicit function theorem: (coefficients, effects).
+        self.sensitivity = self.precision.solve(np.stack(list(map(pattern.summed, zip(*pulls, strict=True)))))
+
+    def along(self, slopes: list[tuple[str, Any]]) -> np.ndarray:
+        """The chain rule, from slopes by predictors and loadings to (coefficients, rows)."""
+        found = np.zeros((self.rows.layout.size, len(self.rows.y)))
+        for name, slope in slopes:
+            span, jacobian = self.jacobians[name]
+            found[span] += slope * jacobian
+        return found
+
+    def shares(self) -> list[np.ndarray]:
+        """With these, a sum over rows counts each level once."""
+        size = self.pattern.summed([np.ones(len(self.rows.y))] * len(self.dimensions))
+        return self.pattern.on_rows(1 / np.maximum(size, 1))
+
+    def covariances(self) -> dict[tuple[int, int], np.ndarray]:
+        """Of every two dimensions, on each row."""
+        found = dict(zip(self.pattern.pairs, self.precision.covariances(), strict=True))
+        return found | {(e, d): own for (d, e), own in found.items()}
+
+    def _lagrangian(self, third: dict[str, Any], fourth: dict[Any, Any]) -> tuple[dict, dict, list[np.ndarray]]:
+        """The derivatives of each row's term by its predictors and loadings, and each dimension's multiplier.
+
+        The term is l + t'l' + tr(s l'') / 2, with t the multipliers and s the covariance of the random predictors.
+        """
+        rows, at, (_, slope, bend), covariance = self.rows, self.at, self.terms, self.covariances()
+        numbered, moved = list(enumerate(self.dimensions)), list(product(rows.moved, repeat=2))
+        # The covariance of each dimension with each random predictor.
+        shared = {
+            (d, part): sum(covariance[d, e] * at[other.name] for e, other in numbered if other.part == part)
+            for (d, _), part in product(numbered, rows.moved)
+        }
+        s = {(a, b): sum(at[own.name] * shared[d, b] for d, own in numbered if own.part == a) for a, b in moved}
+        skew = {name: sum(s[a, b] * third[a][b, name] for a, b in moved) / 2 for name in rows.names}
+        pull = self.pattern.summed([at[own.name] * skew[own.part] for own in self.dimensions])
+        v = self.pattern.on_rows(self.precision.solve(pull[None])[0])
+        t = {part: sum(at[own.name] * v[d] for d, own in numbered if own.part == part) for part in rows.moved}
+
+        first = {name: slope[name] + sum(t[a] * bend[a, name] for a in t) + skew[name] for name in rows.names}
+        second = {}
+        for one, other in combinations_with_replacement(rows.names, 2):
+            pair = one, other
+            tilted = bend[pair] + sum(t[a] * third[a][pair] for a in t)
+            second[pair] = tilted + sum(s[a, b] * fourth[a, b][pair] for a, b in moved) / 2
+        for d, own in numbered:
+            first[own.name] = v[d] * slope[own.part] + sum(shared[d, a] * bend[own.part, a] for a in t)
+            for name in rows.names:
+                pair = own.part, name
+                second[own.name, name] = v[d] * bend[pair] + sum(shared[d, a] * third[a][pair] for a in t)
+            second |= {(own.name, next_.name): covariance[d, e] * bend[own.part, next_.part] for e, next_ in numbered}
+        return first, second | {(b, a): term for (a, b), term in second.items()}, v
+
+    def _precision_changes(self, third: dict[str, Any]) -> np.ndarray:
+        """The derivative of H by each coefficient, packed and with its sign turned."""
+        rows, at = self.rows, self.at
+        found = np.empty((rows.layout.size, len(self.pattern.pairs), len(rows.y)))
+        for place, (d, e) in enumerate((self.dimensions[d], self.dimensions[e]) for d, e in self.pattern.pairs):
+            bend, both = self.terms.second[d.part, e.part], at[d.name] * at[e.name]
+            slopes = [(d.name, at[e.name] * bend), (e.name, at[d.name] * bend)]
+            found[:, place] = self.along(slopes + [(name, both * third[d.part][e.part, name]) for name in rows.names])
+        return np.stack(list(map(self.pattern.packed, found)))
+
+    def point(self) -> Point:
+        """It can be asked for once."""
+        rows, pattern = self.rows, self.pattern
+        third, fourth = _higher_terms(rows, self.at, self.terms)
+        first, second, multipliers = self._lagrangian(third, fourth)
+        del fourth
+        hessian, gradient = np.zeros((pattern.fits, *[rows.layout.size] * 2)), np.zeros(self.theta.shape)
+        each = zip(self.dimensions, pattern.index, self.on_rows, multipliers, self.shares(), strict=True)
+        for own, index, u, v, share in each:
+            moves = self.sensitivity.take(index, axis=1, mode="clip")
+            # From here on the effects follow their mode.
+            self.jacobians[own.part][1][:] += self.at[own.name] * moves
+            span, jacobian = self.jacobians[own.name]
+            crossed = rows.products(first[own.part] * jacobian, moves)
+            hessian[:, span] += crossed
+            hessian[:, :, span] += crossed.mT
+            hessian -= rows.products(share * moves, moves)
+            gradient -= rows.products(moves, (share * (u + v))[None])[..., 0]
+        for name, (span, jacobian) in self.jacobians.items():
+            gradient[:, span] += rows.products(jacobian, first[name][None])[..., 0]
+            hessian[:, span] += rows.products(jacobian, self.along([(b, second[name, b]) for b in self.jacobians]))
+        del first, second
+        hessian += self.precision.traces(self._precision_changes(third)) / 2
+        rest = np.bincount(pattern.of_effect, self.effects**2, pattern.components) + self.precision.log_determinants()
+        return Point(rows.total(self.terms.value) - pattern.by_fit(rest) / 2, gradient, -(hessian + hessian.mT) / 2)
+
+    def _error(self, d: int) -> np.ndarray:
+        """Quadrature along one dimension with the others at their modes, against Laplace's approximation of that."""
+        rows, pattern, own = self.rows, self.pattern, self.dimensions[d]
+        index, loading, u = pattern.index[d], self.at[own.name], self.effects
+        sd = (1 - np.bincount(index, loading**2 * self.terms.second[own.part, own.part], pattern.size)) ** -0.5
+        total = np.zeros(pattern.size)
+        for z, weight in zip(*roots_hermitenorm(_CHECKING_NODES), strict=True):
+            at = self.at | {own.part: self.at[own.part] + loading * z * sd[index]}
+            gain = np.bincount(index, rows.terms(at, rows.moved).value - self.terms.value, pattern.size) if z else 0
+            total += weight / np.sqrt(2 * np.pi) * np.exp(gain - z * sd * (u + z * sd / 2) + z**2 / 2)
+        return np.log(total)[index]
+
+    def influence(self) -> Influence:
+        rows, shares, count = self.rows, self.shares(), len(self.dimensions)
+        moves, pull = (
+            self.pattern.on_rows(self.sensitivity),
+            np.zeros((len(rows.size), count, count, *[rows.layout.size] * 2)),
+        )
+        for d, e in product(range(count), repeat=2):
+            if self.dimensions[d].factor == self.dimensions[e].factor:
+                pull[:, d, e] = rows.products(shares[d] * moves[d], moves[e])
+        errors = np.stack([self._error(d) for d in range(count)])
+        return Influence(pull, rows.total(np.square(self.on_rows) * shares), rows.total(errors * shares))
+
+
+class Laplace:
+    """The integral for some runs of Newton's method. Each evaluation starts from the last one's modes."""
+
+    def __init__(self, grouped: Grouped) -> None:
+        self.grouped, self.rows = grouped, Rows(grouped)
+        self.pattern = Pattern(self.rows)
+        self._mode: AtMode | None = None
+        # Once few runs are still going, they go on by themselves.
+        self._few: tuple[np.ndarray, Laplace] | None = None
+
+    def evaluate(self, runs: np.ndarray, theta: np.ndarray) -> Point:
+        """The first call has every run, and each later one some of the last's."""
+        if self._few is None and 2 * len(runs) <= self.pattern.fits:
+            self._few = runs, Laplace(self.grouped.take(runs))
+        if self._few is not None:
+            return self._few[1].evaluate(self._few[0].searchsorted(runs), theta)
+        start, everyone = np.zeros(self.pattern.size), theta
+        if (last := self._mode) is not None:
+            everyone = last.theta.copy()
+            everyone[runs] = theta
+            change = (everyone - last.theta)[self.pattern.fit[self.pattern.of_effect]]
+            start = last.effects + np.einsum("pe,ep->e", last.sensitivity, change)
+        self._mode = last = None
+        self._mode = AtMode(self.rows, self.pattern, everyone, start)
+        return take(self._mode.point(), runs)
+
+    def influence(self) -> Influence:
+        """At each run's last evaluation."""
+        assert self._mode is not None
+        found = self._mode.influence()
+        if self._few is not None:
+            put(found, self._few[0], self._few[1].influence())
+        return found

@@ -1,0 +1,128 @@
+"""Newton's method on the integrated likelihood, with as fine an integral as each run needs."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from ...core import newton, stepwise
+from ...core.fit import Request
+from ...core.layout import Layout
+from ...core.newton import NewtonResult, Tolerance
+from ...core.objective import Point, ProfilePenalty
+from ...families.rowwise import SMALL_PIECE
+from ...runtime.batch import pieces
+from ...runtime.chunk import Chunk
+from ...runtime.records import put, take
+from .laplace import Influence, Laplace
+from .quadrature import Quadrature
+from .reporting import reported_coordinates
+from .rows import Grouped
+
+# Two rules in a row must agree on the log-likelihood within this. The finer one is reported.
+AGREEMENT = 1e-3
+# The first rule only brings a run close, and a finer one finishes it.
+_ROUGH, _FINE, _EXACT = Tolerance(1e-2, 1e-2), Tolerance(3e-4, 1e-4), Tolerance(3e-5, 1e-6)
+_ROUGH_EVALUATIONS, _FINE_EVALUATIONS, _MOST_EVALUATIONS = 25, 50, 150
+# How far a value may disagree with its derivatives: for Laplace's, and for each group under quadrature.
+_LAPLACE_SLACK, _GROUP_SLACK = 1e-4, 1e-2
+# The rows that are laid out in slabs at a time, and the runs in one call of a Newton step.
+_SLAB_ROWS, _SLOTS = 1 << 18, 128
+# Of the central difference that gives a profile penalty's curvature.
+_NUDGE = 1e-6
+
+
+class Integrated(NamedTuple):
+    result: NewtonResult
+    influence: Influence
+    # Along each dimension, and 1 for Laplace's approximation.
+    nodes: np.ndarray
+
+
+def _penalised(layout: Layout, point: Point, theta: np.ndarray, penalty: ProfilePenalty) -> Point:
+    """The penalty is on SDs and correlations, where the coefficients are a Cholesky factor."""
+    if not penalty.direction.any():
+        return point
+
+    def slope(theta: np.ndarray) -> np.ndarray:
+        return np.einsum("fi,fij->fj", penalty.direction, reported_coordinates(layout, theta)[1])
+
+    strain, pull = (
+        (penalty.direction * reported_coordinates(layout, theta)[0]).sum(axis=1) - penalty.anchor,
+        slope(theta),
+    )
+    information = point.information + pull[:, None] * pull[..., None]
+    for j in (j for block in layout.random_blocks if block.width > 1 for j in range(layout.size)[block.span]):
+        nudge = _NUDGE * (np.abs(theta[:, j, None]) + _NUDGE)
+        up, down = (slope(theta + side * nudge * (np.arange(layout.size) == j)) for side in (1, -1))
+        information[:, j] += strain[:, None] * (up - down) / (2 * nudge)
+    return Point(point.value - strain**2 / 2, point.gradient - strain[:, None] * pull, information)
+
+
+class _Runs:
+    def __init__(self, chunk: Chunk, grouped: Grouped, fits: np.ndarray, request: Request) -> None:
+        self.chunk, self.grouped, self.fits, self.request = chunk, grouped.take(fits), fits, request
+        self.layout, self.all = grouped.batch.layout, np.arange(len(fits))
+
+    def _newton(
+        self, integral: Laplace | Quadrature, runs: np.ndarray, theta: np.ndarray, tolerance: Tolerance, most: int
+    ) -> NewtonResult:
+        request, state = take(self.request, runs), newton.begin(theta.copy())
+        groups = sum(self.grouped.levels.values())[runs]  # type: ignore[index]
+        slack = _GROUP_SLACK * groups if isinstance(integral, Quadrature) else _LAPLACE_SLACK
+        given = {"scales": request.scales, "penalty_weight": request.penalty_weight}
+        given["limit"] = np.minimum(request.limit, most)
+        given["tolerance"] = Tolerance(*(np.zeros(len(runs)) + own for own in tolerance._replace(slack=slack)))
+        # Each field of ``begin`` needs memory of its own.
+        state, going, result = jax.tree.map(np.copy, state), np.arange(len(runs)), None
+        while len(going):
+            own = take(state, going)
+            trial = newton.trial_point(own)
+            point = integral.evaluate(runs[going], trial)
+            task = {
+                "state": own,
+                "integral": _penalised(self.layout, point, trial, take(request.profile_penalty, going)),
+            }
+            own, found = self.chunk.run(
+                stepwise.step, self.chunk.layout, self.fits[runs[going]], task | take(given, going), slots=_SLOTS
+            )
+            put(state, going, own)
+            put(result := found if result is None else result, going, found)
+            going = going[found.left_behind]
+        assert result is not None
+        return result
+
+    def with_points(self, points: int) -> Integrated:
+        chunk = self.chunk
+        integral = (
+            Laplace(self.grouped) if points == 1 else Quadrature(self.grouped, points, chunk.plan, chunk.cancelled)
+        )
+        result = self._newton(integral, self.all, self.request.theta, _EXACT, _MOST_EVALUATIONS)
+        return Integrated(result, integral.influence(), np.full(len(self.all), points))
+
+    def exactly(self) -> Integrated:
+        integral = Quadrature(self.grouped, None, self.chunk.plan, self.chunk.cancelled)
+        result = self._newton(integral, self.all, self.request.theta, _ROUGH, _ROUGH_EVALUATIONS)
+        runs, error = self.all, np.zeros(len(self.all))
+        while len(runs):
+            integral.rung[runs] += 1
+            finer = self._newton(integral, runs, result.theta[runs], _FINE, _FINE_EVALUATIONS)
+            error[runs] = np.abs(finer.loglik - result.loglik[runs])
+            finer.evaluations[:] += result.evaluations[runs]
+            put(result, runs, finer)
+            runs = runs[(error[runs] > AGREEMENT) & (integral.rung[runs] + 1 < len(integral.rules.points))]
+        influence = integral.influence()
+        influence.error[:] = error[:, None]
+        return Integrated(result, influence, integral.rules.points[integral.rung])
+
+
+def maximize(chunk: Chunk, grouped: Grouped, fits: np.ndarray, request: Request, points: np.ndarray) -> Integrated:
+    """``chunk`` has the rows without their random effects. Each run has its ``points``, or 0 for enough."""
+    found, places = [], []
+    for kind in np.unique(points).tolist():
+        alike = np.flatnonzero(points == kind)
+        for piece in pieces(grouped.batch.size[fits[alike]], SMALL_PIECE if kind == 1 else _SLAB_ROWS):
+            runs = _Runs(chunk, grouped, fits[alike[piece]], take(request, alike[piece]))
+            found.append(runs.with_points(kind) if kind else runs.exactly())
+            places.append(alike[piece])
+    return take(jax.tree.map(lambda *parts: np.concatenate(parts), *found), np.argsort(np.concatenate(places)))

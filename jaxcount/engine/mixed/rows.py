@@ -1,0 +1,137 @@
+"""The rows of some mixed fits on the host, each with its level of every factor."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from ...core import likelihood, tiles
+from ...families import rowwise
+from ...families.contract import At, Family
+from ...families.derivatives import RowTerms, derivatives
+from ...families.ordinal import FAR
+from ...runtime.batch import Batch, Column
+
+
+class Grouped(NamedTuple):
+    """A batch in which every row counts, and each fit numbers its levels from 0."""
+
+    batch: Batch
+    # By factor: how many levels each fit has.
+    levels: dict[str, np.ndarray]
+
+    def take(self, fits: Any) -> Grouped:
+        return Grouped(self.batch.take(fits), {factor: count[fits] for factor, count in self.levels.items()})
+
+
+def _repeated(batch: Batch, times: np.ndarray) -> Batch:
+    size = np.bincount(batch.owners, times, len(batch)).astype(np.int64)
+    start = np.cumsum(size) - size
+    columns = {name: Column(batch.stacked(name).repeat(times, axis=0), start) for name in batch.columns}
+    return replace(batch, size=size, columns=columns)
+
+
+def _with_thresholds(batch: Batch) -> Batch:
+    """The numbers of the two around each row. A series of choices becomes a row for each."""
+    thresholds: Any = batch.layout.thresholds
+    stage = np.zeros(())
+    if thresholds.stages > 1:
+        times = np.minimum(batch.stacked("y") + 1, thresholds.stages).astype(int)
+        batch, stage = _repeated(batch, times), np.arange(times.sum()) - np.repeat(np.cumsum(times) - times, times)
+    return batch.with_stacked(**thresholds.around({"y": batch.stacked("y"), "weights": batch.stacked_weights()}, stage))
+
+
+def grouped(batch: Batch) -> Grouped:
+    """Levels are numbered in the order that they first appear."""
+    if not (counted := batch.stacked_weights() > 0).all():
+        batch = _repeated(batch, counted)
+    if batch.layout.ordinal:
+        batch = _with_thresholds(batch)
+    owners, levels = batch.owners, {}
+    for factor in batch.layout.factors:
+        codes = batch.stacked(factor)
+        stride = int(codes.max(initial=0)) + 1
+        numbers, keys = pd.factorize(owners * stride + codes)
+        levels[factor] = count = np.bincount(keys // stride, minlength=len(batch))
+        batch = batch.with_stacked(**{factor: numbers - np.repeat(np.cumsum(count) - count, batch.size)})
+    return Grouped(batch, levels)
+
+
+def _weighted_terms(static: tuple[Family, tuple[str, ...]], y: Array, weights: Array, at: At) -> RowTerms:
+    family, names = static
+    return tiles.weigh(weights, derivatives(lambda at: family.kernel(y, at), at, list(names)))
+
+
+class Rows:
+    """One fit after another. Rows are on the last axis."""
+
+    def __init__(self, grouped: Grouped) -> None:
+        self.batch, self.levels = grouped
+        self.layout, self.size = self.batch.layout, self.batch.size
+        self.start = np.cumsum(self.size) - self.size
+        self.y, self.weights = self.batch.stacked("y").astype(float), self.batch.stacked_weights()
+        self.dimensions = self.layout.dimensions
+        # The predictors that random effects move, and all of the family's.
+        self.moved = tuple(name for name in self.layout.row_blocks if name in {own.part for own in self.dimensions})
+        self.names = tuple(name for name in self.layout.row_blocks if name not in {own.name for own in self.dimensions})
+
+    @cached_property
+    def level(self) -> dict[str, np.ndarray]:
+        """By factor: each row's level, numbered across the fits."""
+        firsts = {factor: np.cumsum(count) - count for factor, count in self.levels.items()}
+        return {factor: self.batch.stacked(factor) + first.repeat(self.size) for factor, first in firsts.items()}
+
+    @cached_property
+    def jacobians(self) -> dict[str, np.ndarray]:
+        """Of each predictor and loading by its block's coefficients: (width, rows)."""
+        wanted = (*self.layout.designs, *(term.name for term in self.layout.random))
+        tile = {name: np.ascontiguousarray(self.batch.stacked(name).T, float) for name in wanted}
+        tile |= {name: self.batch.stacked(name) for name in ("lower", "upper") if self.layout.ordinal}
+        found: dict[str, Any] = likelihood.jacobians(self.layout, tile | {"y": self.y})
+        return {name: np.ones((1, len(self.y))) if own is None else own for name, own in found.items()}
+
+    @cached_property
+    def _given(self) -> dict[str, np.ndarray]:
+        given = {name: self.batch.stacked(name) for name in self.layout.family.row_data}
+        return given | ({"log_y": np.log(np.maximum(self.y, 1))} if self.layout.family.link == "log" else {})
+
+    def predictors(self, theta: np.ndarray) -> dict[str, np.ndarray]:
+        """With every effect at 0, and the loadings."""
+        at, layout = {}, self.layout
+        for name, block in layout.row_blocks.items():
+            at[name] = np.einsum("pr,pr->r", theta[:, block.span].T.repeat(self.size, axis=1), self.jacobians[name])
+            for offset in layout.offsets(name, self.batch.columns):
+                at[name] += self.batch.stacked(offset)
+        if layout.ordinal:
+            at["lower"][self.batch.stacked("lower") < 0] = -FAR
+            at["upper"][self.batch.stacked("upper") >= layout.cuts] = FAR
+        return at
+
+    def moved_by(self, at: Mapping[str, np.ndarray], effects: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        """The predictors, given each dimension's value on each row."""
+        at = dict(at)
+        for dimension, u in zip(self.dimensions, effects, strict=True):
+            at[dimension.part] = at[dimension.part] + at[dimension.name] * u
+        return at
+
+    def terms(self, at: Mapping[str, np.ndarray], names: tuple[str, ...]) -> RowTerms:
+        """Each row's weighted kernel, and its derivatives by the named predictors, with every pair both ways round."""
+        own = self._given | {name: at[name] for name in self.names}
+        found = rowwise.on_rows(_weighted_terms, (self.layout.family, names), self.y, self.weights, own)
+        return found._replace(second=found.second | {(b, a): term for (a, b), term in found.second.items()})
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """Each fit's sums, with the fits on the first axis."""
+        return np.moveaxis(np.add.reduceat(values, self.start, axis=-1), -1, 0)
+
+    def products(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Each fit's ``left @ right.T``."""
+        if (self.size == self.size[0]).all():
+            left, right = (own.reshape(len(own), len(self.size), -1).swapaxes(0, 1) for own in (left, right))
+            return left @ right.mT
+        spans = (slice(low, low + size) for low, size in zip(self.start, self.size, strict=True))
+        return np.stack([left[:, span] @ right[:, span].T for span in spans])

@@ -1,0 +1,57 @@
+"""The levels of a random effect's grouping factor."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError
+from .names import as_label
+from .table import Table
+
+# Fractions pass for labels, such as ward 2.1, if they are few, or else have at most so many decimals and recur.
+_FEW_LABELS, _LABEL_DECIMALS = 20, 2
+
+
+def _refuse_continuous(name: str, codes: np.ndarray, labels: pd.Index) -> None:
+    if labels.dtype.kind != "f" or not ((values := labels.to_numpy(float)) % 1).any():
+        return
+    measured = len(values) > _FEW_LABELS and not np.allclose(values, values.round(_LABEL_DECIMALS), rtol=1e-7)
+    if measured or 2 * len(values) > (codes >= 0).sum():
+        raise InputError(
+            f"The grouping column {name!r} looks continuous: it has {len(values):,} different values, such as "
+            f"{values[values % 1 != 0][0]:.6g}. For a random slope write (1 + {name} | group). If they are labels, "
+            "make them text."
+        )
+
+
+def coded(frame: Table, group: Sequence[str], fitting: bool = True) -> tuple[np.ndarray, pd.DataFrame]:
+    """Each row's code, with -1 if a label is missing, and the labels of each code."""
+    columns = {name: frame.labels(name) for name in group}
+    for name, own in columns.items() if fitting else ():
+        _refuse_continuous(name, *own)
+    (codes, labels), *others = columns.values()
+    if not others:
+        return codes, pd.DataFrame({group[0]: labels})
+    for more, labels in others:
+        present = (codes >= 0) & (more >= 0)
+        codes = np.where(present, codes * len(labels) + more, -1)
+        codes[present] = pd.factorize(codes[present], sort=True)[0]
+    row = np.zeros(codes.max() + 1, int)
+    row[codes[codes >= 0]] = np.flatnonzero(codes >= 0)
+    return codes, pd.DataFrame({name: labels.take(own[row]) for name, (own, labels) in columns.items()})
+
+
+def _spelt(labels: pd.DataFrame) -> pd.Index:
+    """A file may make 7 a number where the fitted table had 7.0 or text."""
+    return pd.Index(list(zip(*(map(as_label, own) for _, own in labels.items()), strict=True)), tupleize_cols=False)
+
+
+def recoded(frame: Table, known: pd.DataFrame) -> np.ndarray:
+    """New rows' codes among the known labels. Each unseen level gets a higher one, and so does each row with none."""
+    codes, labels = np.full(frame.rows, -1), known[:0]
+    if all(name in frame.names for name in known):
+        codes, labels = coded(frame, list(known), fitting=False)
+    places = _spelt(known).get_indexer(_spelt(labels))
+    places = np.where(places < 0, len(known) + np.arange(len(labels)), places)
+    return np.where(codes < 0, len(known) + len(labels) + np.arange(frame.rows), np.append(places, 0)[codes])
