@@ -159,7 +159,11 @@ def amended(fitted: FittedModel) -> list[tuple[FittedModel, np.ndarray]]:
     enough = estimates.n_obs >= _ROWS_EACH * (estimates.k + len(fitted.data.names["count"]) - 1)
     if not parts or not (able := enough & (estimates.status < Status.NOT_CONVERGED)).any():
         return [(fitted, np.arange(len(fitted)))]
-    suspect = on_own_rows(fitted, lambda rows: _suspect(rows, parts))
+    if fitted.layout.random:
+        # The score test needs independent rows.
+        suspect: Columns = dict.fromkeys(parts, able)
+    else:
+        suspect = on_own_rows(fitted, lambda rows: _suspect(rows, parts))
     subsets = [subset for size in (1, 2) for subset in combinations(parts, size)]
     tried = {own: np.flatnonzero(able & np.all([suspect[part] for part in own], axis=0)) for own in subsets}
     jobs = {own: _with_count_terms(fitted.data.take(fits), own) for own, fits in tried.items() if len(fits)}

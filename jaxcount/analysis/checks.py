@@ -10,6 +10,7 @@ from ..core.status import Status
 from ..engine.estimates import CoefStatus
 from ..errors import InputError, unknown
 from ..families import rowwise, sums
+from ..families.averaged import Averaged
 from ..families.contract import At, Family
 from ..families.derivatives import derivatives
 from ..families.wrappers import TwoPart
@@ -46,7 +47,7 @@ def _saturated(family: Family, y: Array, at: At) -> Array:
 def _unit_deviance(family: Family, y: Array, at: At) -> Array:
     if family.link == "identity":
         return (y - at["count"]) ** 2
-    best = _saturated(family, y, at) if family.counts else 0.0
+    best = _saturated(family.base if isinstance(family, Averaged) else family, y, at) if family.counts else 0.0
     return jax.nn.relu(2 * (best - family.log_prob(y, at)))
 
 

@@ -9,6 +9,7 @@ from ..core.status import FailureReason, Status
 from ..engine.estimates import CoefStatus
 from ..errors import FitWarning, InputError, unknown
 from ..results.fitted import FittedModel
+from ..results.terms import terms as named_terms
 from ..results.tidy import Columns
 from .nesting import need_same_rows, nesting
 from .refit import refit, with_columns, with_nominal
@@ -77,6 +78,22 @@ def _left_of_rows(fitted: FittedModel) -> tuple[np.ndarray, np.ndarray]:
     return left, np.maximum(rows, left)
 
 
+def _left_of_groups(null: FittedModel, alternative: FittedModel) -> tuple[np.ndarray, np.ndarray]:
+    """The fewest degrees of freedom and the most widening among the coefficients that the null model lacks."""
+    (parts, names, _), (null_parts, null_names, _) = named_terms(alternative), named_terms(null)
+    estimates, places = (
+        alternative.estimates,
+        {cell: j for j, cell in enumerate(zip(null_parts, null_names, strict=False))},
+    )
+    tested = estimates.state != CoefStatus.ALIASED
+    for j, cell in enumerate(zip(parts, names, strict=False)):
+        if cell in places:
+            tested[:, j] &= null.estimates.state[:, places[cell]] == CoefStatus.ALIASED
+    return estimates.df.min(axis=1, where=tested, initial=np.inf), estimates.widening.max(
+        axis=1, where=tested, initial=1
+    )
+
+
 @np.errstate(all="ignore")
 def ratio_test(null: FittedModel, alternative: FittedModel) -> Columns:
     """Of models that differ only in their terms."""
@@ -93,6 +110,10 @@ def ratio_test(null: FittedModel, alternative: FittedModel) -> Columns:
         scaled = left * np.expm1(statistic / rows)
     elif small and (alternative.layout.ordinal or alternative.layout.family.inflated):
         left = np.maximum(estimates.n_obs - estimates.k, 1)
+    if small and alternative.layout.random:
+        few, widening = _left_of_groups(null, alternative)
+        scaled = np.where(few < left, few * np.expm1(statistic / (few * widening**2)), scaled)
+        left = np.minimum(left, few)
     as_f = special.fdtrc(np.where(df > 0, count, np.nan), left, scaled / count)
     p_value = np.where(np.isinf(left), chi2_tail(statistic, count * (df > 0)), as_f)
     return {"statistic": statistic, "df": df, "df_denominator": left, "p_value": p_value}
@@ -131,7 +152,7 @@ def likelihood_ratio(
         )
     statistic, df = _ratio(null, alternative), alternative.estimates.k - null.estimates.k
     p_value, reference = chi2_tail(statistic, df), "chi-square"
-    if null.layout.family == alternative.layout.family:
+    if null.layout.family == alternative.layout.family and not vanishing:
         need_trusted_family(alternative)
         test = ratio_test(null, alternative)
         p_value, reference = test["p_value"], "F" if np.isfinite(test["df_denominator"]).any() else reference
@@ -150,6 +171,8 @@ def vuong(a: FittedModel, b: FittedModel, correction: str | None) -> Columns:
         raise unknown("correction", correction, ["aic", "bic"])
     for fitted in (a, b):
         need_likelihood(fitted)
+    if a.layout.random or b.layout.random:
+        raise InputError("Vuong's test needs independent rows, and random effects tie them. Compare by AIC or lr_test.")
     if (a.layout.family.link == "identity") != (b.layout.family.link == "identity"):
         raise InputError("A least-squares fit has a density, which cannot be compared with probabilities.")
     need_same_rows(a, b)

@@ -1,6 +1,7 @@
 """Whether two fitted models share their rows, and whether one model is a special case of the other."""
 
 import numpy as np
+import pandas as pd
 
 from ..errors import InputError
 from ..families.contract import Family
@@ -78,14 +79,27 @@ def _unwrapped(family: Family) -> tuple[type | None, Family]:
     return None if base is family else type(family), base
 
 
+def _variances(fitted: FittedModel) -> set[tuple]:
+    """Each SD and correlation by its part, its effects and how its factor divides the rows, whatever that is called."""
+    batch, found = fitted.data.batch, set[tuple]()
+    for block in fitted.layout.random_blocks:
+        codes, names = batch.stacked(block.term.factor), fitted.data.names[block.name]
+        division = pd.factorize((batch.owners * (codes.max() + 1) + codes)[batch.stacked_weights() > 0])[0].tobytes()
+        found |= {(block.part, division, frozenset({names[j], names[k]})) for j, k in block.term.entries}
+    return found
+
+
 def nesting(null: FittedModel, alternative: FittedModel) -> set[str] | None:
-    """The alternative's parts that must vanish to give the null model, or None if it is not nested."""
+    """The alternative's parts and SDs that must vanish to give the null model, or None if it is not nested."""
     small, large = null.layout.family, alternative.layout.family
     (wrapper, base), (larger_wrapper, larger_base) = _unwrapped(small), _unwrapped(large)
     on_boundary = dict(larger_base.contains)
     if (base != larger_base and base not in on_boundary) or small.components > large.components:
         return None
     vanishing = {"dispersion"} if on_boundary.get(base) else set()
+    if not (fewer := _variances(null)) <= (more := _variances(alternative)):
+        return None
+    vanishing |= {f"sd {number}" for number, (*_, effects) in enumerate(more - fewer) if len(effects) == 1}
     vanishing |= {f"weight{number + 1}" for number in range(small.components, large.components)}
     # A part that the smaller model lacks counts as a constant, which the larger must be able to be.
     copies = {p.name for p in large.predictors if p.like}

@@ -12,6 +12,7 @@ from scipy import special
 from ..core.status import Status
 from ..errors import InputError
 from ..families import rowwise, sums
+from ..families.averaged import spread_name
 from ..families.contract import At, Family
 from ..families.mixture import Mixture
 from ..results.fitted import FittedModel
@@ -27,7 +28,8 @@ from .validation import outcome_columns, without_outcome
 
 def _slopes(static: tuple[Family, str], at: At) -> dict[str, Array]:
     """The derivative of a prediction by each predictor, in forward mode, which no unused branch can spoil."""
-    names = [name for name in ("cuts", *(predictor.name for predictor in static[0].predictors)) if name in at]
+    parts = [predictor.name for predictor in static[0].predictors]
+    names = [name for name in ("cuts", *parts, *map(spread_name, parts)) if name in at]
 
     def one_row(moving: At, fixed: At) -> Array:
         return value_of(static, {name: value[None] for name, value in {**fixed, **moving}.items()})[0]
@@ -38,10 +40,11 @@ def _slopes(static: tuple[Family, str], at: At) -> dict[str, Array]:
 def gradients(rows: Rows, kind: str) -> np.ndarray:
     """The derivative of each row's prediction by the coefficients: (rows, coefficients)."""
     slopes, layout = rowwise.on_rows(_slopes, (rows.family, kind), rows.at), rows.fitted.layout
-    designs = {name: rows.batch.stacked(name) for name in layout.designs}
+    designs = {name: rows.batch.stacked(name) for name in layout.designs} | rows.effects.spread_slopes()
     found = np.empty((len(rows.owners), layout.size), order="F")
     for block in layout.blocks:
         found[:, block.span] = block.chain_rule(slopes, designs)
+    rows.effects.add_gradients(found, slopes)
     return found
 
 
@@ -51,12 +54,13 @@ def _on_rows(
     columns: Callable[[Rows, np.ndarray], Columns],
     pmf: str | None = None,
     kind: str = "outcome",
+    random: str = "fitted",
 ) -> Columns:
     """Per-row columns for new rows, or for the rows that each fit used."""
     batch = None if new is None else new_rows(fitted, new)
 
     def piece(fits: np.ndarray) -> Columns:
-        rows = Rows(fitted.take(fits), None if batch is None else batch.take(fits), pmf)
+        rows = Rows(fitted.take(fits), None if batch is None else batch.take(fits), pmf, random)
         if new is not None and needs_distribution(rows.family, kind):
             rows.at = within_bound(rows.family, rows.at)
         table = columns(rows, fits)
@@ -86,7 +90,7 @@ def _within(estimate: np.ndarray, margin: np.ndarray, top: Any) -> list[np.ndarr
     return [top * special.expit(odds + side * margin / (estimate * (1 - estimate / top))) for side in (-1, 1)]
 
 
-def with_intervals(fitted: FittedModel, new: Any, kind: str, level: float) -> Columns:
+def with_intervals(fitted: FittedModel, new: Any, kind: str, level: float, random: str) -> Columns:
     outcome, kind = kind == "outcome", "mean" if kind == "outcome" else kind
     check_kind(fitted, kind)
     checked_level(level)
@@ -94,8 +98,9 @@ def with_intervals(fitted: FittedModel, new: Any, kind: str, level: float) -> Co
     def columns(rows: Rows, _: np.ndarray) -> Columns:
         estimate, estimates = rows.reported(kind), rows.fitted.estimates
         error, df, widening, recession_direction = _errors(rows, gradients(rows, kind))
+        slopes = rowwise.on_rows(_slopes, (rows.family, kind), rows.at) if outcome or fitted.layout.random else {}
+        error = np.sqrt(error**2 + rows.effects.uncertainty(slopes)) if fitted.layout.random else error
         if outcome:
-            slopes = rowwise.on_rows(_slopes, (rows.family, kind), rows.at)
             low, high = outcome_range(rows, level, error, np.sum([slopes[p] for p in rows.family.mean_parts], axis=0))
             return {"estimate": estimate, "std_dev": np.sqrt(rows.reported("variance")), "low": low, "high": high}
         margin = critical_value(level, df) * widening * error
@@ -123,10 +128,10 @@ def with_intervals(fitted: FittedModel, new: Any, kind: str, level: float) -> Co
             "conf_high": ends[1] * lost,
         }
 
-    return _on_rows(fitted, new, columns, kind="outcome" if outcome else kind)
+    return _on_rows(fitted, new, columns, kind="outcome" if outcome else kind, random=random)
 
 
-def distribution(fitted: FittedModel, new: Any, max_count: int | None, pmf: str | None) -> Columns:
+def distribution(fitted: FittedModel, new: Any, max_count: int | None, pmf: str | None, random: str) -> Columns:
     def columns(rows: Rows, _: np.ndarray) -> Columns:
         if graded(fitted):
             place, level = np.nonzero(~np.isnan(rows.at["levels"]))
@@ -138,7 +143,7 @@ def distribution(fitted: FittedModel, new: Any, max_count: int | None, pmf: str 
         place, count = np.nonzero(np.arange(table.shape[1]) <= top[rows.owners, None])
         return {"place": place, "count": count, "probability": table[place, count]}
 
-    return _on_rows(fitted, new, columns, pmf)
+    return _on_rows(fitted, new, columns, pmf, random=random)
 
 
 def _shares(family: Mixture, y: Array, at: At) -> tuple[Array, Array]:

@@ -7,13 +7,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from ..core.random_effects import semidefinite_root
 from ..core.status import Status
+from ..engine.mixed.reporting import ranges
 from ..errors import MAX_ROWS, InputError, unknown
 from ..families import rowwise
 from ..inputs.model_data import ModelData
 from ..results.fitted import FittedModel
 from ..results.predict import within_bound
-from ..results.tidy import critical_value, standard_errors
+from ..results.tidy import critical_value, standard_errors, variance_of_group_mean
 from ..runtime.batch import Batch, Column, pieces
 from .refit import refit, with_columns, with_errors
 from .rows import Rows
@@ -29,9 +31,22 @@ _LEAST_CLUSTERS = 10
 Streams = Sequence[tuple[np.random.Generator, int]]
 
 
+def _drawn_effects(rows: Rows, some: np.ndarray, rng: np.random.Generator) -> Iterator[tuple[str, np.ndarray]]:
+    """New random effects for each level, and what each term then adds to its part on some rows."""
+    for block in rows.effects.blocks if len(some) else ():
+        owners, codes = rows.owners[some], rows.batch.columns[block.term.factor]
+        places = some - (np.cumsum(rows.batch.size) - rows.batch.size)[owners]
+        design, labels = rows.batch.columns[block.name], codes.values[codes.start[owners] + places]
+        level, keys = pd.factorize(owners * (stride := labels.max() + 1) + labels)
+        root = semidefinite_root(block.covariance(rows.fitted.estimates.theta[keys // stride, block.span]))
+        effects = np.einsum("lij,lj->li", root, rng.standard_normal(root.shape[:2]))
+        yield block.term.part, np.einsum("ri,ri->r", design.values[design.start[owners] + places], effects[level])
+
+
 def draw(rows: Rows, streams: Streams) -> np.ndarray:
     """A simulated outcome for each row that has a fitted distribution, and NaN for the others."""
     rows.need_distribution()
+    layout = rows.fitted.data.batch.layout
     known = np.flatnonzero(
         ~np.isnan(within_bound(rows.family, rows.at)["count"]) & (rows.present if "y" in rows.batch.columns else True)
     )
@@ -40,7 +55,10 @@ def draw(rows: Rows, streams: Streams) -> np.ndarray:
         np.cumsum(rows.batch.size)[np.cumsum([fits for _, fits in streams]) - 1],
     )
     for (rng, _), own in zip(streams, np.split(known, known.searchsorted(ends[:-1])), strict=True):
-        y[own] = rows.family.sample(rng, rowwise.take(rows.at, own))
+        at = rowwise.take(rows.at, own)
+        for part, effects in _drawn_effects(rows, own, rng):
+            at[part] += effects
+        y[own] = (layout.family if layout.random else rows.family).sample(rng, at)
     return y
 
 
@@ -121,6 +139,10 @@ def _replicated(block: FittedModel, kind: str, streams: Streams) -> ModelData:
 
 
 def _kind(fitted: FittedModel, kind: str | None) -> str:
+    if fitted.layout.random:
+        if kind not in (None, "parametric"):
+            raise InputError("With random effects the bootstrap is parametric, and draws new effects for each level.")
+        return "parametric"
     if kind is None:
         return "cluster" if fitted.data.model.cluster else "case"
     if kind not in KINDS:
@@ -174,7 +196,16 @@ def _stretched(fitted: FittedModel, ends: np.ndarray, stretch: np.ndarray) -> np
     params = fitted.estimates.params
     positive = fitted.layout.by_coefficient(lambda block: block.transform is np.exp)
     moved = np.where(positive, params * (ends / params) ** stretch, params + stretch * (ends - params))
-    return np.where(stretch == 1, ends, moved)
+    return np.where(stretch == 1, ends, moved.clip(*ranges(fitted.layout)))
+
+
+@np.errstate(all="ignore")
+def _pivoted(fitted: FittedModel, other_end: np.ndarray) -> np.ndarray:
+    """An SD's replicates fall short, as it does. The variance of a group's mean errs by a factor, so invert that."""
+    estimates = fitted.estimates
+    total = variance_of_group_mean(estimates.params, standard_errors(fitted), estimates.df * estimates.widening**2)
+    rows_share = np.maximum(total - estimates.params**2, 0)
+    return np.sqrt(np.maximum((estimates.params**2 + rows_share) ** 2 / (other_end**2 + rows_share) - rows_share, 0))
 
 
 def bootstrap_interval(
@@ -209,8 +240,12 @@ def bootstrap_interval(
                 :, 0
             ]
         used[usable] = count[:, 0]
+    pivoted = (ranges(fitted.layout)[0] == 0) & fitted.data.model.small_sample
     missing, (low, high) = (
         np.isnan(fitted.estimates.jacobian),
-        (_stretched(fitted, ends, stretch) for ends in (low, high)),
+        (
+            np.where(pivoted, _pivoted(fitted, other), _stretched(fitted, own, stretch))
+            for own, other in ((low, high), (high, low))
+        ),
     )
     return np.where(missing, np.nan, low), np.where(missing, np.nan, high), np.nan_to_num(used).astype(int)

@@ -12,6 +12,7 @@ from ..core.status import Status
 from ..errors import InputError, unknown
 from ..families import rowwise
 from ..families.names import BASES
+from ..results.effects_on_rows import EffectsOnRows
 from ..results.fitted import FittedModel
 from ..results.predict import at_rows, in_the_limit, quantity
 from ..results.tidy import Columns, joined
@@ -29,13 +30,12 @@ _ASSUMED: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 class Rows:
     """The stacked rows of a fitted model's fits, or other rows for them. Rows that do not count have weight 0."""
 
-    def __init__(self, fitted: FittedModel, batch: Batch | None = None, pmf: str | None = None) -> None:
-        self.fitted, self.batch, self.family = (
-            fitted,
-            fitted.data.batch if batch is None else batch,
-            fitted.layout.family,
-        )
-        self.owners, self.at = self.batch.owners, at_rows(fitted, self.batch)
+    def __init__(
+        self, fitted: FittedModel, batch: Batch | None = None, pmf: str | None = None, random: str = "average"
+    ) -> None:
+        self.fitted, self.batch, self.family = fitted, fitted.data.batch if batch is None else batch, fitted.family
+        self.effects = EffectsOnRows(fitted, self.batch, random)
+        self.owners, self.at = self.batch.owners, self.effects.applied(at_rows(fitted, self.batch))
         self.usable = fitted.estimates.status < Status.NOT_CONVERGED
         self._assumed = pmf is not None
         if pmf is not None and fitted.data.model.family == "quasipoisson":
@@ -83,8 +83,8 @@ class Rows:
         """From one sample of rows or clusters to the next, with its degrees of freedom."""
         model, weights, total = self.fitted.data.model, self.weights, self.total(1.0)
         gaps = np.where(weights > 0, values - self.mean(values)[self.owners], 0)
-        if "cluster" in self.batch.columns:
-            used, labels = weights > 0, self.batch.stacked("cluster")
+        if (cluster := self.fitted.data.cluster_column) in self.batch.columns:
+            used, labels = weights > 0, self.batch.stacked(cluster)
             units, keys = pd.factorize((self.owners * (stride := labels.max() + 1) + labels)[used])
             squares = np.bincount(keys // stride, np.bincount(units, (weights * gaps)[used]) ** 2, len(total))
             count = np.bincount(keys // stride, minlength=len(total))

@@ -17,6 +17,8 @@ def _need_poisson(fitted: FittedModel, test: str) -> None:
         )
     if fitted.data.model.sampling_weights is not None:
         raise InputError(f"The {test} test is not valid with sampling weights.")
+    if fitted.layout.random:
+        raise InputError(f"The {test} test is not valid with random effects. Use lr_test against negbin or zip.")
 
 
 def dispersion(fitted: FittedModel, method: str, form: str) -> Columns:
@@ -80,8 +82,14 @@ def overdispersion_note(fitted: FittedModel) -> list[str]:
     ):
         return []
     with np.errstate(all="ignore"):
-        ratio = pearson_dispersion(Rows(fitted))[1][0]
-    if not (ratio > 1.1 and min(dispersion(fitted, "dean", form)["p_value"][0] for form in ("nb2", "nb1")) < 0.01):
+        statistic, ratio = (own[0] for own in pearson_dispersion(Rows(fitted, random="fitted")))
+    if not ratio > 1.1:
+        return []
+    if fitted.layout.random:
+        # The fitted effects take up some of the scatter, so this errs towards silence.
+        note = "The data are overdispersed, even given the random effects. The errors may be too small. Fit negbin."
+        return [note] * bool(special.chdtrc(statistic / ratio, statistic) < 0.01)
+    if not min(dispersion(fitted, "dean", form)["p_value"][0] for form in ("nb2", "nb1")) < 0.01:
         return []
     return [
         f"The data are overdispersed: they vary {ratio:.1f} times as much as Poisson counts would. These standard "

@@ -100,9 +100,10 @@ def _held_out_weights(fitted: FittedModel, folds: int, rng: np.random.Generator)
     """(rows, folds). Clusters stay whole, and the rows behind a frequency are dealt out singly."""
     batch, model = fitted.data.batch, fitted.data.model
     weights = batch.stacked_weights()
-    if model.weights is not None and model.cluster is None:
+    clustered = fitted.data.cluster_column in batch.columns
+    if model.weights is not None and not clustered:
         return rng.multinomial(weights.astype(np.int64), np.full(folds, 1 / folds)).astype(float)
-    labels = batch.stacked("cluster") if model.cluster else np.arange(len(weights))
+    labels = batch.stacked(fitted.data.cluster_column) if clustered else np.arange(len(weights))
     units, keys = pd.factorize(batch.owners * (labels.max() + 1) + labels)
     fold = np.empty(len(keys), int)
     fold[np.lexsort((rng.random(len(keys)), np.bincount(units, weights) > 0, keys // (labels.max() + 1)))] = (

@@ -71,7 +71,8 @@ class Comparison:
         """
         fits = {fit.family: fit for fit, rank in zip(self.fits, self._ranks["rank"], strict=True) if rank > 0}
         found = []
-        if "poisson" in fits:
+        mixed = bool(self.best.model.bars)
+        if "poisson" in fits and not mixed:
             found.append(("dean", "poisson", "overdispersion", hypotheses.dispersion_test(fits["poisson"])))
             found.append(
                 ("van_den_broek", "poisson", "zero inflation", hypotheses.zero_inflation_test(fits["poisson"]))
@@ -85,7 +86,8 @@ class Comparison:
                     test = hypotheses.lr_test(fits[a], fits[b], replicates=replicates, seed=seed)
                     found.append(("likelihood_ratio", a, b, test))
             best = self.best.family
-            for other in (name for name in fits if name != best and not {(best, name), (name, best)} & within):
+            others = [name for name in fits if name != best and not {(best, name), (name, best)} & within]
+            for other in () if mixed else others:
                 found.append(("vuong", best, other, hypotheses.vuong_test(self._winner, fits[other], self.criterion)))
         rows = [(*names, test.statistic, test.df, test.p_value, str(test)) for *names, test in found]
         return pd.DataFrame(rows, columns=["test", "model", "against", "statistic", "df", "p_value", "sentence"])

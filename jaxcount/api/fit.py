@@ -71,15 +71,18 @@ class Fit(Results):
         slope = self._fitted.estimates.jacobian[0, j]
         return pd.DataFrame(self._fitted.estimates.covariance[0][np.ix_(j, j)] * np.outer(slope, slope), index, index)
 
-    def predict(self, new: Any = None, kind: str = "mean") -> np.ndarray:
+    def predict(self, new: Any = None, kind: str = "mean", *, random: str = "fitted") -> np.ndarray:
         """One value for each new row, or for each row that the fit used.
 
         ``kind`` is "mean" or "variance" of the outcome, "prob_zero" or "prob_positive", "count_mean"
         (before inflation or truncation), "zero_part" (its probability) or "linear" (the count predictor).
         New rows bring their own exposure. A row with a missing value gives NaN.
+
+        ``random`` is "fitted" for each known level's own effects and the population's average for any other level,
+        "average" for that average throughout, or "zero" for every effect at 0.
         """
         self._refuse_changed(new)
-        return predict.predict(self._fitted, new, kind)
+        return predict.predict(self._fitted, new, kind, random)
 
     def residuals(self, kind: str = "pearson", *, seed: int | None = 0) -> np.ndarray:
         """For each row used: "response", "pearson", "deviance", or randomised "quantile" residuals."""

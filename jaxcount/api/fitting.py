@@ -12,7 +12,8 @@ from ..core.status import FailureReason
 from ..engine.batches import fit_batches
 from ..engine.estimates import CoefStatus
 from ..errors import FitWarning, InputError
-from ..inputs.from_arrays import ArrayInput
+from ..inputs.formula import parse
+from ..inputs.from_arrays import ArrayInput, named_groups
 from ..inputs.from_table import TableInput
 from ..inputs.model import Model, named_models, one_model
 from ..inputs.model_data import ModelData
@@ -132,6 +133,13 @@ def fit_many(
     return collect(keys, places, list(named), fitted_models, notes)
 
 
+def _only_bars(text: str) -> str:
+    parsed = parse(text, ())
+    if not parsed.bars or str(parsed.count) != "1" or parsed.zero is not None or "~" in text:
+        raise InputError(f"With arrays, random effects are written as in '(1 + x1 | group)', not {text!r}.")
+    return text
+
+
 def fit_arrays(
     y: Any,
     X: Any,
@@ -139,6 +147,9 @@ def fit_arrays(
     family: str | Sequence[str] | None = None,
     Z: Any = None,
     D: Any = None,
+    groups: Any = None,
+    random: str | None = None,
+    zero_random: str | None = None,
     nominal: int = 0,
     names: Mapping[str, Sequence[str]] | Sequence[str] | None = None,
     executor: Any = None,
@@ -151,6 +162,9 @@ def fit_arrays(
         X: The count design with its intercept (none for "ordinal"): (n, p) if shared, or (fits, n, p).
         Z: The zero part's design. The default is an intercept.
         D: A design for the log dispersion. The default is a constant.
+        groups: Labels for random effects, (n,) or (fits, n), which are called "group"; or a dict of them by name.
+        random, zero_random: The random effects of each part, on X's names: "(1 + x1 | site)". The default is an
+            intercept in the count part for each of the groups.
         nominal: How many of X's first columns have an ordinal slope for each threshold.
         names: The names of X's columns, or a dict of names by part. The default is x0, x1, ...
         options: Those of ``Model``. One that names a column there, such as ``exposure`` or ``cluster``, is an array
@@ -166,11 +180,16 @@ def fit_arrays(
     given = {option: values for option, values in given.items() if values is not None or option == "count"}
     # The model names each array as if it were a column, so that one set of rules checks both interfaces.
     stand_ins = {option: option for option in given if option != "count"} | ({"nominal": "count"} if nominal else {})
-    named = named_models("y ~ count", family, options | stand_ins)
+    groups = named_groups(groups)
+    if random is None and zero_random is None:
+        random = " + ".join(f"(1 | `{name}`)" for name in groups)
+    if zero_random is not None:
+        stand_ins["zero"] = f"{stand_ins.get('zero', 1)} + {_only_bars(zero_random)}"
+    named = named_models(f"y ~ count + {_only_bars(random)}" if random else "y ~ count", family, options | stand_ins)
     by_part = names if isinstance(names, Mapping) else {} if names is None else {"count": names}
 
     def attempt(checked: bool) -> list[FittedModel]:
-        arrays = ArrayInput(y, given, by_part, nominal, checked)
+        arrays = ArrayInput(y, given, by_part, nominal, checked, groups)
         return fit_all([arrays.data_for(model) for model in named.values()], progress, executor)
 
     # Checking a large X would cost a pass over it. The engine's first sums show whether it needs one.

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 lazy from matplotlib.figure import Figure
 
-from ..analysis import checks, effects, intervals, predictions, term_tests, validation
+from ..analysis import checks, effects, groups, intervals, predictions, term_tests, validation
 from ..analysis.unchanged import refuse_changed
 from ..errors import InputError
 from ..files import models
@@ -85,7 +85,8 @@ class Results(KeyedFits):
             exponentiate: Give ratios for log and logit coefficients, and a column "measure" that says
                 of what. Standard errors stay on the scale of the coefficients.
             interval: "wald", "profile" or "bootstrap". It changes the interval only.
-            bootstrap: "case" (default), "cluster" (the default for a fit with clusters) or "parametric".
+            bootstrap: "case" (default), "cluster" (the default for a fit with clusters) or "parametric", which
+                is the one for random effects.
             adjust: "holm", "bonferroni", "bh" or "by". It adds p_adjusted, n_tests and n_untested.
             within: The columns that define a set of tests. The default is each term across all the fits; but
                 terms that only some models have are one set, and so are slopes that would each be alone.
@@ -102,6 +103,14 @@ class Results(KeyedFits):
     def glance(self) -> pd.DataFrame:
         """A row per fit, with its status, message, size and information criteria."""
         return self._table(tidy.overview)
+
+    def random_effects(self, *, level: float = 0.95) -> pd.DataFrame:
+        """A row per level and term: the most probable effect on the predictor, with its error and interval."""
+        return self._table(groups.level_table, level)
+
+    def intraclass_correlation(self) -> pd.DataFrame:
+        """A row per grouping factor: its share of the outcome's variance, and the median ratio between two levels."""
+        return self._from_rows(groups.intraclass)
 
     def term_tests(self, *, method: str = "wald") -> pd.DataFrame:
         """A joint "wald" or "lr" test of each term, such as all of a factor's levels.
@@ -146,13 +155,17 @@ class Results(KeyedFits):
         """
         return self._table(effects.marginal_effects, discrete, kind, over, level)
 
-    def predictions(self, new: Any = None, kind: str = "mean", *, level: float = 0.95) -> pd.DataFrame:
+    def predictions(
+        self, new: Any = None, kind: str = "mean", *, level: float = 0.95, random: str = "fitted"
+    ) -> pd.DataFrame:
         """``predict`` as a table with confidence intervals. kind="outcome" gives the range of a new count."""
-        return self._at(new, predictions.with_intervals, kind, level)
+        return self._at(new, predictions.with_intervals, kind, level, random)
 
-    def distribution(self, new: Any = None, *, max_count: int | None = None, pmf: str | None = None) -> pd.DataFrame:
+    def distribution(
+        self, new: Any = None, *, max_count: int | None = None, pmf: str | None = None, random: str = "fitted"
+    ) -> pd.DataFrame:
         """The predicted probability of each count, for each row."""
-        return self._at(new, predictions.distribution, max_count, pmf)
+        return self._at(new, predictions.distribution, max_count, pmf, random)
 
     def class_probabilities(self, new: Any = None) -> pd.DataFrame:
         """For each row and each component of a mixture: its weight, and its probability given the row's count."""
@@ -187,12 +200,15 @@ class Results(KeyedFits):
         return self._scored(validation.log_score, new)
 
     def _scored(self, scores: Callable[..., Any], *arguments: Any) -> pd.DataFrame:
-        fitted_models, groups = [fitted for fitted, _ in self._fitted_models], rivals(self.keys)
-        tables = scores(fitted_models, [groups[places] for _, places in self._fitted_models], *arguments)
+        fitted_models, sets = [fitted for fitted, _ in self._fitted_models], rivals(self.keys)
+        tables = scores(fitted_models, [sets[places] for _, places in self._fitted_models], *arguments)
         return keyed_table(self.keys, zip(tables, (places for _, places in self._fitted_models), strict=True))
 
     def plot(self, kind: str = "poch", **options: Any) -> Figure:
-        """A figure of fits to the same rows: "poch", "difference", "rootogram", "qq", "mean" or "coefficients"."""
+        """A figure of fits to the same rows: "poch", "difference", "rootogram", "qq", "mean" or "coefficients".
+
+        "caterpillar" shows the random effects.
+        """
         if kind != "coefficients":
             self._refuse_changed()
         shown = self.keys[[name for name in self.keys if name == "model" or self.keys[name].nunique() > 1]]

@@ -69,10 +69,11 @@ def _fit(command: argparse.ArgumentParser) -> None:
     add("--by", metavar="COL[,COL...]", help="fit each group apart", **_MANY)
     add("--outcomes", metavar="PATTERN[,...]", help='columns to fit in turn, such as "hpv*"', **_MANY)
     add("--best", nargs="?", const="aic", choices=["aic", "bic"], help="keep the best family of each group and outcome")
-    add("--strict", action="store_true", help="exit with 3 if a fit is separated, degenerate or not converged")
+    add("--strict", action="store_true", help="exit with 3 if a fit is other than converged or boundary")
     add = command.add_argument_group("results").add_argument
     add("--out", metavar="PATH", help=f"the coefficients: {_TABLE}")
     add("--glance", metavar="PATH", help="each fit's status, message and AIC")
+    add("--random-effects", metavar="PATH", help="each level's estimated effects")
     add("--pool", metavar="PATH", help="the coefficients pooled over the groups")
     add("--pool-method", choices=["joint", "fixed", "random"], help="the default is joint for ratios of means and odds")
     add("--cluster-sites", action=argparse.BooleanOptionalAction, help="without it, the joint fit assumes one effect")
@@ -81,7 +82,12 @@ def _fit(command: argparse.ArgumentParser) -> None:
     add("--adjust", metavar="METHOD", type=str.lower, help="holm, bonferroni, bh or by, also for --pool")
     add("--report", metavar="PATH", help="an HTML page that starts with the fits that need attention")
     add("--plot", metavar="PATH", help="a .png, .svg or .pdf picture")
-    add("--plot-kind", default="overview", choices=["overview", "forest", "heatmap", "poch_grid"], help="what to draw")
+    add(
+        "--plot-kind",
+        default="overview",
+        choices=["overview", "forest", "heatmap", "poch_grid", "caterpillar"],
+        help="what to draw",
+    )
     add("--term", help="the coefficient to draw, if there are several")
     add("--save", metavar="PATH", help="the models, as a .json file for jaxcount predict")
 
@@ -98,6 +104,9 @@ def _predict(command: argparse.ArgumentParser) -> None:
     _add_file(command)
     command.add_argument("--kind", default="mean", help="mean (default), prob_zero, outcome, ...")
     command.add_argument("--level", type=float, default=0.95, help="the confidence level (default 0.95)")
+    command.add_argument(
+        "--random", default="fitted", choices=["fitted", "average", "zero"], help="what to take for random effects"
+    )
     command.add_argument("--keep", metavar="COL[,COL...]", default=[], help="columns to copy, such as an ID", **_MANY)
     command.add_argument("--out", metavar="PATH", default="-", help=f"{_TABLE} (default)")
 

@@ -21,7 +21,7 @@ from . import paths
 from .arguments import MODEL_FLAGS
 
 _MOST_SHOWN = 5
-_FAILED, STRICT_STATUS = {"degenerate", "not_converged", "separated"}, 3
+_FAILED, STRICT_STATUS = {"degenerate", "not_converged", "separated", "approximate"}, 3
 
 
 def model_options(args: argparse.Namespace) -> dict[str, Any]:
@@ -68,6 +68,8 @@ def _outputs(
     found += [partial(fits.report, args.report, adjust=args.adjust or "holm", term=args.term)] if args.report else []
     found += [partial(write, tidy, args.out)] if args.out else []
     found += [partial(write, glance, args.glance)] if args.glance else []
+    if args.random_effects:
+        found.append(partial(write, fits.random_effects(level=args.level), args.random_effects))
     if args.pool:
         pooled = fits.pool(
             args.pool_method,
@@ -78,7 +80,7 @@ def _outputs(
         )
         found.append(partial(write, pooled, args.pool))
     if args.plot:
-        options = {} if args.plot_kind == "poch_grid" else {"term": args.term}
+        options = {} if args.plot_kind in ("poch_grid", "caterpillar") else {"term": args.term}
         found.append(partial(_save_picture, fits.plot(args.plot_kind, **options), args.plot))
     return found
 
@@ -88,7 +90,7 @@ def run(args: argparse.Namespace) -> int:
     checked_level(args.level)
     if args.adjust not in (None, *METHODS):
         raise unknown("adjustment", args.adjust, METHODS)
-    tables = [(path, paths.TABLES) for path in (args.out, args.glance, args.pool)]
+    tables = [(path, paths.TABLES) for path in (args.out, args.glance, args.pool, args.random_effects)]
     others = [(args.plot, (".png", ".svg", ".pdf")), (args.report, (".html",)), (args.save, (".json",))]
     paths.check_outputs([args.file, args.catalog], tables + others)
     table = paths.read_table(args, models, by=args.by, outcomes=args.outcomes)
@@ -100,7 +102,7 @@ def run(args: argparse.Namespace) -> int:
     glance = fits.glance()
     for output in _outputs(fits, tidy, glance, args):
         output()
-    if "-" not in (args.out, args.glance, args.pool):
+    if "-" not in (args.out, args.glance, args.pool, args.random_effects):
         if args.out:
             print(fits.summary(), f"\n\nWrote {len(tidy):,} coefficients to {args.out}")
         elif len(fits) == 1 and not (args.exponentiate or args.adjust):

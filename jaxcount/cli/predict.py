@@ -19,9 +19,13 @@ def run(args: argparse.Namespace) -> None:
         for design in run.data.source.designs.values()
     ]
     text = [name for coding in codings for name in coding.variables if name not in coding.kinds]
-    columns = list(dict.fromkeys([*saved.predictors, *args.keep]))
-    table = paths.read_table(args, columns=columns, by=[*{*by, *args.keep, *text}])
-    found = saved.predictions(table, args.kind, level=args.level).sort_values("row", kind="stable", ignore_index=True)
+    groups = [
+        name for run, _ in saved._fitted_models for name in run.data.model.group_columns if args.random == "fitted"
+    ]
+    columns = list(dict.fromkeys([*saved.predictors, *groups, *args.keep]))
+    table = paths.read_table(args, columns=columns, by=[*{*by, *args.keep, *text, *groups}])
+    found = saved.predictions(table, args.kind, level=args.level, random=args.random)
+    found = found.sort_values("row", kind="stable", ignore_index=True)
     for name in (name for name in args.keep[::-1] if name not in by):
         found.insert(0, name, table[name].array.take(found.row), allow_duplicates=True)
     # Messages about a file count its rows from 1, so this does too.

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..families.averaged import spread_name
 from ..xla.settings import namespace
 from .blocks import Block, linear_combination
 
@@ -57,11 +58,6 @@ def semidefinite_root(covariance: np.ndarray) -> np.ndarray:
         root[..., k:, k] = np.where(spent, 0, left[..., k:, k] / np.sqrt(np.where(spent, 1, pivot)))
         left = left - root[..., k, None] * root[..., None, :, k]
     return root
-
-
-def spread_name(part: str) -> str:
-    """After a fit: the SD of all that is random in a row's predictor."""
-    return f"{part} sd"
 
 
 @dataclass(frozen=True)

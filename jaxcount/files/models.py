@@ -15,6 +15,7 @@ from .. import __version__
 from ..core.layout import Layout
 from ..core.status import FailureReason, Status
 from ..engine.estimates import LIMIT_LEVELS, CoefStatus, Estimates
+from ..engine.mixed.level_effects import LevelEffects, joined
 from ..errors import InputError
 from ..families.names import families
 from ..inputs import transforms
@@ -22,6 +23,7 @@ from ..inputs.design import Coding, Design, refuse_whole_column
 from ..inputs.formula import codes_of, parse
 from ..inputs.model import Model
 from ..inputs.model_data import ModelData, Source
+from ..inputs.names import as_label
 from ..results.fitted import FittedModel
 from ..results.support import Support, support
 from ..runtime.batch import Batch
@@ -87,7 +89,15 @@ def _check_code(stored: dict[str, Any]) -> None:
     for option in ("formula", "zero", "dispersion", "nominal"):
         parsed = parse(stored["model"].get(option) or "1", ())
         for code in codes_of(
-            term for part in (parsed.outcome, parsed.trials, parsed.count, parsed.zero) for term in part or ()
+            term
+            for part in (
+                parsed.outcome,
+                parsed.trials,
+                parsed.count,
+                parsed.zero,
+                *(bar.effects for bar in parsed.bars),
+            )
+            for term in part or ()
         ):
             check_code(code, columns)
     for coding in codings:
@@ -123,6 +133,34 @@ def _design_in(stored: dict[str, Any], names: Sequence[str]) -> Design:
     return Design(coding, np.zeros((0, len(own))), None, np.zeros(0, bool), levels)
 
 
+def _random_out(fitted: FittedModel, supports: list[Support]) -> dict[str, Any]:
+    def labels(column: pd.Series) -> list[Any]:
+        return column.tolist() if column.dtype.kind in "iufb" else list(map(as_label, column))
+
+    levels = fitted.data.levels
+    return {
+        "quadrature": fitted.estimates.nodes.tolist(),
+        "levels": {factor: {name: labels(own) for name, own in table.items()} for factor, table in levels.items()},
+        "effects": [
+            {
+                factor: {name: _numbers(getattr(own, name)) for name in own._fields[1:]}
+                for factor, own in one.effects.items()
+            }
+            for one in supports
+        ],
+    }
+
+
+def _effects_in(stored: dict[str, Any], layout: Layout, size: int) -> dict[str, LevelEffects]:
+    """Of one fit. The shapes are those of a table with no levels, but for the first axis."""
+    found = {}
+    for factor, none in joined(layout, size, []).items():
+        count, forms = len(stored[factor]["code"]), zip(none._fields[1:], none[1:], strict=True)
+        arrays = (np.array(stored[factor][name], form.dtype).reshape(count, *form.shape[1:]) for name, form in forms)
+        found[factor] = LevelEffects(np.zeros(count, int), *arrays)
+    return found
+
+
 def _fitted_out(fitted: FittedModel, places: np.ndarray) -> dict[str, Any]:
     model_data, estimates, supports = (
         fitted.data,
@@ -148,6 +186,8 @@ def _fitted_out(fitted: FittedModel, places: np.ndarray) -> dict[str, Any]:
         ],
         "estimates": {_KEYS.get(name, name): _numbers(getattr(estimates, name)) for name in (*_ESTIMATES, *present)},
     }
+    if fitted.layout.random:
+        stored["random"] = _random_out(fitted, supports)
     for name, kind in _NAMED.items():
         stored[_KEYS.get(name, name)] = np.array([member.name.lower() for member in kind])[
             getattr(estimates, name)
@@ -182,14 +222,23 @@ def _fitted_in(stored: dict[str, Any]) -> tuple[FittedModel, np.ndarray]:
         if values.shape != getattr(estimates, name).shape:
             raise ValueError(f"{name} has the shape {values.shape}")
         getattr(estimates, name)[:] = values
-    layout = Layout.of(model.distribution, {part: len(own) for part, own in names.items()}, stored.get("nominal", 0))
+    widths = {part: len(own) for part, own in names.items()}
+    layout = Layout.of(model.distribution, widths, stored.get("nominal", 0), model.random_terms(widths))
+    random: Any = stored["random"] if layout.random else {"quadrature": 0, "levels": {}, "effects": [{}] * fits}
+    estimates.nodes[:] = random["quadrature"]
     if not layout.ordinal and layout.size != estimates.theta.shape[1]:
         raise ValueError("its coefficients do not match its columns")
     designs = {part: _design_in(coding, names[part]) for part, coding in (stored["codings"] or {}).items()}
     supports = np.empty(len(estimates.status), object)
     supports[:] = [
-        Support(levels, {part: tuple(np.array(one, float) for one in pair) for part, pair in nonestimable.items()})
-        for levels, nonestimable in zip(stored["seen_levels"], stored["unestimable"], strict=True)
+        Support(
+            levels,
+            {part: tuple(np.array(one, float) for one in pair) for part, pair in nonestimable.items()},
+            _effects_in(effects, layout, size),
+        )
+        for levels, nonestimable, effects in zip(
+            stored["seen_levels"], stored["unestimable"], random["effects"], strict=True
+        )
     ]
     model_data = ModelData(
         model,
@@ -202,6 +251,7 @@ def _fitted_in(stored: dict[str, Any]) -> tuple[FittedModel, np.ndarray]:
         supports,
         np.array(stored["groups"], int).reshape(fits) if "groups" in stored else None,
         str(stored.get("amendment", "")),
+        {factor: pd.DataFrame(random["levels"][factor]) for factor in layout.factors},
     )
     return FittedModel(model_data, estimates), np.array(stored["places"], int)
 

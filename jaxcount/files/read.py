@@ -41,10 +41,10 @@ def _needs(models: Iterable[str | Model], columns: list[str], by: list[str], out
             ordinal += [*variables(parsed.outcome or (), ()), *outcomes]
         else:
             names += [*model.row_columns, *(model.reference or ())]
-            labels += [model.cluster] if model.cluster else []
-            numbers += [name for name in model.row_columns if name != model.cluster] + variables(
-                parsed.trials or (), ()
-            )
+            labels += [*filter(None, [model.cluster]), *model.group_columns]
+            numbers += [
+                name for name in model.row_columns if name not in (model.cluster, *model.group_columns)
+            ] + variables(parsed.trials or (), ())
             own = ordinal if model.distribution.link == "cumulative" else numbers
             own += [*variables(parsed.outcome or (), ()), *outcomes]
     names = list(dict.fromkeys([*variables([*terms, *removed], ()), *names]))

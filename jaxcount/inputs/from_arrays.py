@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import MAX_ROWS, InputError
+from ..errors import MAX_ROWS, InputError, unknown
 from ..runtime.batch import Column
 from . import checks
+from .formula import Bar
+from .grouping import coded
 from .model import Model, accepts
 from .model_data import ModelData, make_batch
+from .table import Table
 
 # The argument that holds each part's design.
 DESIGN_ARGUMENTS = {"count": "X", "zero": "Z", "dispersion": "D"}
@@ -78,12 +81,35 @@ def _gaps(array: np.ndarray, name: str) -> np.ndarray | None:
     return np.isnan(array)
 
 
+def named_groups(groups: Any) -> dict[str, Any]:
+    if isinstance(groups, Mapping):
+        return {str(name): labels for name, labels in groups.items()}
+    return {} if groups is None else {"group": groups}
+
+
+def random_design(bar: Bar, design: np.ndarray, names: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
+    """The columns of X that a random effect names, on the last axis, and their names."""
+    terms = [":".join(factor.expr for factor in term.factors) for term in bar.effects]
+    if odd := [term for term in terms if term not in ("1", *names)]:
+        raise unknown("column of X", odd[0], names)
+    columns = [np.ones(design.shape[:-1]) if term == "1" else design[..., names.index(term)] for term in terms]
+    return np.stack(columns, axis=-1), tuple("Intercept" if term == "1" else term for term in terms)
+
+
 class ArrayInput:
     def __init__(
-        self, y: Any, given: Mapping[str, Any], names: Mapping[str, Sequence[str]], nominal: int, checked: bool
+        self,
+        y: Any,
+        given: Mapping[str, Any],
+        names: Mapping[str, Sequence[str]],
+        nominal: int,
+        checked: bool,
+        groups: Mapping[str, Any],
     ) -> None:
-        self.checked, self.nominal = checked, nominal
-        refuse_misaligned({"y": y} | {DESIGN_ARGUMENTS.get(option, option): own for option, own in given.items()})
+        self.checked, self.nominal, self.groups = checked or bool(groups), nominal, groups
+        refuse_misaligned(
+            {"y": y} | {DESIGN_ARGUMENTS.get(option, option): own for option, own in given.items()} | dict(groups)
+        )
         self.y = np.atleast_2d(numeric(y, "y"))
         if self.y.ndim != 2 or not self.y.size or self.y.shape[1] > MAX_ROWS:
             raise InputError(f"y must have shape (fits, rows), with 1 to {MAX_ROWS:,} rows, not {np.shape(y)}.")
@@ -120,6 +146,16 @@ class ArrayInput:
             array, self.gaps[option] = np.where(gaps, 0.0, array), np.asarray(np.atleast_3d(gaps).any(axis=2))
         self.arrays[option] = array.astype(np.int64) if option == "cluster" else array
 
+    def _coded(self, group: Sequence[str]) -> tuple[np.ndarray, pd.DataFrame]:
+        if odd := [name for name in group if name not in self.groups]:
+            raise unknown("name among the groups", odd[0], self.groups)
+        labels = [_fit_shape(np.ma.asarray(self.groups[name]), name, self.y.shape, False) for name in group]
+        shape = max(own.shape for own in labels)
+        flat = (np.ma.resize(own, shape).ravel() for own in labels)
+        columns = (np.where(own.mask, None, own.data) if np.ma.is_masked(own) else own.data for own in flat)
+        codes, levels = coded(Table(dict(zip(group, columns, strict=True))), group)
+        return codes.reshape(shape), levels
+
     def data_for(self, model: Model) -> ModelData:
         (fits, rows), y = self.y.shape, self.y
         checks.outcome(y, "y", model.distribution, self.trials)
@@ -131,7 +167,12 @@ class ArrayInput:
             arrays["offset"] = exposure + arrays["offset"] if "offset" in arrays else exposure
         if "sampling_weights" in arrays:
             arrays["weights"] = arrays.pop("sampling_weights")
-        family = model.distribution
+        family, levels, effects = model.distribution, {}, {}
+        for factor, group in model.groupings.items():
+            codes, levels[factor] = self._coded(group)
+            y, arrays[factor] = np.where(codes < 0, np.nan, y) if (codes < 0).any() else y, codes.clip(0)
+        for name, bar in model.bars.items():
+            arrays[name], effects[name] = random_design(bar, arrays["count"], self.names["count"])
         arrays |= {p.name: arrays[p.like] for p in family.predictors if p.like in arrays}
         columns = {
             name: Column(array.reshape(len(array) * rows, *array.shape[2:]), np.arange(fits) * rows * (len(array) > 1))
@@ -143,4 +184,4 @@ class ArrayInput:
         if nominal not in range(len(names["count"]) + 1):
             raise InputError(f"With arrays, nominal is a number of X's first columns, not {self.nominal!r}.")
         batch = replace(make_batch(model, np.full(fits, rows), columns, {}, int(nominal)), checked=self.checked)
-        return ModelData(model, batch, names, dropped, np.full(fits, "y", object))
+        return ModelData(model, batch, names | effects, dropped, np.full(fits, "y", object), levels=levels)

@@ -58,6 +58,11 @@ class ModelData:
         chosen = {name: values[fits] for name, values in each.items() if values is not None}
         return replace(self, batch=self.batch.take(fits), **chosen)
 
+    @property
+    def cluster_column(self) -> str:
+        """The batch's column of the units that are independent, if it has one: the factor with the fewest levels."""
+        return min(self.levels, key=lambda factor: len(self.levels[factor]), default="cluster")
+
     def table_rows(self) -> np.ndarray:
         """The source table's row for each stacked row."""
         places = span_rows(self.batch.columns["count"].start, self.batch.size)

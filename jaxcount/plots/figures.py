@@ -9,12 +9,13 @@ from ..core.status import Status
 from ..errors import InputError, check_options, unknown
 from ..results.fitted import FittedModel
 from . import counts, fitted
+from .caterpillar import caterpillar
 
 _MOST_FITS = 12
 _KINDS: dict[str, Callable[..., Figure]] = {
     picture.__name__: picture
     for picture in (counts.poch, counts.difference, counts.rootogram, fitted.qq, fitted.mean, fitted.coefficients)
-}
+} | {"caterpillar": caterpillar}
 
 
 def draw(kind: str, count: int, fits: Iterable[tuple[str, FittedModel]], options: Mapping[str, Any]) -> Figure:

@@ -13,7 +13,7 @@ from . import pages
 
 # A page is for reading. The tables have everything.
 _MOST_ROWS, _MOST_NAMED = 200, 12
-_WORST_FIRST = ("not_converged", "degenerate", "separated", "boundary", "converged")
+_WORST_FIRST = ("not_converged", "degenerate", "separated", "approximate", "boundary", "converged")
 _SHOWN = {"estimate": "Estimate", "conf_low": "95% low", "conf_high": "95% high", "p_value": "p"}
 
 

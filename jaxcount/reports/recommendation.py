@@ -1,6 +1,7 @@
 """A comparison's conclusion in words."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 from scipy import special
 
 from ..analysis import checks
+from ..analysis.resample import draw, one_row_each
 from ..analysis.rows import Rows
 from ..families.names import in_words
 from ..results.fitted import FittedModel
@@ -16,7 +18,7 @@ from ..results.summary import p_clause
 
 # A family fails if the misfit is both beyond chance and large enough to matter.
 _CHANCE, _MISPLACED = 1e-3, 0.03
-_CLOSE = 2.0
+_CLOSE, _REPLICATES = 2.0, 100
 
 
 class Ranking(NamedTuple):
@@ -45,10 +47,16 @@ def verdicts(tidy: pd.DataFrame) -> dict[tuple[str, str], pd.Series]:
     return {key: pd.Series(own) for key, own in signs.items() if len(set(own.values())) > 1}
 
 
+def _drawn_histograms(fitted: FittedModel, edges: np.ndarray) -> Iterator[np.ndarray]:
+    rows, rng = Rows(FittedModel(one_row_each(fitted.data), fitted.estimates)), np.random.default_rng(0)
+    for _ in range(_REPLICATES):
+        yield np.bincount(edges[1:].searchsorted(draw(rows, [(rng, 1)])[rows.present], "right"), minlength=len(edges))
+
+
 def histogram_misfit(fitted: FittedModel) -> tuple[float, float]:
     """The share of rows that the expected histogram puts in the wrong bin, and the chi-square p-value."""
     rows = Rows(fitted)
-    observed, expected = checks.binned(rows, checks.bin_edges(rows))
+    observed, expected = checks.binned(rows, edges := checks.bin_edges(rows))
     # Merge bins from the low end until each expects 5.
     merged, running = np.zeros(len(expected), int), 0.0
     for place, frequency in enumerate(expected[:-1]):
@@ -58,7 +66,14 @@ def histogram_misfit(fitted: FittedModel) -> tuple[float, float]:
     observed, expected = np.bincount(merged, observed), np.bincount(merged, expected)
     df = max(len(observed) - 1 - len(rows.family.predictors), 1)
     misplaced = np.abs(observed - expected).sum() / 2 / observed.sum()
-    return float(misplaced), float(special.chdtrc(df, ((observed - expected) ** 2 / expected).sum()))
+    statistic = ((observed - expected) ** 2 / expected).sum()
+    if fitted.layout.random:
+        # A level's rows stray together, so the chi-square is scaled to match data that are drawn from the fit.
+        drawn = np.array([np.bincount(merged, own) for own in _drawn_histograms(fitted, edges)])
+        simulated = ((drawn - expected) ** 2 / expected).sum(axis=1)
+        scale = simulated.var() / simulated.mean() / 2
+        statistic, df = statistic / scale, simulated.mean() / scale
+    return float(misplaced), float(special.chdtrc(df, statistic))
 
 
 def _ranking_reasons(ranks: pd.DataFrame, best: FittedModel, criterion: str) -> list[str]:
@@ -77,7 +92,7 @@ def _ranking_reasons(ranks: pd.DataFrame, best: FittedModel, criterion: str) -> 
 
 
 def _poisson_reasons(poisson: FittedModel | None, best: FittedModel) -> list[str]:
-    if (family := best.data.model.family) == "poisson" or poisson is None:
+    if (family := best.data.model.family) == "poisson" or poisson is None or best.layout.random:
         return []
     rows = Rows(poisson)
     ratio, found = checks.pearson_dispersion(rows)[1][0], []

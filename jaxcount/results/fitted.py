@@ -5,6 +5,8 @@ from typing import Any
 
 from ..core.layout import Layout
 from ..engine.estimates import Estimates
+from ..families.averaged import Averaged
+from ..families.contract import Family
 from ..inputs.model_data import ModelData
 from ..runtime.records import take
 
@@ -21,6 +23,12 @@ class FittedModel:
 
     def take(self, fits: Any) -> FittedModel:
         return FittedModel(self.data.take(fits), take(self.estimates, fits))
+
+    @property
+    def family(self) -> Family:
+        """The distribution of one row, with any random effects integrated out."""
+        layout = self.data.batch.layout
+        return Averaged(layout.family) if layout.random else layout.family
 
     @property
     def layout(self) -> Layout:

@@ -11,6 +11,7 @@ from .terms import terms
 
 STATUS_NAMES = tuple(status.name.lower() for status in Status)
 _MOST_NAMED = 8
+_RANDOM_PARTS = {"random", "zero_random"}
 MANY_LEVELS = (
     f"The ordinal outcome has too many distinct values. The limit is {MAX_ORDINAL_LEVELS}, and fewer if slopes for "
     f"every threshold would need over {MAX_COLUMNS:,} coefficients. Group them, or use a count family."
@@ -36,6 +37,29 @@ _DEGENERATE = {
         "and check that no covariate is the outcome itself."
     ),
 }
+_DEGENERATE |= {
+    FailureReason.ONE_GROUP: (
+        "A grouping factor has only one level here, so its random effects have no SD to estimate. Leave that term out."
+    ),
+    FailureReason.LIKE_DISPERSION: (
+        "A random effect has too few rows in each level to be told from the dispersion, or from the scatter that this "
+        "family already has. Leave it out, or group by a column whose levels have several rows."
+    ),
+    FailureReason.LIKE_EACH_OTHER: (
+        "The random effects cannot be told from each other: two terms divide the rows in the same way, or a slope's "
+        "covariate does not vary within its groups. Leave one out."
+    ),
+}
+_LAPLACE = "The integral over the random effects is Laplace's approximation."
+_DOUBTFUL_LAPLACE = (
+    "The levels have so few events that Laplace's approximation, which this model needs, may have moved the estimates "
+    "by a quarter of their errors or more, the SDs most. Compare with a model that has one grouping factor and at most "
+    "two effects, which is integrated exactly."
+)
+_DOUBTFUL_QUADRATURE = (
+    "An SD is so large that the finest quadrature was not exact, so the estimates are rough. Nearly every level may "
+    "have only one kind of outcome. Consider one row for each level."
+)
 _CROSSED = (
     "At the maximum the cumulative curves cross, so some rows get a negative probability and the estimates describe no "
     "distribution. Merge sparse levels, make fewer terms nominal, or use continuation_ratio, whose curves cannot cross."
@@ -55,6 +79,8 @@ def _separation(fitted: FittedModel, named: list[str], parts: set[str], dispersi
     family = fitted.layout.family
     start = f"No finite estimate exists for {_listed(named)}"
     rest = "The other estimates are those of the limiting model."
+    if parts <= _RANDOM_PARTS:
+        return f"{start}: the rows that are left to speak of them fit as well at any value. {rest} Leave that term out."
     if family.components > 1:
         cause = "a component holds only zeros, or only a few rows, or two components are alike"
         return f"{start}: {cause}. {rest} Use fewer components or terms. For a component of zeros, use zip or zinb."
@@ -98,6 +124,23 @@ def _boundaries(fitted: FittedModel, vanished: set[str], at_bound: bool) -> list
     return found
 
 
+def _of_random_effects(fitted: FittedModel, fit: int, zero: list[str], perfect: list[str]) -> list[str]:
+    found, laplace = [], fitted.estimates.nodes[fit] == 1
+    if zero:
+        found.append(
+            f"{_listed(zero)} {'is' if len(zero) == 1 else 'are'} 0: the levels differ no more than chance makes them. "
+            "The results are those of the model without that."
+        )
+    if perfect:
+        found.append(
+            f"{_listed(perfect)} {'is' if len(perfect) == 1 else 'are'} at the limit where one effect follows from the "
+            "others. The errors treat that as known. Consider fewer random slopes, or || for no correlation."
+        )
+    if fitted.estimates.status[fit] == Status.APPROXIMATE:
+        return [*found, _DOUBTFUL_LAPLACE if laplace else _DOUBTFUL_QUADRATURE]
+    return found + [_LAPLACE] * bool(laplace and not fitted.data.model.quadrature)
+
+
 def _message(fitted: FittedModel, fit: int, parts: list[str], names: list[str]) -> str:
     estimates = fitted.estimates
     status, state = estimates.status[fit], estimates.state[fit]
@@ -105,7 +148,10 @@ def _message(fitted: FittedModel, fit: int, parts: list[str], names: list[str]) 
         return _DEGENERATE[FailureReason(estimates.failure[fit])]
 
     def named(which: np.ndarray) -> list[str]:
-        plain, own = ("count", "threshold", "nominal"), {p.term for p in fitted.layout.family.predictors if p.natural}
+        plain, own = (
+            ("count", "threshold", "nominal", "random"),
+            {p.term for p in fitted.layout.family.predictors if p.natural},
+        )
         chosen = np.flatnonzero(which)
         return [
             names[j]
@@ -127,7 +173,11 @@ def _message(fitted: FittedModel, fit: int, parts: list[str], names: list[str]) 
                 fitted, named(state == CoefStatus.INFINITE), parts_in(CoefStatus.INFINITE), bool(_runs_up(fitted)[fit])
             )
         )
-    found += _boundaries(fitted, parts_in(CoefStatus.VANISHED), bool(parts_in(CoefStatus.AT_BOUND)))
+    found += _boundaries(fitted, parts_in(CoefStatus.VANISHED), bool(parts_in(CoefStatus.AT_BOUND) - _RANDOM_PARTS))
+    if fitted.layout.random:
+        random = fitted.layout.is_random
+        zero = named(random & (estimates.params[fit] == 0) & (state == CoefStatus.VANISHED))
+        found += _of_random_effects(fitted, fit, zero, named(random & (state == CoefStatus.AT_BOUND)))
     if lost := named(state == CoefStatus.NO_REFERENCE):
         rows = "positive rows" if fitted.layout.family.predictors[0].positives_only else "rows"
         found.append(
@@ -187,7 +237,7 @@ def messages(fitted: FittedModel) -> tuple[list[str], np.ndarray]:
     """The distinct messages, and each fit's index into them."""
     estimates, (parts, names, codes) = fitted.estimates, terms(fitted)
     flags = [estimates.status, estimates.failure, np.isfinite(estimates.runner_up), _runs_up(fitted)]
-    flags += [estimates.clusters < 2, estimates.clusters <= estimates.k, _tested(fitted)]
+    flags += [estimates.clusters < 2, estimates.clusters <= estimates.k, _tested(fitted), estimates.nodes == 1]
     mentioned = (
         (estimates.state != CoefStatus.ESTIMATED) & (estimates.state != CoefStatus.UNLISTED)
     ) | without_robust_error(fitted)

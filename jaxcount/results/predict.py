@@ -1,6 +1,7 @@
 """Predictions from fitted models, on their own rows or on new ones."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -12,16 +13,19 @@ from ..core.status import Status
 from ..engine.crossing import crossing, row_thresholds
 from ..errors import InputError, unknown
 from ..families import rowwise
+from ..families.averaged import Averaged, spread_name
 from ..families.contract import At, Family
 from ..families.ordinal import FAR, Ordinal
 from ..inputs import checks
 from ..inputs.design import rebuild
-from ..inputs.from_arrays import DESIGN_ARGUMENTS, numeric, refuse_misaligned
+from ..inputs.from_arrays import DESIGN_ARGUMENTS, named_groups, numeric, random_design, refuse_misaligned
 from ..inputs.from_table import offset_columns, trials_of
+from ..inputs.grouping import recoded
 from ..inputs.materializer import refuse_unseen
 from ..inputs.model_data import Source
 from ..inputs.table import Table
 from ..runtime.batch import Batch, Column, span_rows
+from .effects_on_rows import EffectsOnRows
 from .fitted import FittedModel
 from .support import aliased, estimable, seen_levels
 
@@ -31,7 +35,10 @@ NEGLIGIBLE, _LEAST_DRIFT = 1e-9, 1e-2
 
 
 def at_rows(fitted: FittedModel, batch: Batch | None = None, theta: np.ndarray | None = None) -> dict[str, np.ndarray]:
-    """What the family needs on each stacked row: of the model's own rows and estimates, unless others are given."""
+    """What the family needs on each stacked row: of the model's own rows and estimates, unless others are given.
+
+    Random effects are at 0.
+    """
     batch, estimates = fitted.data.batch if batch is None else batch, fitted.estimates
     theta = np.where(
         (estimates.status < Status.NOT_CONVERGED)[:, None], estimates.theta if theta is None else theta, np.nan
@@ -65,6 +72,10 @@ def needs_distribution(family: Family, kind: str) -> bool:
 def value_of(static: tuple[Family, str], at: At) -> Array:
     """One kind of prediction from the linear predictors."""
     family, kind = static
+    if isinstance(family, Averaged) and kind == "mean" and family.marginal:
+        return jnp.exp(at["count"] + at[spread_name("count")] ** 2 / 2)
+    if isinstance(family, Averaged) and kind not in ("variance", "linear"):
+        return family.average(partial(value_of, (family.base, kind)), at)
     if kind in ("mean", "variance"):
         return family.moments(at)[kind == "variance"]
     if isinstance(family, Ordinal) and kind == "prob_positive":
@@ -93,7 +104,7 @@ def check_kind(fitted: FittedModel, kind: str) -> None:
 
 def quantity(fitted: FittedModel, at: dict[str, np.ndarray], kind: str) -> np.ndarray:
     check_kind(fitted, kind)
-    values = rowwise.on_rows(value_of, (fitted.layout.family, kind), at)
+    values = rowwise.on_rows(value_of, (fitted.family, kind), at)
     if kind == "variance" and fitted.data.model.family in ("quasipoisson", "ols"):
         values = at["variance_scale"] * (values if fitted.data.model.family == "quasipoisson" else 1)
     return np.where(np.isnan(at["count"]), np.nan, values)
@@ -138,11 +149,12 @@ def _table_columns(
             complete & design.complete,
         )
         columns |= offset_columns(fitted.data.model, frame, part, design)
-    return columns, complete
+    return columns | {factor: recoded(frame, known) for factor, known in fitted.data.levels.items()}, complete
 
 
 def _array_columns(fitted: FittedModel, new: Any) -> tuple[dict[str, np.ndarray], np.ndarray]:
     given = dict(new) if isinstance(new, dict) else {"X": new}
+    groups = given.pop("groups", {}) if fitted.layout.random else {}
     arguments = {
         p.name: DESIGN_ARGUMENTS[p.like or p.name]
         for p in fitted.layout.family.predictors
@@ -172,6 +184,13 @@ def _array_columns(fitted: FittedModel, new: Any) -> tuple[dict[str, np.ndarray]
     if "trials" in arrays:
         columns["trials"] = np.zeros(rows) + arrays["trials"]
         checks.trials(columns["trials"], "trials")
+    if fitted.layout.random:
+        frame = Table(named_groups(groups) or {"X": np.zeros(rows)})
+        if frame.rows != rows:
+            raise InputError(f"The new groups must have {rows} labels, one for each row of X, not {frame.rows}.")
+        columns |= {factor: recoded(frame, known) for factor, known in fitted.data.levels.items()}
+        for name, bar in fitted.data.model.bars.items():
+            columns[name] = random_design(bar, columns["count"], fitted.data.names["count"])[0]
     return columns, np.ones(rows, bool)
 
 
@@ -213,9 +232,9 @@ def new_rows(fitted: FittedModel, new: Any) -> Batch:
     return determined(fitted, replace(fitted.data.batch, size=size, columns=placed))
 
 
-def predict(fitted: FittedModel, new: Any, kind: str) -> np.ndarray:
+def predict(fitted: FittedModel, new: Any, kind: str, random: str) -> np.ndarray:
     batch, family = fitted.data.batch if new is None else new_rows(fitted, new), fitted.layout.family
-    at = at_rows(fitted, batch)
+    at = EffectsOnRows(fitted, batch, random).applied(at_rows(fitted, batch))
     if new is not None and needs_distribution(family, kind):
         at = within_bound(family, at)
     values = in_the_limit(fitted, batch, kind, quantity(fitted, at, kind))

@@ -47,6 +47,8 @@ def how_inferred(model: Model) -> str:
             "sandwich": "the HC2 sandwich, with Satterthwaite's degrees of freedom",
             "cluster": "the CR2 cluster sandwich, with Bell and McCaffrey's degrees of freedom",
         }
+    if model.bars and model.small_sample:
+        errors["model"] = "the observed information, with Satterthwaite's degrees of freedom for the random effects"
     return (
         f"Intervals are 95% Wald intervals from {errors[cov]}. An infinite estimate has a likelihood ratio test and "
         "a profile limit."
@@ -68,6 +70,8 @@ def _heading(fitted: FittedModel, part: str) -> str:
         kind, number = (part[:-1], part[-1]) if part[-1].isdigit() else (part, "1")
         what = {"count": "log mean", "weight": "log odds against component 1"}.get(kind, kind)
         return f"Component {number}: {what}"
+    if part in ("random", "zero_random"):
+        return "Random effects" + " of the zero part" * (part != "random")
     if part == "count":
         return f"Count part ({family.link} link)" if family.counts else "Mean"
     return part.capitalize() + {"threshold": "s"}.get(part, " (log scale)" if part in fitted.layout.designs else "")
@@ -88,6 +92,9 @@ def describe(fitted: FittedModel, glance: pd.Series, tidy: pd.DataFrame, level: 
         clusters = f" ({glance.n_clusters:.0f} clusters)" if glance.n_clusters > 0 else ""
         correction = ", corrected for leverage" if model.small_sample else ""
         lines.append(f"Standard errors: {model.options.cov}{clusters}{correction}")
+    elif nodes := fitted.estimates.nodes[0]:
+        integral = "Laplace's approximation" if nodes == 1 else f"adaptive quadrature with {nodes} nodes"
+        lines.append(f"Random effects: {integral}. Slopes are conditional on them.")
     elif (fitted.estimates.widening > 1).any():
         lines.append("Tests and intervals allow for the dispersion being estimated.")
     for paragraph in [f"Status: {glance.status}. {glance.message.removeprefix('Converged.').strip()}", *notes]:

@@ -8,6 +8,8 @@ import scipy.linalg
 
 from ..core.status import Status
 from ..engine.estimates import CoefStatus
+from ..engine.mixed.level_effects import LevelEffects
+from .effects_on_rows import effects_of
 from .fitted import FittedModel
 
 
@@ -17,6 +19,8 @@ class Support:
     levels: dict[str, list[Any]]
     # For each part with aliasing: a scale for its columns, and the directions of them that no row had.
     nonestimable: dict[str, tuple[np.ndarray, ...]]
+    # By grouping factor.
+    effects: dict[str, LevelEffects]
 
 
 def aliased(fitted: FittedModel, part: str) -> np.ndarray:
@@ -67,4 +71,5 @@ def support(fitted: FittedModel) -> Support:
     return Support(
         seen_levels(fitted),
         {part: nonestimable(fitted, part) for part in fitted.layout.designs if aliased(fitted, part)[0]},
+        effects_of(fitted) if fitted.layout.random else {},
     )

@@ -157,7 +157,7 @@ def measures(fitted: FittedModel) -> list[str]:
 def bare(fitted: FittedModel) -> Columns:
     """The coefficients, with all that their tests and intervals are worked out from."""
     estimates, (parts, names, codes), (fit, j), layout = fitted.estimates, terms(fitted), listed(fitted), fitted.layout
-    positive = layout.by_coefficient(lambda block: block.transform is np.exp)
+    positive = layout.by_coefficient(lambda block: block.transform is np.exp) | layout.is_random
     cells = fit * layout.size + j
     params, limits = estimates.params.take(cells), np.empty(len(fit), object)
     for row in np.flatnonzero(np.isinf(params)) if estimates.limits.size else ():
@@ -180,6 +180,23 @@ def measure_column(fitted: FittedModel) -> Any:
     return text([kind or "coefficient" for kind in measures(fitted)], listed(fitted)[1])
 
 
+def variance_of_group_mean(sd: np.ndarray, error: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The effects' variance plus the rows' share. Its estimate is a multiple of a chi-square, so its error gives it."""
+    return sd * error * np.sqrt(2 * groups)
+
+
+def _bound_intervals(table: Columns, columns: Columns, rows: np.ndarray, level: float) -> None:
+    """For random effects' SDs and correlations. A correlation's is on Fisher's scale."""
+    estimate, error, df, widening = (columns[name][rows] for name in ("estimate", "std_error", "df", "widening"))
+    is_sd = np.asarray(pd.Index(columns["term"][rows]).str.startswith("sd("))
+    margin, groups = critical_value(level, df) * widening * error / (1 - estimate**2), df * widening**2
+    total = variance_of_group_mean(estimate, error, groups)
+    for name, side in (("conf_low", -1), ("conf_high", 1)):
+        variance = estimate**2 + total * (groups / special.chdtri(df, 0.5 + side * level / 2) - 1)
+        sd = np.where(np.isinf(df), table[name][rows], np.sqrt(np.maximum(variance, 0)))
+        table[name][rows] = np.where(is_sd, sd, np.tanh(np.arctanh(estimate) + side * margin))
+
+
 def inference(columns: Columns, level: float) -> Columns:
     """The tidy table from the ``bare`` one."""
     table = wald(columns["estimate"], columns["std_error"], columns["df"], level, columns["widening"])
@@ -193,6 +210,8 @@ def inference(columns: Columns, level: float) -> Columns:
         # A dispersion is itself biased, by about the square of the widening.
         fold = np.exp((table["conf_high"][rows] - estimate) / estimate) * columns["widening"][rows] ** 2
         table["conf_low"][rows], table["conf_high"][rows] = estimate / fold, estimate * fold
+        if len(rows) and len(random := rows[pd.Index(columns["part"][rows]).isin(("random", "zero_random"))]):
+            _bound_intervals(table, columns, random, level)
     table["statistic"][rows] = table["p_value"][rows] = np.nan
     labels = {name: columns[name] for name in ("fit", "replicate", "model", "part", "term") if name in columns}
     return labels | table | {"status": columns.get("status")}
@@ -256,6 +275,7 @@ def overview(fitted: FittedModel) -> Columns:
         "n_clusters": estimates.clusters,
         "second_loglik": estimates.runner_up,
         "evaluations": estimates.evaluations,
+        **({"quadrature": estimates.nodes} if fitted.layout.random else {}),
     }
 
 
@@ -263,5 +283,5 @@ def overview(fitted: FittedModel) -> Columns:
 RESULT_COLUMNS = {
     *("part", "term", "estimate", "std_error", "statistic", "p_value", "p_adjusted", "conf_low", "conf_high"),
     *("status", "measure", "message", "n_obs", "n_dropped", "k", "loglik", "aic", "bic", "family", "scale"),
-    *("df", "df_residual", "n_clusters", "second_loglik", "evaluations", "n_tests", "n_untested"),
+    *("df", "df_residual", "n_clusters", "second_loglik", "evaluations", "n_tests", "n_untested", "quadrature"),
 }

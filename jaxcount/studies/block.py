@@ -79,7 +79,7 @@ def _table(replicates: range, key: str, parts: Iterable[tuple[str, tidy.Columns]
         arrays = {name: pa.array(own, _LIMITS if name == "limits" else None) for name, own in columns.items()}
         texts = {name: array.dictionary_encode() for name, array in arrays.items() if array.type == pa.large_string()}
         tables.append(pa.table(arrays | texts))
-    return pa.concat_tables(tables).sort_by("replicate")
+    return pa.concat_tables(tables, promote_options="default").sort_by("replicate")
 
 
 def _test(function: Callable[..., Any], fits: dict[str, Fits], replicates: range) -> tidy.Columns:

@@ -16,12 +16,14 @@ from ..errors import FitWarning, InputError, unknown
 from ..reports import pages
 from ..results import tidy
 from ..results.messages import STATUS_NAMES
+from .simulator import Simulator
 from .study import Study
 from .sweep import sweep
 lazy from ..plots.grid import across
 
 # Where no sizes are given, a few replicates at each of these find the range worth a closer look.
 _SCOUTED, _SCOUTS = [round(20 * 2.5**step) for step in range(10)], 100
+_SCOUTED_CLUSTERS, _FEWEST_CLUSTERS = [8, *_SCOUTED[:6]], 4
 
 
 def _term_test(term: str, part: str, method: str) -> Callable[[Mapping[str, Fits]], pd.DataFrame]:
@@ -38,16 +40,16 @@ def _term_test(term: str, part: str, method: str) -> Callable[[Mapping[str, Fits
     return test
 
 
-def _needed(table: pd.DataFrame, target: float) -> tuple[float, float]:
+def _needed(table: pd.DataFrame, size: str, target: float) -> tuple[float, float]:
     """On the probit scale power is nearly a straight line in the root of n, so fit one through the nearest sizes."""
-    table = table.sort_values("n")
+    table = table.sort_values(size)
     enough = (table.power >= target).to_numpy()
     if enough.all() or not enough[-1]:
         return math.nan, math.nan
     step = np.flatnonzero(~enough)[-1]
     near = table.iloc[max(step - 1, 0) : step + 3]
     share, count = ((near.power * near.replicates + 0.5) / (near.replicates + 1)).to_numpy(), near.replicates.to_numpy()
-    probit, design = special.ndtri(share), np.vander(np.sqrt(near.n.to_numpy(float)), 2)
+    probit, design = special.ndtri(share), np.vander(np.sqrt(near[size].to_numpy(float)), 2)
     weights = count * np.exp(-(probit**2)) / (2 * np.pi * share * (1 - share))
     covariance = np.linalg.inv(design.T * weights @ design)
     slope, level = covariance @ design.T @ (weights * probit)
@@ -60,8 +62,8 @@ def _needed(table: pd.DataFrame, target: float) -> tuple[float, float]:
 class Power:
     """How often a test rejects at each sample size. ``study`` has the fits behind it."""
 
-    def __init__(self, study: Study, level: float, target: float) -> None:
-        self.study, self.level, self.target = study, level, target
+    def __init__(self, study: Study, level: float, target: float, size: str = "n") -> None:
+        self.study, self.level, self.target, self._size = study, level, target, size
         self._names = list(study.scenarios.columns.drop(["replicates", "n_unfinished"]))
 
     def table(self) -> pd.DataFrame:
@@ -76,25 +78,29 @@ class Power:
         return pd.concat([tests[self._names].assign(**found), counts.sum().reset_index(drop=True)], axis=1)
 
     def sample_size(self, target: float | None = None) -> pd.DataFrame:
-        """The n that gives the target power, with its Monte Carlo error. It is NaN outside the sizes tried."""
+        """The size that gives the target power, with its Monte Carlo error. It is NaN outside the sizes tried."""
         target, table = _checked(self.target if target is None else target), self.table()
-        others = [name for name in self._names if name != "n"]
+        others = [name for name in self._names if name != self._size]
         groups = table.groupby(others, sort=False, dropna=False) if others else [((), table)]
-        rows = [(*key, target, *_needed(own, target)) for key, own in groups]
-        return pd.DataFrame(rows, columns=[*others, "power", "n", "n_mcse"])
+        rows = [(*key, target, *_needed(own, self._size, target)) for key, own in groups]
+        return pd.DataFrame(rows, columns=[*others, "power", self._size, f"{self._size}_mcse"])
 
     def plot(self) -> Figure:
         """The power curve, with a line for each of the grid's other scenarios."""
-        table, others = self.table(), [name for name in self._names if name != "n"]
+        table, others = self.table(), [name for name in self._names if name != self._size]
         table["line"] = [", ".join(f"{name} = {row[name]}" for name in others) for row in table.to_dict("records")]
-        return across(table, ["n"], "n", "line", "power", "power", self.target)
+        return across(table, [self._size], self._size, "line", "power", "power", self.target)
 
     def _sentences(self) -> list[str]:
         found = []
         for row in self.sample_size().to_dict("records"):
-            n, error, target = row.pop("n"), row.pop("n_mcse"), row.pop("power")
+            n, error, target = row.pop(self._size), row.pop(f"{self._size}_mcse"), row.pop("power")
             where = "".join(f"{name} = {value}: " for name, value in row.items())
-            size = "a size outside those tried" if math.isnan(n) else f"n = {n:,.0f} (Monte Carlo error {error:.2g})"
+            size = (
+                "a size outside those tried"
+                if math.isnan(n)
+                else f"{self._size} = {n:,.0f} (Monte Carlo error {error:.2g})"
+            )
             found.append(f"{where}{100 * target:g}% power at the {100 * (1 - self.level):g}% level needs {size}.")
         return found
 
@@ -111,11 +117,27 @@ def _checked(target: float) -> float:
     return target
 
 
+def _sizes(generate: Any, n: Any, clusters: Any, cluster_size: Any) -> tuple[str, dict[str, Any]]:
+    """The name of the size that is sought, and the sizes that are given."""
+    sizes = {"n": n, "clusters": clusters, "cluster_size": cluster_size}
+    given = {name: own for name, own in sizes.items() if own is not None}
+    if "n" in given and len(given) > 1:
+        raise InputError("Give n, or else clusters and cluster_size, and not both.")
+    mixed = isinstance(generate, Fit | Simulator) and bool(generate.model.bars)
+    if "n" in given or not (given or mixed):
+        return "n", given
+    if isinstance(generate, Fit | Simulator) and not mixed:
+        raise InputError("Clusters need a model with a random effect, such as 'y ~ arm + (1 | site)'.")
+    return "cluster_size" if np.ndim(cluster_size) > np.ndim(clusters) else "clusters", given
+
+
 def power(
     generate: Callable[..., Any] | Fit,
     test: str | Callable[[Mapping[str, Fits]], pd.DataFrame],
     *,
     n: Sequence[int] | int | None = None,
+    clusters: Sequence[int] | int | None = None,
+    cluster_size: Sequence[int] | int | None = None,
     models: Any = None,
     part: str = "count",
     method: str = "wald",
@@ -130,6 +152,8 @@ def power(
         generate: A ``Fit``, a ``Simulator``, or a function ``generate(rng, n, **scenario)``.
         test: A term or coefficient of ``part``, tested by "wald" or "lr", or a function as in ``sweep``'s tests.
         n: The sizes to try. By default they are found around the target.
+        clusters, cluster_size: In place of n, with random effects. The size that is sought is that of the clusters if
+            only it is a list, and otherwise their number.
         models: The model to fit, if not the one that generates. A function as the test may use several.
         grid: Further values to cross with n, such as effect sizes.
         options: Those of ``sweep``, such as ``replicates``, ``seed`` and ``checkpoint``.
@@ -141,21 +165,27 @@ def power(
         raise InputError("A term is tested in one model. For several, call power for each, or use sweep.")
     name, function = (test, _term_test(test, part, method)) if isinstance(test, str) else ("test", test)
 
+    sought, given = _sizes(generate, n, clusters, cluster_size)
+
     def at(sizes: Any, **changes: Any) -> Power:
-        crossed = {**(grid or {}), "n": sizes}
-        return Power(sweep(generate, models, grid=crossed, tests={name: function}, **options | changes), level, target)
+        crossed = {**(grid or {}), **given, sought: sizes}
+        study = sweep(generate, models, grid=crossed, tests={name: function}, **options | changes)
+        return Power(study, level, target, sought)
 
     _checked(target)
-    if n is None:
-        scouted = []
-        for size in _SCOUTED:
+    if (n := given.get(sought)) is None:
+        scouted, tried = [], _SCOUTED if sought == "n" else _SCOUTED_CLUSTERS
+        for size in tried:
             with warnings.catch_warnings(action="ignore", category=FitWarning):
                 scouted.append(at(size, replicates=_SCOUTS, checkpoint=None, shard=None).table().power >= target)
             if scouted[-1].all():
                 break
         if not (reached := np.any(scouted, axis=0)).any():
-            raise InputError(f"The power stays under {target} up to n = {size:,}. Check the effect, or give n=.")
-        firsts = np.array(_SCOUTED)[np.argmax(scouted, axis=0)[reached]]
+            raise InputError(
+                f"The power stays under {target} up to {sought} = {size:,}. Check the effect, or give {sought}=."
+            )
+        firsts = np.array(tried)[np.argmax(scouted, axis=0)[reached]]
         steps = math.ceil(math.log(firsts.max() / firsts.min() * 6.25, 1.35)) + 1
         n = sorted({int(float(f"{size:.2g}")) for size in np.geomspace(firsts.min() / 4, firsts.max() * 1.6, steps)})
+        n = n if sought == "n" else sorted({max(size + size % 2, _FEWEST_CLUSTERS) for size in n})
     return at(n)

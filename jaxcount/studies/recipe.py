@@ -112,10 +112,12 @@ class Recipe:
         # Most of a simulator's time for one replicate is spent once for a whole block.
         seconds = (time.perf_counter() - began) / (20 if isinstance(self.generate, Simulator) else 1)
         terms = {
-            (predictor.name, term)
+            (block.part, term)
             for model_data in jobs
-            for predictor in model_data.batch.layout.family.predictors
-            for term in model_data.names.get(predictor.name, (predictor.term,))
+            for block in model_data.batch.layout.blocks
+            for term in block.labels(model_data.names.get(block.name, ()))[
+                model_data.model.distribution.implied_ones(block.name) :
+            ]
         }
         return Setting(scenario, codings, terms, rows, max(seconds, 1e-6))
 

@@ -25,7 +25,8 @@ from ..results.fitted import FittedModel
 from ..results.predict import within_bound
 from ..runtime.records import take
 from . import stated
-from .covariates import sampler
+from .clusters import Clusters, clustered
+from .covariates import Draw, sampler
 from .replicates import Stack, columns_of, pilot_size, stack
 from .scenarios import Scenario
 
@@ -67,6 +68,10 @@ class Simulator:
         coefficients: By term or by (part, term). Each is a number, the name of an entry of the grid,
             or a function of the scenario. A fit's estimates are the defaults.
         n: The rows in a replicate, unless the grid has "n".
+        clusters, cluster_size: In place of n, for the first grouping column of a model with random effects. The grid
+            may have either. Sizes may be a list or a SciPy distribution. A table that has that column, as a fit's
+            does, is resampled by whole clusters.
+        per_cluster: Covariates that are drawn once for each cluster, such as ``{"arm": [0, 1]}``.
     """
 
     def __init__(
@@ -76,6 +81,9 @@ class Simulator:
         coefficients: Mapping[Any, Any] | None = None,
         *,
         n: int | None = None,
+        clusters: int | None = None,
+        cluster_size: Any = None,
+        per_cluster: Any = None,
         family: str | None = None,
         **options: Any,
     ) -> None:
@@ -89,6 +97,9 @@ class Simulator:
             model = replace(model.model, formula=outcome + model.model.formula, weights=None)
         self.model = one_model(model, family, options)
         self.covariates = {} if covariates is None else covariates
+        self.clusters = Clusters(clusters, cluster_size, per_cluster, self.model.group_columns)
+        if n is not None and self.clusters.asked(Scenario({})):
+            raise InputError("Give n, or else clusters and cluster_size, and not both.")
         if self.model.family == "quasipoisson" or self.model.sampling_weights or self.model.weights:
             raise InputError("A simulator needs a distribution for each row: no quasipoisson, and no weights.")
         left = self.model.parsed().outcome
@@ -104,8 +115,13 @@ class Simulator:
         columns = covariates.columns | {self.outcome: filler}
         return TableInput(columns, (), None, sizes=covariates.sizes, codings=codings).data_for(self.model)
 
+    def _sampler(self, scenario: Scenario) -> Draw:
+        if self.clusters.asked(scenario):
+            return clustered(self.clusters, self.covariates, scenario)
+        return sampler(self.covariates, scenario, self.n)
+
     def _pilot(self, scenario: Scenario, codings: Codings) -> ModelData:
-        draw, rng = sampler(self.covariates, scenario, self.n), np.random.default_rng(0)
+        draw, rng = self._sampler(scenario), np.random.default_rng(0)
         pilot = [columns_of(draw(rng))]
         pilot += [columns_of(draw(rng)) for _ in range(1, pilot_size(pilot[0][1]))]
         return self._job(stack(pilot), codings)
@@ -137,7 +153,7 @@ class Simulator:
 
     def draw(self, rngs: Sequence[np.random.Generator], scenario: Scenario) -> Stack:
         """Each replicate has its own random numbers, and all share one design matrix, which is the slow part."""
-        (true, codings), draw = self.stated(scenario), sampler(self.covariates, scenario, self.n)
+        (true, codings), draw = self.stated(scenario), self._sampler(scenario)
         covariates = stack([columns_of(draw(rng)) for rng in rngs])
         rows = Rows(FittedModel(self._job(covariates, codings), take(true.estimates, np.zeros(len(rngs), int))))
         if (np.isnan(within_bound(rows.family, rows.at)["count"]) & rows.present & rows.usable[rows.owners]).any():

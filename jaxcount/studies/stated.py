@@ -91,6 +91,12 @@ def state(fitted: FittedModel, values: Mapping[Any, Any]) -> FittedModel:
         estimates.theta[0, j] = _linear(constants[cell[0]], float(value)) if cell[0] in constants else value
     if lacking := [cell for cell, j in known.items() if np.isnan(estimates.theta[0, j])]:
         raise InputError(f"Give a value to every coefficient. These have none: {', '.join(map(repr, lacking))}.")
+    for block in fitted.layout.random_blocks:
+        own = estimates.theta[0, block.span]
+        if (own[: block.term.effects] < 0).any() or np.linalg.eigvalsh(block.correlation(own))[0] < -1e-9:
+            raise InputError(
+                f"The random effects of {block.term.group} need SDs of 0 or more, and possible correlations."
+            )
     rising = not fitted.layout.family.sequential
     if (
         rising

@@ -28,6 +28,12 @@ _JOINT_ROWS = 1 << 20
 
 
 def estimand(fitted: FittedModel) -> str:
+    if fitted.layout.random:
+        return f"{_of_family(fitted)}, within a level of the random effects"
+    return _of_family(fitted)
+
+
+def _of_family(fitted: FittedModel) -> str:
     family, name = fitted.layout.family, fitted.data.model.family
     if family.marginal:
         return MARGINAL

@@ -11,6 +11,9 @@ import numpy as np
 from .laplace import Influence
 from .problem import MixedProblem
 
+# Beyond this a contrast lies within the groups, and only rounding ties it to their SDs.
+_MOST_DF = 1e7
+
 
 def _information_slopes(problem: MixedProblem, theta: np.ndarray, influence: Influence) -> np.ndarray:
     """Minus the derivative of the fixed coefficients' information by each random one: (fits, random, size, size)."""
@@ -45,7 +48,7 @@ def for_few_groups(
     # No contrast rests on less than the factor with the fewest groups.
     least = np.where(influence.signal > 0, left, np.inf).min(axis=1, keepdims=True)
     kept = 1 - np.clip(np.nan_to_num(shortfall), 0, np.nan_to_num(1 - left / groups).max(axis=1, keepdims=True))
-    df, widening = np.fmax(df * kept, least), kept**-0.5
+    df, widening = np.where(df < _MOST_DF, np.fmax(df * kept, least), np.inf), kept**-0.5
 
     # An SD or a correlation has those of its own dimension.
     firsts: Any = np.cumsum([0, *(block.term.effects for block in layout.random_blocks)])

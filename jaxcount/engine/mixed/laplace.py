@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy.special import roots_hermitenorm
 
 from ...core.objective import Point
+from ...families.averaged import normal_rule
 from ...families.derivatives import RowTerms
 from ...runtime.records import put, take
 from .modes import curvature, find_modes
@@ -183,10 +183,10 @@ class AtMode:
         index, loading, u = pattern.index[d], self.at[own.name], self.effects
         sd = (1 - np.bincount(index, loading**2 * self.terms.second[own.part, own.part], pattern.size)) ** -0.5
         total = np.zeros(pattern.size)
-        for z, weight in zip(*roots_hermitenorm(_CHECKING_NODES), strict=True):
+        for z, weight in zip(*normal_rule(_CHECKING_NODES), strict=True):
             at = self.at | {own.part: self.at[own.part] + loading * z * sd[index]}
             gain = np.bincount(index, rows.terms(at, rows.moved).value - self.terms.value, pattern.size) if z else 0
-            total += weight / np.sqrt(2 * np.pi) * np.exp(gain - z * sd * (u + z * sd / 2) + z**2 / 2)
+            total += weight * np.exp(gain - z * sd * (u + z * sd / 2) + z**2 / 2)
         return np.log(total)[index]
 
     def influence(self) -> Influence:
