@@ -2,12 +2,13 @@
 
     python bench/mixed.py [--only TEXT]
 
-Ours is the whole warm call with default settings, from a data frame to tidy(). A peer gets every core: its time on one
-is divided by their number. The peers are the package glmm, and glmmTMB if Rscript has it. Exits with 1 if a target is
+Ours is the whole warm call with default settings, from a data frame to tidy(). A peer has a process on each
+core. The peers are the package glmm, and glmmTMB if Rscript has it. Exits with 1 if a target is
 missed.
 """
 
 import argparse
+import multiprocessing
 import os
 import resource
 import shutil
@@ -16,6 +17,7 @@ import sys
 import tempfile
 import time
 import warnings
+from functools import partial
 
 import glmm
 import numpy as np
@@ -41,8 +43,9 @@ GLMM_FAMILIES = {"poisson": "poisson", "negbin": "negativebinomial"}
 GLMMTMB = """
 library(glmmTMB); a <- commandArgs(TRUE); d <- read.csv(a[1])
 one <- function(own) logLik(glmmTMB(as.formula(a[2]), own, family = nbinom2, ziformula = ~1))
-parts <- split(d, d$id); invisible(one(parts[[1]]))
-cat(system.time(found <- sapply(parts, one))[["elapsed"]] / length(parts), found)
+parts <- split(d, d$id); cores <- as.integer(a[3]); invisible(one(parts[[1]]))
+spent <- system.time(found <- unlist(parallel::mclapply(parts, one, mc.cores = cores)))
+cat(spent[["elapsed"]] / length(parts), found)
 """
 
 
@@ -61,18 +64,25 @@ def simulate(family, random, first, second, fits, rows=1000):
     return pd.DataFrame(columns | {f"x{j + 1}": own.ravel() for j, own in enumerate(x)})
 
 
+def glmm_loglik(formula, family, data):
+    return glmm.fit(data, formula, GLMM_FAMILIES[family], anova_test="Wald").loglik
+
+
 def by_glmm(formula, data, family):
-    """Seconds a fit on one core, and the log-likelihoods."""
+    """Seconds a fit, and the log-likelihoods."""
     parts = [dict(own.astype({"a": str, "b": str}).items()) for _, own in data.groupby("id")]
-    began = time.process_time()
-    found = [glmm.fit(own, formula, GLMM_FAMILIES[family], anova_test="Wald").loglik for own in parts]
-    return (time.process_time() - began) / len(parts), np.array(found)
+    one, cores = partial(glmm_loglik, formula, family), os.process_cpu_count()
+    with multiprocessing.get_context("spawn").Pool(cores) as pool:
+        found = pool.map(one, parts)
+        return min(seconds(lambda: pool.map(one, parts)) for _ in range(3)) / len(parts), np.array(found)
 
 
 def by_glmmtmb(formula, data):
     with tempfile.NamedTemporaryFile(suffix=".csv") as file:
         data.to_csv(file.name)
-        printed = subprocess.check_output(["Rscript", "-e", GLMMTMB, file.name, formula], text=True).split()
+        printed = subprocess.check_output(
+            ["Rscript", "-e", GLMMTMB, file.name, formula, str(os.process_cpu_count())], text=True
+        ).split()
     return float(printed[0]), np.array(printed[1:], float)
 
 
@@ -92,10 +102,9 @@ def batch(name, family):
         min(seconds(lambda: jc.fit_many(formula, data, family=family, by="id", **options).tidy()) for _ in range(3))
         / fits
     )
-    few = data[data.id < (4 if family == "zinb" else 40)]
+    few = data[data.id < (12 if family == "zinb" else 80)]
     theirs, loglik = by_glmmtmb(formula, few) if family == "zinb" else by_glmm(formula, few, family)
     gap = np.abs(jc.fit_many(formula, few, family=family, by="id", quadrature=1).loglik - loglik).max()
-    theirs /= os.process_cpu_count()
     target = 100 if family == "zinb" else 10 if random == "(1 | a)" else 5
     line = f"{name}, {family}: {1e3 * ours:.2f} ms against {1e3 * theirs:.1f}, {theirs / ours:.1f} times ({target})"
     return f"{line}; Laplace log-likelihoods within {gap:.0e}", theirs / ours >= target
@@ -108,7 +117,7 @@ def alone(name, side):
     data = simulate(family, random, first, second, 1, 1_000_000 if name in LARGE else 1000)
     if side == "peer":
         labelled = dict(data.astype({"a": str, "b": str}).items())
-        times = [seconds(lambda: glmm.fit(labelled, formula, GLMM_FAMILIES[family], anova_test="Wald"))] * 2
+        times = [seconds(lambda: glmm_loglik(formula, family, labelled))] * 2
     else:
         times = [seconds(lambda: jc.fit(formula, data, family=family).tidy()) for _ in range(2)]
     print(*times, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)

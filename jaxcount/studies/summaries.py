@@ -101,7 +101,9 @@ def performance(store: Store, entry: Entry, manifest: Manifest, level: float) ->
     for key, values in _groups(store.windows(entry.name, range(entry.replicates), "tidy", columns), keys):
         if key not in found:
             found[key] = _Coefficient(entry.truth.get(key[0], {}).get(key[1:], math.nan))
-        found[key].add(values, level)
+        found[key].add(
+            values | {"part": np.full(len(values["df"]), key[1]), "term": np.full(len(values["df"]), key[2])}, level
+        )
     counts, models = statuses(store, entry, manifest), list(manifest.models)
     return [
         dict(zip(keys, key, strict=True)) | found[key].row(counts[key[0]]["replicates"]) | counts[key[0]]

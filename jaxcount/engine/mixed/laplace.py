@@ -21,8 +21,9 @@ from .rows import Grouped, Rows
 
 # Of the central differences along a random predictor. They are right to about 1e-7.
 _NUDGE = 1e-3
-# In posterior SDs. The error that is left is its square.
-_MODE_TOLERANCE = 1e-4
+# The last step to a mode, in posterior SDs, whose square is the error that is left. A loose one serves Newton's method,
+# because each evaluation goes on from the last, and they come closer and closer together.
+EXACT_MODE, LOOSE_MODE = 1e-4, 0.2
 # The nodes of the quadrature that estimates the approximation's error.
 _CHECKING_NODES = 5
 
@@ -68,10 +69,12 @@ def _higher_terms(rows: Rows, at: Mapping[str, np.ndarray], centre: RowTerms) ->
 class AtMode:
     """The effects' mode, and the rows' terms there."""
 
-    def __init__(self, rows: Rows, pattern: Pattern, theta: np.ndarray, start: np.ndarray) -> None:
+    def __init__(
+        self, rows: Rows, pattern: Pattern, theta: np.ndarray, start: np.ndarray, tolerance: float = EXACT_MODE
+    ) -> None:
         self.rows, self.pattern, self.theta, self.dimensions = rows, pattern, theta, rows.dimensions
         at = rows.predictors(theta)
-        self.effects = find_modes(rows, pattern, at, start, _MODE_TOLERANCE)[0]
+        self.effects = find_modes(rows, pattern, at, start, tolerance)[0]
         self.on_rows = pattern.on_rows(self.effects)
         self.at = rows.moved_by(at, self.on_rows)
         self.terms = rows.terms(self.at, rows.names)
@@ -101,8 +104,7 @@ class AtMode:
 
     def shares(self) -> list[np.ndarray]:
         """With these, a sum over rows counts each level once."""
-        size = self.pattern.summed([np.ones(len(self.rows.y))] * len(self.dimensions))
-        return self.pattern.on_rows(1 / np.maximum(size, 1))
+        return self.pattern.on_rows(self.pattern.per_row)
 
     def covariances(self) -> dict[tuple[int, int], np.ndarray]:
         """Of every two dimensions, on each row."""
@@ -189,7 +191,7 @@ class AtMode:
             total += weight * np.exp(gain - z * sd * (u + z * sd / 2) + z**2 / 2)
         return np.log(total)[index]
 
-    def influence(self) -> Influence:
+    def influence(self, checked: bool) -> Influence:
         rows, shares, count = self.rows, self.shares(), len(self.dimensions)
         moves, pull = (
             self.pattern.on_rows(self.sensitivity),
@@ -198,15 +200,16 @@ class AtMode:
         for d, e in product(range(count), repeat=2):
             if self.dimensions[d].factor == self.dimensions[e].factor:
                 pull[:, d, e] = rows.products(shares[d] * moves[d], moves[e])
-        errors = np.stack([self._error(d) for d in range(count)])
+        errors = np.stack([self._error(d) if checked else 0 * rows.y for d in range(count)])
         return Influence(pull, rows.total(np.square(self.on_rows) * shares), rows.total(errors * shares))
 
 
 class Laplace:
     """The integral for some runs of Newton's method. Each evaluation starts from the last one's modes."""
 
-    def __init__(self, grouped: Grouped) -> None:
-        self.grouped, self.rows = grouped, Rows(grouped)
+    def __init__(self, grouped: Grouped, tolerance: float, checked: bool) -> None:
+        """The error is estimated only if it is ``checked``."""
+        self.grouped, self.rows, self.tolerance, self.checked = grouped, Rows(grouped), tolerance, checked
         self.pattern = Pattern(self.rows)
         self._mode: AtMode | None = None
         # Once few runs are still going, they go on by themselves.
@@ -214,8 +217,8 @@ class Laplace:
 
     def evaluate(self, runs: np.ndarray, theta: np.ndarray) -> Point:
         """The first call has every run, and each later one some of the last's."""
-        if self._few is None and 2 * len(runs) <= self.pattern.fits:
-            self._few = runs, Laplace(self.grouped.take(runs))
+        if self._few is None and 4 * len(runs) <= self.pattern.fits:
+            self._few = runs, Laplace(self.grouped.take(runs), EXACT_MODE, self.checked)
         if self._few is not None:
             return self._few[1].evaluate(self._few[0].searchsorted(runs), theta)
         start, everyone = np.zeros(self.pattern.size), theta
@@ -225,13 +228,13 @@ class Laplace:
             change = (everyone - last.theta)[self.pattern.fit[self.pattern.of_effect]]
             start = last.effects + np.einsum("pe,ep->e", last.sensitivity, change)
         self._mode = last = None
-        self._mode = AtMode(self.rows, self.pattern, everyone, start)
+        self._mode = AtMode(self.rows, self.pattern, everyone, start, self.tolerance)
         return take(self._mode.point(), runs)
 
     def influence(self) -> Influence:
         """At each run's last evaluation."""
         assert self._mode is not None
-        found = self._mode.influence()
+        found = self._mode.influence(self.checked)
         if self._few is not None:
             put(found, self._few[0], self._few[1].influence())
         return found

@@ -14,7 +14,7 @@ from ...families.rowwise import SMALL_PIECE
 from ...runtime.batch import pieces
 from ...runtime.chunk import Chunk
 from ...runtime.records import put, take
-from .laplace import Influence, Laplace
+from .laplace import EXACT_MODE, LOOSE_MODE, Influence, Laplace
 from .quadrature import Quadrature
 from .reporting import reported_coordinates
 from .rows import Grouped
@@ -22,10 +22,10 @@ from .rows import Grouped
 # Two rules in a row must agree on the log-likelihood within this. The finer one is reported.
 AGREEMENT = 1e-3
 # The first rule only brings a run close, and a finer one finishes it.
-_ROUGH, _FINE, _EXACT = Tolerance(1e-2, 1e-2), Tolerance(3e-4, 1e-4), Tolerance(3e-5, 1e-6)
+_ROUGH, _FINE = Tolerance(1e-2, 1e-2), Tolerance(3e-4, 1e-4)
 _ROUGH_EVALUATIONS, _FINE_EVALUATIONS, _MOST_EVALUATIONS = 25, 50, 150
-# How far a value may disagree with its derivatives: for Laplace's, and for each group under quadrature.
-_LAPLACE_SLACK, _GROUP_SLACK = 1e-4, 1e-2
+# How far a value may disagree with its derivatives, for each group.
+_GROUP_SLACK = 1e-2
 # The rows that are laid out in slabs at a time, and the runs in one call of a Newton step.
 _SLAB_ROWS, _SLOTS = 1 << 18, 128
 # Of the central difference that gives a profile penalty's curvature.
@@ -69,7 +69,7 @@ class _Runs:
     ) -> NewtonResult:
         request, state = take(self.request, runs), newton.begin(theta.copy())
         groups = sum(self.grouped.levels.values())[runs]  # type: ignore[index]
-        slack = _GROUP_SLACK * groups if isinstance(integral, Quadrature) else _LAPLACE_SLACK
+        slack = _GROUP_SLACK * groups
         given = {"scales": request.scales, "penalty_weight": request.penalty_weight}
         given["limit"] = np.minimum(request.limit, most)
         given["tolerance"] = Tolerance(*(np.zeros(len(runs)) + own for own in tolerance._replace(slack=slack)))
@@ -92,12 +92,15 @@ class _Runs:
         assert result is not None
         return result
 
-    def with_points(self, points: int) -> Integrated:
+    def with_points(self, points: int, checked: bool) -> Integrated:
         chunk = self.chunk
-        integral = (
-            Laplace(self.grouped) if points == 1 else Quadrature(self.grouped, points, chunk.plan, chunk.cancelled)
-        )
-        result = self._newton(integral, self.all, self.request.theta, _EXACT, _MOST_EVALUATIONS)
+        moving = self.request.scales.pivots.any(axis=1).all()
+        integral: Laplace | Quadrature
+        if points == 1:
+            integral = Laplace(self.grouped, LOOSE_MODE if moving else EXACT_MODE, checked)
+        else:
+            integral = Quadrature(self.grouped, points, chunk.plan, chunk.cancelled)
+        result = self._newton(integral, self.all, self.request.theta, _FINE, _MOST_EVALUATIONS)
         return Integrated(result, integral.influence(), np.full(len(self.all), points))
 
     def exactly(self) -> Integrated:
@@ -116,13 +119,15 @@ class _Runs:
         return Integrated(result, influence, integral.rules.points[integral.rung])
 
 
-def maximize(chunk: Chunk, grouped: Grouped, fits: np.ndarray, request: Request, points: np.ndarray) -> Integrated:
+def maximize(
+    chunk: Chunk, grouped: Grouped, fits: np.ndarray, request: Request, points: np.ndarray, checked: bool
+) -> Integrated:
     """``chunk`` has the rows without their random effects. Each run has its ``points``, or 0 for enough."""
     found, places = [], []
     for kind in np.unique(points).tolist():
         alike = np.flatnonzero(points == kind)
         for piece in pieces(grouped.batch.size[fits[alike]], SMALL_PIECE if kind == 1 else _SLAB_ROWS):
             runs = _Runs(chunk, grouped, fits[alike[piece]], take(request, alike[piece]))
-            found.append(runs.with_points(kind) if kind else runs.exactly())
+            found.append(runs.with_points(kind, checked) if kind else runs.exactly())
             places.append(alike[piece])
     return take(jax.tree.map(lambda *parts: np.concatenate(parts), *found), np.argsort(np.concatenate(places)))

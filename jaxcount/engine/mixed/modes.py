@@ -11,6 +11,8 @@ from .rows import Rows
 _MOST_STEPS, _MOST_FAILURES = 100, 12
 # A step moves no level's predictors further than this, and one that fails is cut to this share.
 _LONGEST, _RETREAT = 3.0, 0.3
+# The most that one step is taken to lower a mean by, as a share; and a step too short to need any allowance for that.
+_MOST_FALL, _SHORT = -0.8, 0.3
 # Where an inflated group's posterior bends the wrong way, a pivot is used as at least this.
 LEAST_PIVOT = 0.1
 # In squared posterior SDs: a step so short is taken on trust, since rounding may hide its gain.
@@ -34,8 +36,11 @@ def find_modes(
 ) -> tuple[np.ndarray, Precision]:
     """The last step is shorter than ``tolerance``, in posterior SDs. The precision is from before it."""
     owner, count = pattern.of_effect, pattern.components
-    size = pattern.summed([np.ones(len(rows.y))] * len(rows.dimensions))
-    leverage = np.sqrt(pattern.summed([at[own.name] ** 2 for own in rows.dimensions]) / np.maximum(size, 1))
+    leverage = np.sqrt(pattern.summed([at[own.name] ** 2 for own in rows.dimensions]) * pattern.per_row)
+    # Without a dispersion a level's curvature grows as its mean does, so Newton's step is one in the mean itself.
+    exponential = rows.layout.family.link == "log" and not rows.layout.dispersions
+    if alone := exponential and len(rows.dimensions) == 1 and rows.moved == ("count",):
+        loading = pattern.summed([at[rows.dimensions[0].name]]) * pattern.per_row
     # A start that fails retreats towards 0.
     effects, step = np.zeros(pattern.size), np.nan_to_num(start, posinf=0, neginf=0)
     value, failures, done = np.full(count, -np.inf), np.zeros(count, int), np.zeros(count, bool)
@@ -48,17 +53,21 @@ def find_modes(
         decrement = np.bincount(owner, newton * score, count)
         better = (reached > value) & np.isfinite(decrement) & ~done
         shortened = np.sign(decrement)
-        if len(far := np.flatnonzero((move := np.abs(newton) * leverage) > _LONGEST)):
-            longest = np.full(count, _LONGEST)
+        if alone:
+            rise = np.maximum(newton * loading, _MOST_FALL)
+            newton *= np.where(rise == 0, 1, np.log1p(rise) / rise)
+        if len(far := np.flatnonzero((move := np.abs(newton) * leverage) > _SHORT)):
+            longest = np.full(count, _SHORT)
             np.maximum.at(longest, owner[far], move[far])
-            shortened *= _LONGEST / longest
+            allowed = _SHORT + np.log1p(longest - _SHORT) if exponential and not alone else longest
+            shortened *= np.minimum(allowed, _LONGEST) / longest
         effects, step = np.where(better[owner], (trial, newton * shortened[owner]), (effects, _RETREAT * step))
         value = np.where(better, np.where(np.abs(decrement) < _TRUSTED, -np.inf, reached), value)
         failures = np.where(better, 0, failures + 1)
         settled = better & (np.abs(decrement) < tolerance**2)
         effects += step * settled[owner]
         done |= settled | (failures > _MOST_FAILURES)
+        step *= ~done[owner]
         if done.all():
             break
-        step *= ~done[owner]
-    return effects, precision
+    return effects + step, precision

@@ -6,6 +6,7 @@ design needs only small matrices. Components of about one size are stacked in a 
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property, reduce
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -122,7 +123,12 @@ class Pattern:
     def summed(self, by_dimension: Sequence[np.ndarray]) -> np.ndarray:
         """From terms on the rows to a vector of all the effects."""
         terms = zip(self.index, by_dimension, strict=True)
-        return sum((np.bincount(index, term, self.size) for index, term in terms), np.zeros(self.size))
+        return reduce(np.add, (np.bincount(index, term, self.size) for index, term in terms))
+
+    @cached_property
+    def per_row(self) -> np.ndarray:
+        """For each effect, 1 over its number of rows."""
+        return 1 / np.maximum(sum(np.bincount(index, minlength=self.size) for index in self.index), 1)
 
     def on_rows(self, effects: np.ndarray) -> list[np.ndarray]:
         return [effects.take(index, axis=-1, mode="clip") for index in self.index]

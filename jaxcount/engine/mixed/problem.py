@@ -118,11 +118,12 @@ class MixedProblem(Problem):
         )
         return OneFit(self.setup, result, self.fixed.first.screening._replace(needs_multistart=unsure), status)
 
-    def _integrated(self, fits: np.ndarray, request: Request) -> Integrated:
-        return maximize(self.chunk, self.grouped, fits, request, self.points[fits])
+    def _integrated(self, fits: np.ndarray, request: Request, checked: bool = True) -> Integrated:
+        checked &= self.options.quadrature is None
+        return maximize(self.chunk, self.grouped, fits, request, self.points[fits], checked)
 
     def _maximized(self, fits: np.ndarray, request: Request) -> NewtonResult:
-        return self._integrated(fits, request).result
+        return self._integrated(fits, request, checked=False).result
 
     def at_maximum(self, fits: np.ndarray, theta: np.ndarray) -> Integrated:
         """The influence of the levels there, and the nodes that it takes."""

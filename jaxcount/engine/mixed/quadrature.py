@@ -16,13 +16,13 @@ from ...runtime.chunk import Chunk
 from ...runtime.plan import Plan
 from ...runtime.records import put, take
 from ...runtime.workers import side_by_side
-from .laplace import Influence
+from .laplace import EXACT_MODE, Influence
 from .modes import find_modes
 from .precision import Pattern
 from .rows import Grouped, Rows
 
-# In posterior SDs: the last step towards a mode, where the posterior's moments will take over, and where they will not.
-_ROUGH_MODE, _EXACT_MODE = 0.3, 1e-4
+# In posterior SDs: the last step towards a mode, where the posterior's moments will take over.
+_ROUGH_MODE = 1.0
 # Nodes miss a posterior by its squared distance plus the log of its variance, in their units. Past the first they are
 # moved to its moments, and past the second those cannot be trusted, so its mode is sought.
 _MISPLACED, _LOST = 1.2, 3.0
@@ -91,7 +91,7 @@ class Quadrature:
                 span_rows((self.levels.cumsum() - self.levels)[own], self.levels[own]),
             )
             slab, lane = np.divmod(self.lane[levels], LANES)
-            start, tolerance = self.centre[slab, :, lane].T.ravel(), _EXACT_MODE if self.points else _ROUGH_MODE
+            start, tolerance = self.centre[slab, :, lane].T.ravel(), EXACT_MODE if self.points else _ROUGH_MODE
             effects, precision = find_modes(rows, Pattern(rows), rows.predictors(self.theta[own]), start, tolerance)
             self.centre[slab, :, lane] = effects.reshape(-1, len(levels)).T
             self.root[slab, :, :, lane] = semidefinite_root(precision.parts[0].inverse[..., 0].transpose(2, 0, 1))
