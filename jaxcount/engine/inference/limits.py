@@ -27,6 +27,7 @@ _ROUNDS = 30
 _NEAR = 0.15
 # A deviance below this is rounding.
 _FLAT = 1e-6
+_LEAST_STRIDE = 0.05
 
 
 class Separated(NamedTuple):
@@ -111,6 +112,8 @@ class _Profile:
             far = np.where(np.isfinite(low + high)[going], (least + most) / 2, np.where(gap > 0, most, least))
             next_ = np.where((next_ > least) & (next_ < most), next_, far)
             levelled = (gap > 0) & (slope * self.unit[going] < _FLAT) & (stride[going] > 8 * self.unit[going])
+            # Where an SD grows to match, the profile is a long ridge that Newton's method fails on again and again.
+            levelled |= bool(self.problem.layout.random) & (stride[going] < _LEAST_STRIDE * self.unit[going])
             going, next_ = going[~done & ~levelled], next_[~done & ~levelled]
             if not len(going):
                 break

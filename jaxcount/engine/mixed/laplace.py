@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ...core.layout import Layout
 from ...core.objective import Point
 from ...families.averaged import normal_rule
 from ...families.derivatives import RowTerms
@@ -26,6 +27,17 @@ _NUDGE = 1e-3
 EXACT_MODE, LOOSE_MODE = 1e-4, 0.2
 # The nodes of the quadrature that estimates the approximation's error.
 _CHECKING_NODES = 5
+# In prior SDs: the most that a linear guess may move an effect.
+FURTHEST_GUESS = 2.0
+
+
+def change_of(layout: Layout, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """The change to guess the effects by. A well known effect goes as 1 over its loading, which bends sharply."""
+    change = after - before
+    for block in layout.random_blocks:
+        if block.width == block.term.effects:
+            change[:, block.span] *= np.nan_to_num(before[:, block.span] / after[:, block.span]).clip(0, 2)
+    return change
 
 
 class Influence(NamedTuple):
@@ -78,7 +90,7 @@ class AtMode:
         self.on_rows = pattern.on_rows(self.effects)
         self.at = rows.moved_by(at, self.on_rows)
         self.terms = rows.terms(self.at, rows.names)
-        self.precision = Precision(pattern, curvature(rows, pattern, at, self.terms))
+        self.precision = Precision(pattern, pattern.packed(curvature(rows, pattern, at, self.terms)))
         # Each predictor's derivatives by some coefficients, and which. Here the effects stand still.
         self.jacobians = {name: (block.span, rows.jacobians[name]) for name, block in rows.layout.row_blocks.items()}
         for part in rows.moved:
@@ -225,8 +237,8 @@ class Laplace:
         if (last := self._mode) is not None:
             everyone = last.theta.copy()
             everyone[runs] = theta
-            change = (everyone - last.theta)[self.pattern.fit[self.pattern.of_effect]]
-            start = last.effects + np.einsum("pe,ep->e", last.sensitivity, change)
+            change = change_of(self.rows.layout, last.theta, everyone)[self.pattern.fit[self.pattern.of_effect]]
+            start = last.effects + np.einsum("pe,ep->e", last.sensitivity, change).clip(-FURTHEST_GUESS, FURTHEST_GUESS)
         self._mode = last = None
         self._mode = AtMode(self.rows, self.pattern, everyone, start, self.tolerance)
         return take(self._mode.point(), runs)

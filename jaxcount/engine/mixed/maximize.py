@@ -21,15 +21,26 @@ from .rows import Grouped
 
 # Two rules in a row must agree on the log-likelihood within this. The finer one is reported.
 AGREEMENT = 1e-3
+# On the scale of the predictors. Beyond it an SD is on its way to infinity.
+RUNAWAY_SD = 20.0
 # The first rule only brings a run close, and a finer one finishes it.
 _ROUGH, _FINE = Tolerance(1e-2, 1e-2), Tolerance(3e-4, 1e-4)
-_ROUGH_EVALUATIONS, _FINE_EVALUATIONS, _MOST_EVALUATIONS = 25, 50, 150
+_ROUGH_EVALUATIONS, _FINE_EVALUATIONS, _MOST_EVALUATIONS = 20, 30, 100
+_MOST_FAILURES = 3
+# The start is close, and a long step would lose every level's effects.
+_FIRST_RADIUS = 0.4
 # How far a value may disagree with its derivatives, for each group.
 _GROUP_SLACK = 1e-2
 # The rows that are laid out in slabs at a time, and the runs in one call of a Newton step.
 _SLAB_ROWS, _SLOTS = 1 << 18, 128
 # Of the central difference that gives a profile penalty's curvature.
 _NUDGE = 1e-6
+
+
+def runaway(layout: Layout, theta: np.ndarray, metric: np.ndarray) -> np.ndarray:
+    """Whether the random effects have grown so large that each level's outcomes are all but certain."""
+    own = theta * layout.is_random
+    return np.einsum("fi,fij,fj->f", own, metric, own) > RUNAWAY_SD**2
 
 
 class Integrated(NamedTuple):
@@ -67,7 +78,10 @@ class _Runs:
     def _newton(
         self, integral: Laplace | Quadrature, runs: np.ndarray, theta: np.ndarray, tolerance: Tolerance, most: int
     ) -> NewtonResult:
-        request, state = take(self.request, runs), newton.begin(theta.copy())
+        request, state = (
+            take(self.request, runs),
+            newton.begin(theta)._replace(trust_radius=np.full(len(runs), _FIRST_RADIUS)),
+        )
         groups = sum(self.grouped.levels.values())[runs]  # type: ignore[index]
         slack = _GROUP_SLACK * groups
         given = {"scales": request.scales, "penalty_weight": request.penalty_weight}
@@ -88,7 +102,7 @@ class _Runs:
             )
             put(state, going, own)
             put(result := found if result is None else result, going, found)
-            going = going[found.left_behind]
+            going = going[found.left_behind & ~runaway(self.layout, found.theta, request.scales.metric[going])]
         assert result is not None
         return result
 
@@ -106,14 +120,23 @@ class _Runs:
     def exactly(self) -> Integrated:
         integral = Quadrature(self.grouped, None, self.chunk.plan, self.chunk.cancelled)
         result = self._newton(integral, self.all, self.request.theta, _ROUGH, _ROUGH_EVALUATIONS)
-        runs, error = self.all, np.zeros(len(self.all))
+        runs, (error, failures) = self.all, np.zeros((2, len(self.all)))
         while len(runs):
             integral.rung[runs] += 1
             finer = self._newton(integral, runs, result.theta[runs], _FINE, _FINE_EVALUATIONS)
             error[runs] = np.abs(finer.loglik - result.loglik[runs])
             finer.evaluations[:] += result.evaluations[runs]
+            # A finer rule may mend a run that failed, but not for ever.
+            failures[runs] += ~finer.finished
             put(result, runs, finer)
-            runs = runs[(error[runs] > AGREEMENT) & (integral.rung[runs] + 1 < len(integral.rules.points))]
+            hopeful = (failures[runs] < _MOST_FAILURES) & ~runaway(
+                self.layout, finer.theta, self.request.scales.metric[runs]
+            )
+            runs = runs[
+                hopeful
+                & ((error[runs] > AGREEMENT) | ~finer.finished)
+                & (integral.rung[runs] + 1 < len(integral.rules.points))
+            ]
         influence = integral.influence()
         influence.error[:] = error[:, None]
         return Integrated(result, influence, integral.rules.points[integral.rung])

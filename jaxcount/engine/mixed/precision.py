@@ -6,6 +6,7 @@ design needs only small matrices. Components of about one size are stacked in a 
 """
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import cached_property, reduce
 from itertools import combinations_with_replacement
 from typing import NamedTuple
@@ -119,6 +120,16 @@ class Pattern:
             spans = tuple(map(slice, ends.tolist(), (ends := ends + each * len(chosen)).tolist(), strict=True))
             self.buckets.append(_Bucket(chosen, n, m, spans))  # type: ignore[arg-type]
         return low, side
+
+    def only(self, some: np.ndarray) -> Pattern:
+        """The same effects, with only these rows."""
+        found = copy(self)
+        found.index, found.places, found.of_row = (
+            [own[some] for own in self.index],
+            self.places[:, some],
+            self.of_row[some],
+        )
+        return found
 
     def summed(self, by_dimension: Sequence[np.ndarray]) -> np.ndarray:
         """From terms on the rows to a vector of all the effects."""

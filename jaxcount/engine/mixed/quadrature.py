@@ -16,7 +16,7 @@ from ...runtime.chunk import Chunk
 from ...runtime.plan import Plan
 from ...runtime.records import put, take
 from ...runtime.workers import side_by_side
-from .laplace import EXACT_MODE, Influence
+from .laplace import EXACT_MODE, FURTHEST_GUESS, Influence, change_of
 from .modes import find_modes
 from .precision import Pattern
 from .rows import Grouped, Rows
@@ -125,8 +125,10 @@ class Quadrature:
 
     def evaluate(self, runs: np.ndarray, theta: np.ndarray) -> Point:
         slabs, size = self._slabs(runs), self.layout.size
-        change = (theta - self.theta[runs]).repeat(self.count[runs], axis=0)
-        self.centre[slabs] += np.einsum("sdpl,sp->sdl", self.sensitivity[slabs], change)
+        change = change_of(self.layout, self.theta[runs], theta).repeat(self.count[runs], axis=0)
+        self.centre[slabs] += np.einsum("sdpl,sp->sdl", self.sensitivity[slabs], change).clip(
+            -FURTHEST_GUESS, FURTHEST_GUESS
+        )
         self.theta[runs] = theta
         found = Point(np.zeros(len(runs)), np.zeros(theta.shape), np.zeros((len(runs), size, size)))
         todo, lost, sought = np.arange(len(runs)), ~self.placed[runs], np.zeros(len(runs), bool)

@@ -1,6 +1,7 @@
 """The rows of some mixed fits on the host, each with its level of every factor."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from ...families.contract import At, Family
 from ...families.derivatives import RowTerms, derivatives
 from ...families.ordinal import FAR
 from ...runtime.batch import Batch, Column
+from ...runtime.records import take
 
 
 class Grouped(NamedTuple):
@@ -123,6 +125,12 @@ class Rows:
         own = self._given | {name: at[name] for name in self.names}
         found = rowwise.on_rows(_weighted_terms, (self.layout.family, names), self.y, self.weights, own)
         return found._replace(second=found.second | {(b, a): term for (a, b), term in found.second.items()})
+
+    def only(self, some: np.ndarray) -> Rows:
+        """Enough of these rows for their ``terms``."""
+        found = copy(self)
+        found.y, found.weights, found._given = take((self.y, self.weights, self._given), some)
+        return found
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """Each fit's sums, with the fits on the first axis."""
