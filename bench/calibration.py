@@ -151,6 +151,38 @@ def dwarfed(trial):
     return rejects(rows_of(trial.fit("~ arm", y, {"site": site, "arm": site % 2}, cluster="site").tidy(), "arm"))
 
 
+def site_trial(trial, sites, sd=0.3, formula="~ arm + x + (1 | site)", arms=2, level=0.7, slopes=0.0, rows=15):
+    """Sites of unequal sizes with random effects, fitted as they were drawn."""
+    trial = trial.fewer(1 if trial.family in ("poisson", "negbin", "binomial") else 4)
+    sizes = np.exp(0.6 * stats.norm.ppf((np.arange(sites) + 0.5) / sites))
+    site = np.repeat(np.arange(sites), np.maximum(2, np.round(rows * sizes / sizes.mean())).astype(int))
+    columns = {"site": site, "arm": site % arms, "x": normal_scores(len(site))}
+    levels, own = trial.rng.normal(size=(2, trial.replicates, sites))[..., site]
+    return trial.fit(formula, trial.draw(level + sd * levels + slopes * own * columns["x"]), columns)
+
+
+def random_effects(trial, check, **design):
+    if trial.family == "quasipoisson" or ("slopes" in design and trial.family not in ("poisson", "negbin")):
+        return None
+    return check(site_trial(trial, **design))
+
+
+def rejected_in(term, method=None):
+    return lambda fits: rejects(rows_of(fits.term_tests(method=method) if method else fits.tidy(), term))
+
+
+def sd_missed(fits, interval="wald"):
+    """An SD of 0 has no interval."""
+    return misses(rows_of(fits.tidy(interval=interval), "sd(Intercept | site)", "random"), 0.5)
+
+
+def sd_tested(trial, sites):
+    if trial.family in ("poisson", "negbin", "binomial"):
+        y, columns = trial.draw(np.full(15 * sites, 0.7)), {"site": np.arange(15 * sites) % sites}
+        return rejects(jc.lr_test(*(trial.fit(formula, y, columns) for formula in ("~ 1", "~ (1 | site)"))))
+    return None
+
+
 def clustered_contrast(trial):
     fits = cluster_trial(trial, 9, "~ C(arm)", arms=3)
     return rejects(fits.contrast({"C(arm)[T.2]": 1, "C(arm)[T.1]": -1}))
@@ -241,6 +273,32 @@ BY_FAMILY = {
     "21 clusters, one 30 times the size": dwarfed,
     "9 clusters, contrast": clustered_contrast,
     **{f"{k} clusters, term test": partial(clustered_term, clusters=k) for k in (9, 30)},
+    **{
+        f"random effects, {k} sites, SD {sd}": partial(random_effects, check=rejected_in("arm"), sites=k, sd=sd)
+        for k in (6, 8, 16)
+        for sd in (0.15, 0.3, 0.6)
+    },
+    **{
+        f"random effects, {name}": partial(random_effects, check=check, **design)
+        for name, check, design in (
+            ("8 sites, 12 events", rejected_in("arm"), {"sites": 8, "sd": 0.5, "level": -2.4}),
+            ("8 sites, likelihood ratio", rejected_in("arm", "lr"), {"sites": 8}),
+            (
+                "9 sites, term test",
+                rejected_in("C(arm)", "wald"),
+                {"sites": 9, "arms": 3, "formula": "~ C(arm) + (1 | site)"},
+            ),
+            (
+                "8 sites, random slope",
+                rejected_in("x"),
+                {"sites": 8, "slopes": 0.2, "formula": "~ arm + x + (1 + x | site)"},
+            ),
+            ("8 sites, the SD", sd_missed, {"sites": 8, "sd": 0.5}),
+            ("100 subjects, the SD", sd_missed, {"sites": 100, "sd": 0.5, "rows": 3}),
+            ("8 sites, the SD's profile", partial(sd_missed, interval="profile"), {"sites": 8, "sd": 0.5}),
+        )
+    },
+    "random effects, 16 sites, test of the SD": partial(sd_tested, sites=16),
     "10 clusters, bootstrap": clustered_bootstrap,
     **{f"term test, {m}, {n} rows": partial(term, n=n, method=m) for m in ("wald", "lr") for n in (20, 100)},
     "term test, wald, 8 events": partial(term, n=100, method="wald", level=-2.5),
