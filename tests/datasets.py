@@ -26,6 +26,11 @@ PACKAGES = {
     "nitrofen": "boot",  # Bailer and Oris (1994)
     "cbpp": "lme4",  # Lesnoff and others (2004)
     "wine": "ordinal",  # Randall (1989)
+    "epil": "MASS",  # Thall and Vail (1990)
+    "grouseticks": "lme4",  # Elston and others (2001)
+    "Arabidopsis": "lme4",  # Banta, Stevens and Pigliucci (2010)
+    "azpro": "COUNT",  # Hilbe (2011)
+    "Fatalities": "AER",  # Ruhm (1996)
     "Bids": "Ecdat",  # Jaggia and Thosar (1993)
 }
 
@@ -43,6 +48,14 @@ def public(file):
         table = table.assign(log_service=np.log(table.service))
     elif name == "housing":
         table = table.assign(Sat=table.Sat.map({"Low": 1, "Medium": 2, "High": 3}))
+    elif name == "epil":
+        table = table.assign(visit=(table.period - 2.5) / 2)
+    elif name == "grouseticks":
+        table = table.assign(height=table.cHEIGHT / 100)
+    elif name == "Arabidopsis":
+        table = table.assign(fruits=table["total.fruits"])
+    elif name == "azpro":
+        table = table[::4]
     return table.reset_index(drop=True)
 
 

@@ -46,7 +46,6 @@ def changed(**first_values):
         ("y ~ x | x", DATA, {}, "A zero part does not apply to poisson"),
         ("y ~ x | x", DATA, {"family": "zip", "zero": "~ g"}, "given twice"),
         ("y ~ x", DATA, {"family": "ordinal", "nominal": "~ offset(t)"}, "belongs in the formula"),
-        ("y ~ x + (1 | site)", DATA, {}, "Random effects"),
         ("y ~ x", DATA, {"family": "ols", "exposure": "t"}, "'exposure' does not apply to ols"),
         ("y ~ x", DATA, {"cov": "cluster"}, "go together"),
         ("y ~ x", DATA, {"sampling_weights": "t", "cov": "model"}, "need sandwich or cluster"),

@@ -240,7 +240,7 @@ def bootstrap_interval(
                 :, 0
             ]
         used[usable] = count[:, 0]
-    pivoted = (ranges(fitted.layout)[0] == 0) & fitted.data.model.small_sample
+    pivoted = np.isin(np.arange(width), fitted.layout.diagonals) & fitted.data.model.small_sample
     missing, (low, high) = (
         np.isnan(fitted.estimates.jacobian),
         (

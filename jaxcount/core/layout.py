@@ -78,6 +78,11 @@ class Layout:
     def is_random(self) -> np.ndarray:
         return self.by_coefficient(lambda block: isinstance(block, RandomEffects))
 
+    @property
+    def diagonals(self) -> np.ndarray:
+        """The place of each dimension's own coefficient, which is that of an SD once it is reported."""
+        return np.array([own.span.start + k for own in self.random_blocks for k in range(own.term.effects)], int)
+
     def without_random(self) -> Layout:
         widths = tuple(block.width for block in self.blocks if not isinstance(block, RandomEffects))
         return replace(self, widths=widths, random=())

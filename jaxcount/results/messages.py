@@ -56,6 +56,10 @@ _DOUBTFUL_LAPLACE = (
     "by a quarter of their errors or more, the SDs most. Compare with a model that has one grouping factor and at most "
     "two effects, which is integrated exactly."
 )
+_FAILED_LAPLACE = (
+    "Laplace's approximation can have no maximum where levels have few events, or where inflation gives their "
+    "zeros two explanations. One grouping factor with at most two effects is integrated exactly by default."
+)
 _DOUBTFUL_QUADRATURE = (
     "An SD is so large that the finest quadrature was not exact, so the estimates are rough. Nearly every level may "
     "have only one kind of outcome. Consider one row for each level."
@@ -79,6 +83,13 @@ def _separation(fitted: FittedModel, named: list[str], parts: set[str], dispersi
     family = fitted.layout.family
     start = f"No finite estimate exists for {_listed(named)}"
     rest = "The other estimates are those of the limiting model."
+    if (
+        parts & _RANDOM_PARTS
+        and not _tested(fitted)[0]
+        and np.isinf(fitted.estimates.params[0, fitted.layout.is_random]).any()
+    ):
+        cause = "within each level the outcomes are all alike, or the covariates order them perfectly"
+        return f"{start}: {cause}, so an SD runs to infinity. Use one row for each level, or fewer terms."
     if parts <= _RANDOM_PARTS:
         return f"{start}: the rows that are left to speak of them fit as well at any value. {rest} Leave that term out."
     if family.components > 1:
@@ -129,13 +140,15 @@ def _of_random_effects(fitted: FittedModel, fit: int, zero: list[str], perfect: 
     if zero:
         found.append(
             f"{_listed(zero)} {'is' if len(zero) == 1 else 'are'} 0: the levels differ no more than chance makes them. "
-            "The results are those of the model without that."
+            "The estimates and errors are those of the model without that."
         )
     if perfect:
         found.append(
             f"{_listed(perfect)} {'is' if len(perfect) == 1 else 'are'} at the limit where one effect follows from the "
             "others. The errors treat that as known. Consider fewer random slopes, or || for no correlation."
         )
+    if fitted.estimates.status[fit] == Status.NOT_CONVERGED and laplace:
+        return [_FAILED_LAPLACE]
     if fitted.estimates.status[fit] == Status.APPROXIMATE:
         return [*found, _DOUBTFUL_LAPLACE if laplace else _DOUBTFUL_QUADRATURE]
     return found + [_LAPLACE] * bool(laplace and not fitted.data.model.quadrature)

@@ -102,7 +102,7 @@ def _with_limits(
 def infer(problem: Problem, fits: np.ndarray, solved: Solved, out: Estimates) -> Estimates:
     options, layout, contrasts = problem.options, problem.layout, problem.batch.contrasts
     rows, dispersed = solved.basis, _dispersed(problem)
-    values = np.where((out.state == CoefStatus.INFINITE) & ~layout.natural, out.params, np.nan)
+    values = np.where((out.state == CoefStatus.INFINITE) & ~layout.natural & ~layout.is_random, out.params, np.nan)
     if contrasts is not None:
         # An ordinal chunk has room for its own fits' thresholds only.
         contrasts = np.pad(contrasts[fits], ((0, 0), (0, 0), (0, layout.size)))[..., : layout.size]

@@ -16,7 +16,7 @@ def doubtful(
     layout: Layout, theta: np.ndarray, covariance: np.ndarray, influence: Influence, nodes: np.ndarray
 ) -> np.ndarray:
     """An error in the log-likelihood moves a maximum by its slope times the variance."""
-    j = np.concatenate([block.span.start + np.arange(block.term.effects) for block in layout.random_blocks])
+    j = layout.diagonals
     relative_error = np.nan_to_num(np.sqrt(covariance[:, j, j]) / np.abs(theta[:, j]), posinf=0)
     shift = _GROWTH * np.abs(influence.error) * relative_error
     return np.where(nodes == 1, ~(shift < _MOST_SHIFT).all(axis=1), influence.error[:, 0] > AGREEMENT)

@@ -8,11 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from .laplace import Influence
+from ...families.rowwise import SMALL_PIECE
+from ...runtime.batch import pieces
+from ...runtime.records import take
+from .laplace import AtMode, Influence
+from .precision import Pattern
 from .problem import MixedProblem
+from .rows import Rows
 
 # Beyond this a contrast lies within the groups, and only rounding ties it to their SDs.
 _MOST_DF = 1e7
+# An SD that stands for 0, as a share of the error of the best known level's own estimate.
+_JUST_ABOVE = 0.03
 
 
 def _information_slopes(problem: MixedProblem, theta: np.ndarray, influence: Influence) -> np.ndarray:
@@ -25,6 +32,29 @@ def _information_slopes(problem: MixedProblem, theta: np.ndarray, influence: Inf
     return np.concatenate(slopes, axis=1)
 
 
+def _off_the_boundary(
+    problem: MixedProblem, fits: np.ndarray, theta: np.ndarray, bread: np.ndarray, influence: Influence
+) -> tuple[np.ndarray, np.ndarray, Influence]:
+    """An SD of 0 is as unsure as a small one. So take one just above, with the variance that it is expected to have."""
+    j = problem.layout.diagonals
+    theta, bread, influence, spent = theta.copy(), bread.copy(), take(influence, np.arange(len(fits))), theta[:, j] == 0
+    small = _JUST_ABOVE * problem.start[fits[:, None], j] / np.sqrt(1 + problem.sharpness[fits, None])
+    theta[:, j] += spent * small
+    at_zero = np.flatnonzero(spent.any(axis=1))
+    for some in (
+        at_zero[piece] for piece in pieces(problem.grouped.batch.size[fits[at_zero]], SMALL_PIECE) if len(piece)
+    ):
+        rows = Rows(problem.grouped.take(fits[some]))
+        mode = AtMode(rows, pattern := Pattern(rows), theta[some], np.zeros(pattern.size))
+        covariances = mode.covariances()
+        reliability = 1 - np.stack([covariances[d, d] for d in range(len(j))])
+        total, squares = (rows.total(reliability**power * mode.shares()) for power in (1, 2))
+        influence.pull[some] = mode.influence(checked=False).pull
+        influence.signal[some] = np.where(spent[some], total, influence.signal[some])
+        bread[some[:, None], j, j] += np.where(spent[some] & (squares > 0), small[some] ** 2 / (2 * squares), 0)
+    return theta, bread, influence
+
+
 def for_few_groups(
     problem: MixedProblem,
     fits: np.ndarray,
@@ -35,8 +65,9 @@ def for_few_groups(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The degrees of freedom and the widening of each of ``rows``: contrasts in the coordinates being solved."""
     layout, random = problem.layout, problem.layout.is_random
+    theta, bread, influence = _off_the_boundary(problem, fits, np.nan_to_num(theta), bread, influence)
     fixed, spread = bread * ~(random | random[:, None]), bread[:, random][:, :, random]
-    slopes, reach = _information_slopes(problem, np.nan_to_num(theta), influence), rows @ fixed
+    slopes, reach = _information_slopes(problem, theta, influence), rows @ fixed
     # How each contrast's log variance moves with each random coefficient.
     moves = np.einsum("fki,fmij,fkj->fkm", reach, slopes, reach) / np.einsum("fki,fki->fk", reach, rows)[..., None]
     shortfall = np.einsum("fkm,fmn,fn->fk", moves, spread, np.einsum("fij,fmji->fm", fixed, slopes) / 2)

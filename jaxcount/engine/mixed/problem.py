@@ -65,6 +65,7 @@ class MixedProblem(Problem):
             start=self.start, scales=self.scales, indicator=self.indicator, failure=failure
         )
         exact = len(self.layout.factors) == 1 and len(self.layout.dimensions) <= MOST_DIMENSIONS
+        self.sharpness = random.sharpness
         self.points = np.where(exact & (random.sharpness < _SHARPEST), 0, 1)
         if options.quadrature:
             self.points[:] = options.quadrature

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...core.layout import Layout
+from ...core.status import Status
 from ..estimates import CoefStatus, Estimates
 
 # The complex step, which gives a derivative exactly.
@@ -30,7 +31,23 @@ def ranges(layout: Layout) -> np.ndarray:
     return ends
 
 
+def scaled_with(layout: Layout, part: str) -> np.ndarray:
+    """The coefficients that grow with a part's SDs when those run to infinity."""
+    names = {part, *(term.name for term in layout.random if term.part == part)}
+    return layout.by_coefficient(lambda block: block.name in names or (block is layout.thresholds and part == "count"))
+
+
+def _report_runaways(layout: Layout, out: Estimates) -> None:
+    """An SD that is held away from 0 is infinite, and only the ratios of its part's coefficients to it are known."""
+    for block in layout.random_blocks:
+        away = ((out.state[:, block.span] == CoefStatus.VANISHED) & (out.theta[:, block.span] != 0)).any(axis=1)
+        cells = away[:, None] & scaled_with(layout, block.term.part) & (out.state == CoefStatus.VANISHED)
+        out.state[cells], out.params[cells], out.status[away] = CoefStatus.INFINITE, np.nan, Status.SEPARATED
+        out.params[away, block.span.start] = np.inf if block.width == 1 else np.nan
+
+
 def report(layout: Layout, out: Estimates) -> None:
+    _report_runaways(layout, out)
     values, jacobian = reported_coordinates(layout, out.theta)
     out.covariance[:] = jacobian @ out.covariance @ jacobian.mT
     for block in layout.random_blocks:
@@ -45,4 +62,5 @@ def report(layout: Layout, out: Estimates) -> None:
         state[:] = np.select([gone, perfect], [CoefStatus.VANISHED, CoefStatus.AT_BOUND], CoefStatus.ESTIMATED)
         state[endless] = CoefStatus.INFINITE
         out.theta[:, span], out.recession_direction[:, span] = own, 0
-        out.params[:, span] = np.where((gone & (j != k)) | endless[:, None], np.nan, own)
+        limit = np.where(np.isinf(out.params[:, span]) & (block.width == 1), np.inf, np.nan)
+        out.params[:, span] = np.where(endless[:, None], limit, np.where(gone & (j != k), np.nan, own))

@@ -10,11 +10,14 @@ from ..bound import held_to_bound
 from ..multistart import search as without_effects
 from ..multistart.candidates import DISTINCT, Best, choose, maximize_without
 from .problem import CLEAR_GAIN, MixedProblem
+from .reporting import scaled_with
 
 # A larger model must beat a smaller one by this for each coefficient, since each has its own error of integration.
 _TIE = 3e-5
 # The root mean square of the loadings in a start that looks for a maximum away from 0.
 _WIDE = 1.2
+# An unfinished run whose loadings are beyond this was on its way to infinity.
+_RUNNING_AWAY = 6.0
 # Where a part that a nested model lacks comes back: a log dispersion, and the share of structural zeros.
 _FAINT_DISPERSION, _FEW_STRUCTURAL = -2.5, 0.05
 
@@ -81,6 +84,24 @@ def _against_fixed(problem: MixedProblem, fits: np.ndarray, best: Best, some: np
     return _against(problem, best, some, rival)
 
 
+def _hold_runaways(problem: MixedProblem, fits: np.ndarray, best: Best) -> None:
+    """Where the covariates order each level's outcomes perfectly, an SD grows for ever. Hold it, and fit the rest.
+
+    Laplace's approximation can run away where the likelihood does not, so it is left unfinished.
+    """
+    theta, held = best.result.theta, best.vanished.copy()
+    huge = (problem.loadings(fits, theta) > _RUNNING_AWAY) & (~best.result.finished & (problem.points[fits] != 1))[
+        :, None
+    ]
+    if len(some := np.flatnonzero(huge.any(axis=1))):
+        for block in problem.layout.random_blocks:
+            held[np.ix_(huge[:, block.span].any(axis=1), scaled_with(problem.layout, block.term.part))] = True
+        found = problem.maximize(fits[some], theta[some], held[some])
+        found.evaluations[:] += best.result.evaluations[some]
+        put(best.result, some, found._replace(loglik=np.fmax(found.loglik, best.result.loglik[some])))
+        best.vanished[some] = held[some]
+
+
 def search(problem: MixedProblem, fits: np.ndarray) -> Best:
     held = np.zeros((len(fits), problem.layout.size), bool)
     result, at_bound = held_to_bound(problem, fits, take(problem.first.result, fits), held)
@@ -101,4 +122,5 @@ def search(problem: MixedProblem, fits: np.ndarray) -> Best:
         best = _against_fixed(problem, fits, best, some)
     spent = problem.spent(fits, best.result.theta)
     best.result.theta[spent], best.vanished[spent] = 0, True
+    _hold_runaways(problem, fits, best)
     return best
