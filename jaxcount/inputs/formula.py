@@ -169,20 +169,15 @@ def _grouping_column(factor: Factor, text: str) -> str:
 
 def _bars(tokens: list[str], part: str) -> Iterator[Bar]:
     """From what is between the parentheses."""
-    text, first, last = "".join(tokens), tokens.index("|"), len(tokens) - tokens[::-1].index("|")
-    left, right = "".join(tokens[:first]), "".join(tokens[last:])
-    if (
-        last - first > 2
-        or {*tokens[first:last]} != {"|"}
-        or {"~", "."} & {*tokens}
-        or not (left.strip() and right.strip())
-    ):
+    text, (bar, *others) = "".join(tokens), (place for place, token in enumerate(tokens) if token in ("|", "||"))
+    left, right = "".join(tokens[:bar]), "".join(tokens[bar + 1 :])
+    if others or {"~", "."} & {*tokens} or not (left.strip() and right.strip()):
         raise InputError(f"Cannot read ({text}). Random effects are written (1 | site), (1 + t | id) or (1 + t || id).")
     effects, groups = _parse(left, ()).count, [term for term in _parse(right, ()).count if str(term) != "1"]
     if not (effects and groups) or any(map(is_offset, effects)):
         raise InputError(f"({text}) needs an intercept or covariates before the bar, and a grouping column after it.")
     for term in groups:
-        yield Bar(part, effects, tuple(_grouping_column(own, text) for own in term.factors), last - first == 1)
+        yield Bar(part, effects, tuple(_grouping_column(own, text) for own in term.factors), tokens[bar] == "|")
 
 
 def _without_bars(tokens: list[tuple[int, str]]) -> tuple[list[tuple[int, str]], list[Bar]]:
@@ -194,7 +189,7 @@ def _without_bars(tokens: list[tuple[int, str]]) -> tuple[list[tuple[int, str]],
         part = "zero" if token == "|" and not opened else part
         opened += [len(kept) - 1] * (token == "(")
         low = opened.pop() if token == ")" and opened else len(kept)
-        if "|" in (inside := [own for _, own in kept[low + 1 : -1]]):
+        if {"|", "||"} & {*(inside := [own for _, own in kept[low + 1 : -1]])}:
             before = [place for place in range(low) if kept[place][1].strip()][-1:]
             after = next((own for _, own in tokens[number + 1 :] if own.strip()), "+")
             if opened or after not in "+-|" or any(kept[place][1] not in "+~|" for place in before):

@@ -147,7 +147,8 @@ def _of_random_effects(fitted: FittedModel, fit: int, zero: list[str], perfect: 
             f"{_listed(perfect)} {'is' if len(perfect) == 1 else 'are'} at the limit where one effect follows from the "
             "others. The errors treat that as known. Consider fewer random slopes, or || for no correlation."
         )
-    if fitted.estimates.status[fit] == Status.NOT_CONVERGED and laplace:
+    runs_away = (fitted.estimates.state[fit, fitted.layout.is_random] == CoefStatus.INFINITE).any()
+    if laplace and (runs_away or fitted.estimates.status[fit] == Status.NOT_CONVERGED):
         return [_FAILED_LAPLACE]
     if fitted.estimates.status[fit] == Status.APPROXIMATE:
         return [*found, _DOUBTFUL_LAPLACE if laplace else _DOUBTFUL_QUADRATURE]

@@ -85,14 +85,9 @@ def _against_fixed(problem: MixedProblem, fits: np.ndarray, best: Best, some: np
 
 
 def _hold_runaways(problem: MixedProblem, fits: np.ndarray, best: Best) -> None:
-    """Where the covariates order each level's outcomes perfectly, an SD grows for ever. Hold it, and fit the rest.
-
-    Laplace's approximation can run away where the likelihood does not, so it is left unfinished.
-    """
+    """Where the covariates order each level's outcomes perfectly, an SD grows for ever. Hold it, and fit the rest."""
     theta, held = best.result.theta, best.vanished.copy()
-    huge = (problem.loadings(fits, theta) > _RUNNING_AWAY) & (~best.result.finished & (problem.points[fits] != 1))[
-        :, None
-    ]
+    huge = (problem.loadings(fits, theta) > _RUNNING_AWAY) & ~best.result.finished[:, None]
     if len(some := np.flatnonzero(huge.any(axis=1))):
         for block in problem.layout.random_blocks:
             held[np.ix_(huge[:, block.span].any(axis=1), scaled_with(problem.layout, block.term.part))] = True

@@ -1,0 +1,74 @@
+"""Fits with random effects, against values confirmed with other software and against a plain grid."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from datasets import FOLDER, PACKAGES, cases, public, slow_but
+from scipy import special
+
+import jaxcount as jc
+from jaxcount.families import rowwise
+from jaxcount.results.predict import at_rows
+
+CASES = cases("mixed")
+# Each family and shape compiles, so of two cases that differ only in their integral, some families have one.
+LEFT_OUT = {"epil_negbin1_laplace", "epil_negbin1", "epil_hurdle", "azpro_truncated", "fruits_zinb"}
+
+
+def rows_of(case):
+    name = case["data"].removesuffix(".csv")
+    return public(name) if name in PACKAGES else pd.read_csv(FOLDER / "mixed" / case["data"])
+
+
+@pytest.mark.parametrize(
+    "name", slow_but([own for own in CASES if own not in LEFT_OUT], "sparse_cohort", "sparse_cohort_laplace")
+)
+def test_matches_reference(name):
+    case = CASES[name]
+    fit = jc.fit(case["formula"], rows_of(case), family=case["family"], small_sample=False, **case["options"])
+    assert (fit.status, fit.n_obs, fit.k) == (case.get("status", "converged"), case["n"], case["k"])
+    assert fit.loglik == pytest.approx(case["loglik"], abs=1e-4)
+    table = fit.tidy().set_index(["part", "term"])
+    for coef in case["coef"]:
+        row, error = table.loc[coef["part"], coef["term"]], coef["std_error"] or np.nan
+        assert row.estimate == pytest.approx(coef["estimate"], abs=2e-3 * np.nan_to_num(error))
+        assert row.std_error == pytest.approx(error, rel=3e-3, nan_ok=True)
+    for coef in case.get("unidentified", ()):
+        assert np.isinf(table.estimate[coef["part"], coef["term"]])
+    if name != "huge_counts":
+        assert (fit.glance().quadrature[0] == 1) == (case["integral"] == "laplace")
+
+
+def on_a_grid(fit, data, sd):
+    """The log-likelihood by the trapezoid rule, from each row's predictors and the family's own probabilities."""
+
+    at, grid, total = at_rows(fit._fitted), np.linspace(-8, 8, 321), []
+    for u in grid:
+        log_prob = rowwise.log_prob(
+            fit.model.distribution, data.y.to_numpy(float), at | {"count": at["count"] + sd * u}
+        )
+        total.append(np.bincount(data.site, log_prob) - u * u / 2)
+    return (special.logsumexp(total, axis=0) + np.log(0.05 / np.sqrt(2 * np.pi))).sum()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("genpoisson", {}),
+        ("continuation_ratio", {}),
+        ("ordinal", {"nominal": "~ x"}),
+        ("negbin", {"dispersion": "~ x"}),
+    ],
+)
+def test_other_families_and_options_agree_with_a_grid(family, options):
+    rng, site = np.random.default_rng(3), np.arange(400) % 25
+    x, effects = rng.uniform(-1, 1, 400), rng.normal(0, 0.7, 25)
+    y = rng.poisson(np.exp(0.5 + 0.4 * x + effects[site]) * rng.gamma(3, 1 / 3, 400))
+    data = pd.DataFrame({"y": y if family.endswith(("poisson", "bin")) else y.clip(0, 3), "x": x, "site": site})
+    fit = jc.fit("y ~ x + (1 | site)", data, family=family, **options)
+    sd = fit.tidy().query("part == 'random'").estimate.item()
+    assert fit.status == "converged"
+    assert fit.loglik == pytest.approx(on_a_grid(fit, data, sd), abs=1e-4)
+    assert max(on_a_grid(fit, data, sd * factor) for factor in (0.98, 1.02)) < fit.loglik
+    assert np.corrcoef(fit.random_effects().estimate, effects)[0, 1] > 0.8
