@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from datasets import FOLDER, PACKAGES, cases, public, slow_but
-from scipy import special
+from scipy import special, stats
+from statsmodels.tools.numdiff import approx_fprime, approx_hess
 
 import jaxcount as jc
 from jaxcount.families import rowwise
@@ -72,3 +73,28 @@ def test_other_families_and_options_agree_with_a_grid(family, options):
     assert fit.loglik == pytest.approx(on_a_grid(fit, data, sd), abs=1e-4)
     assert max(on_a_grid(fit, data, sd * factor) for factor in (0.98, 1.02)) < fit.loglik
     assert np.corrcoef(fit.random_effects().estimate, effects)[0, 1] > 0.8
+
+
+@pytest.mark.slow
+def test_a_sparse_cohort_in_sites_is_integrated_exactly():
+    rng, man = np.random.default_rng(1), np.arange(1500) // 3
+    site, x = man % 10, rng.normal(size=1500)
+    y = rng.poisson(np.exp(-2.8 + 0.3 * x + rng.normal(0, 0.6, 10)[site] + rng.normal(0, 1.3, 500)[man]))
+    data, grid = pd.DataFrame({"y": y, "x": x, "site": site, "man": man}), np.linspace(-7, 7, 71)
+    weights = np.log(0.2) + stats.norm.logpdf(grid)
+
+    def loglik(params):
+        effects, linear = params[2] * grid[:, None] + params[3] * grid, params[0] + params[1] * x
+        men = np.bincount(man, y)[:, None, None] * effects - np.bincount(man, np.exp(linear))[:, None, None] * np.exp(
+            effects
+        )
+        sites = special.logsumexp(men + weights, axis=2).reshape(50, 10, -1).sum(axis=0)
+        return special.logsumexp(sites + weights, axis=1).sum() + (y * linear - special.gammaln(y + 1)).sum()
+
+    fit, laplace = (jc.fit("y ~ x + (1 | site/man)", data, family="poisson", quadrature=own) for own in (None, 1))
+    params, errors = fit.tidy()[["estimate", "std_error"]].to_numpy().T
+    assert (fit.status, fit.glance().quadrature[0] > 1) == ("converged", True)
+    assert fit.loglik == pytest.approx(loglik(params), abs=1e-4)
+    assert np.abs(approx_fprime(params, loglik, centered=True) * errors).max() < 1e-3
+    np.testing.assert_allclose(errors, np.diag(np.linalg.inv(-approx_hess(params, loglik))) ** 0.5, rtol=3e-3)
+    assert abs(laplace.loglik - fit.loglik) > 1

@@ -151,10 +151,11 @@ def likelihood_ratio(
             f"This {names[0]} model is not nested in this {names[1]} model{caveat}, so a likelihood ratio test does "
             "not apply. Compare them by AIC or with vuong_test."
         )
-    if null.layout.random and (alternative.estimates.nodes[alternative.estimates.nodes > 0] == 1).all():
-        # Otherwise the approximation's own error would count as evidence.
-        (null,) = refit(replace(null.data, model=replace(null.data.model, quadrature=1)))
     statistic, df = _ratio(null, alternative), alternative.estimates.k - null.estimates.k
+    if len(unlike := np.flatnonzero((alternative.estimates.nodes == 1) & (null.estimates.nodes > 1))):
+        # Otherwise the error of Laplace's approximation would count as evidence.
+        (alike,) = refit(replace(null.data.take(unlike), model=replace(null.data.model, quadrature=1)))
+        statistic[unlike] = _ratio(alike, alternative.take(unlike))
     p_value, reference = chi2_tail(statistic, df), "chi-square"
     if null.layout.family == alternative.layout.family and not vanishing:
         need_trusted_family(alternative)

@@ -10,7 +10,6 @@ from .diagnosis import diagnose
 from .estimates import CoefStatus, Estimates
 from .inference.infer import Solved, infer, reported
 from .inference.profile import profile
-from .mixed.accuracy import doubtful
 from .mixed.problem import MixedProblem
 from .mixed.reporting import report
 from .multistart.candidates import Best
@@ -89,12 +88,11 @@ def _blank_what_is_unknown(out: Estimates) -> None:
 
 
 def _with_random_effects(problem: MixedProblem, fits: np.ndarray, solved: Solved, out: Estimates) -> Solved:
-    _, influence, out.nodes[:] = problem.at_maximum(fits, solved.result.theta)
-    if not problem.options.quadrature:
-        doubted = doubtful(problem.layout, solved.result.theta, solved.bread, influence, out.nodes)
-        out.status[doubted & (out.status < Status.APPROXIMATE)] = Status.APPROXIMATE
+    found = problem.at_maximum(fits, solved.result.theta)
+    out.nodes[:] = found.nodes
+    out.status[found.doubtful(solved.bread) & (out.status < Status.APPROXIMATE)] = Status.APPROXIMATE
     report(problem.layout, out)
-    return solved._replace(influence=influence)
+    return solved._replace(influence=found.influence)
 
 
 def _completed(

@@ -14,6 +14,8 @@ class Options:
     solver: Literal["newton", "lbfgs"] = "newton"
     # The nodes along each dimension of the random effects, if not as many as each fit needs.
     quadrature: int | None = None
+    # Two nested factors get quadrature, and not Laplace's approximation.
+    nested: bool = False
     # Also find profile-likelihood intervals at this confidence level.
     profile: float | None = None
     small_sample: bool = True

@@ -12,7 +12,7 @@ from ..runtime.records import take
 from .bound import maximize_within_bound
 from .coordinates import Coordinates, information_basis, orthonormal_coordinates, plain_coordinates, rebased
 from .crossing import crossed
-from .estimates import Estimates, merged
+from .estimates import CoefStatus, Estimates, merged
 from .finalize import accept, finalize
 from .levels import recode
 from .mixed import search as mixed
@@ -24,6 +24,9 @@ from .multistart.search import search
 from .options import Options
 from .outliers import pulled_in
 from .problem import Problem
+
+# What Laplace's approximation may be to blame for.
+_ROUGH = (Status.APPROXIMATE, Status.NOT_CONVERGED)
 
 
 def _sharpened(problem: Problem, fits: np.ndarray, best: Best, coordinates: Coordinates) -> Estimates:
@@ -69,6 +72,10 @@ def _by_status(problem: Problem) -> Estimates:
 
 def _solved(problem: Problem) -> Estimates:
     out = _by_status(problem)
+    if isinstance(problem, MixedProblem):
+        runs_away = (out.state[:, problem.layout.is_random] == CoefStatus.INFINITE).any(axis=1)
+        fits, exact = problem.nested_again(np.flatnonzero(np.isin(out.status, _ROUGH) | runs_away))
+        out = out if exact is None else merged(out, fits, _by_status(exact))
     return out if problem.levels is None else out._replace(levels=problem.levels.values.copy())
 
 

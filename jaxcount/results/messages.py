@@ -53,7 +53,7 @@ _DEGENERATE |= {
 _LAPLACE = "The integral over the random effects is Laplace's approximation."
 _DOUBTFUL_LAPLACE = (
     "The levels have so few events that Laplace's approximation, which this model needs, may have moved the estimates "
-    "by a quarter of their errors or more, the SDs most. Compare with a model that has one grouping factor and at most "
+    "by a third of their errors or more, the SDs most. Compare with a model that has one grouping factor and at most "
     "two effects, which is integrated exactly."
 )
 _FAILED_LAPLACE = (

@@ -25,8 +25,8 @@ _NUDGE = 1e-3
 # The last step to a mode, in posterior SDs, whose square is the error that is left. A loose one serves Newton's method,
 # because each evaluation goes on from the last, and they come closer and closer together.
 EXACT_MODE, LOOSE_MODE = 1e-4, 0.2
-# The nodes of the quadrature that estimates the approximation's error.
-_CHECKING_NODES = 5
+# The nodes of the quadrature that estimates the approximation's error, and the flattest posterior that they spread to.
+_CHECKING_NODES, _LEAST_PRECISION = 7, 0.01
 # In prior SDs: the most that a linear guess may move an effect.
 FURTHEST_GUESS = 2.0
 
@@ -47,7 +47,7 @@ class Influence(NamedTuple):
     pull: np.ndarray
     # The sum of each dimension's squared estimates.
     signal: np.ndarray
-    # What the log-likelihood is out by, for each dimension.
+    # What Laplace's approximation leaves out of the gradient, if that was estimated.
     error: np.ndarray
 
 
@@ -191,17 +191,36 @@ class AtMode:
         rest = np.bincount(pattern.of_effect, self.effects**2, pattern.components) + self.precision.log_determinants()
         return Point(rows.total(self.terms.value) - pattern.by_fit(rest) / 2, gradient, -(hessian + hessian.mT) / 2)
 
-    def _error(self, d: int) -> np.ndarray:
-        """Quadrature along one dimension with the others at their modes, against Laplace's approximation of that."""
+    def _error(self, d: int, place: int) -> np.ndarray:
+        """In the gradient, from one dimension with the others at their modes. Its own coefficient has this place.
+
+        A level's score for a shift of its effect is the posterior mean of u, and for its scale that of u^2. Quadrature
+        gives both, and the approximation stands for them by the mode, the curvature and the skew.
+        """
         rows, pattern, own = self.rows, self.pattern, self.dimensions[d]
-        index, loading, u = pattern.index[d], self.at[own.name], self.effects
-        sd = (1 - np.bincount(index, loading**2 * self.terms.second[own.part, own.part], pattern.size)) ** -0.5
-        total = np.zeros(pattern.size)
+        index, loading, u, pair = pattern.index[d], self.at[own.name], self.effects, (own.part, own.part)
+
+        def moved_by(change: Any) -> RowTerms:
+            return rows.terms(self.at | {own.part: self.at[own.part] + change}, rows.moved)
+
+        def by_level(values: np.ndarray) -> np.ndarray:
+            return np.bincount(index, values, pattern.size)
+
+        information = -by_level(loading**2 * (bend := self.terms.second[pair]))
+        sd = np.maximum(1 + information, _LEAST_PRECISION) ** -0.5
+        skew = by_level(loading**3 * (moved_by(_NUDGE / 100).second[pair] - bend)) / (_NUDGE / 100) * sd**4 / 2
+        sums = np.zeros((3, pattern.size))
         for z, weight in zip(*normal_rule(_CHECKING_NODES), strict=True):
-            at = self.at | {own.part: self.at[own.part] + loading * z * sd[index]}
-            gain = np.bincount(index, rows.terms(at, rows.moved).value - self.terms.value, pattern.size) if z else 0
-            total += weight * np.exp(gain - z * sd * (u + z * sd / 2) + z**2 / 2)
-        return np.log(total)[index]
+            gain = by_level(moved_by(loading * z * sd[index]).value - self.terms.value) if z else 0
+            height = weight * np.nan_to_num(np.exp(gain - z * sd * (u + z * sd / 2) + z**2 / 2))
+            sums += height, height * z * sd, height * (z * sd) ** 2
+        shift = sums[1] / sums[0] - skew
+        scale = sums[2] / sums[0] - sd**2 + 2 * u * shift
+        error, (span, jacobian) = np.zeros(self.theta.shape), (rows.layout.spans[own.part], rows.jacobians[own.part])
+        pull = -loading * bend * np.where(information > _LEAST_PRECISION**4, shift / information, 0)[index]
+        error[:, span] = rows.products(jacobian, pull[None])[..., 0]
+        error[:, place] = rows.total((scale * pattern.per_row)[index]) / self.theta[:, place]
+        return np.where(np.abs(self.theta[:, place, None]) > 0, error, 0)
 
     def influence(self, checked: bool) -> Influence:
         rows, shares, count = self.rows, self.shares(), len(self.dimensions)
@@ -212,8 +231,8 @@ class AtMode:
         for d, e in product(range(count), repeat=2):
             if self.dimensions[d].factor == self.dimensions[e].factor:
                 pull[:, d, e] = rows.products(shares[d] * moves[d], moves[e])
-        errors = np.stack([self._error(d) if checked else 0 * rows.y for d in range(count)])
-        return Influence(pull, rows.total(np.square(self.on_rows) * shares), rows.total(errors * shares))
+        errors = (self._error(d, place) for d, place in enumerate(rows.layout.diagonals) if checked)
+        return Influence(pull, rows.total(np.square(self.on_rows) * shares), sum(errors, np.zeros(self.theta.shape)))
 
 
 class Laplace:

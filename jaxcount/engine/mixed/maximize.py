@@ -15,14 +15,17 @@ from ...runtime.batch import pieces
 from ...runtime.chunk import Chunk
 from ...runtime.records import put, take
 from .laplace import EXACT_MODE, LOOSE_MODE, Influence, Laplace
+from .nested import Nested, outer_term
 from .quadrature import Quadrature
 from .reporting import reported_coordinates
 from .rows import Grouped
 
 # Two rules in a row must agree on the log-likelihood within this. The finer one is reported.
-AGREEMENT = 1e-3
+_AGREEMENT = 1e-3
+# In standard errors: the most that Laplace's approximation may move an estimate. A 95% interval then covers 93.7%.
+_MOST_SHIFT = 1 / 3
 # On the scale of the predictors. Beyond it an SD is on its way to infinity.
-RUNAWAY_SD = 20.0
+RUNAWAY_SD = 15.0
 # The first rule only brings a run close, and a finer one finishes it.
 _ROUGH, _FINE = Tolerance(1e-2, 1e-2), Tolerance(3e-4, 1e-4)
 _ROUGH_EVALUATIONS, _FINE_EVALUATIONS, _MOST_EVALUATIONS = 20, 30, 100
@@ -31,8 +34,8 @@ _MOST_FAILURES = 3
 _FIRST_RADIUS = 0.4
 # How far a value may disagree with its derivatives, for each group.
 _GROUP_SLACK = 1e-2
-# The rows that are laid out in slabs at a time, and the runs in one call of a Newton step.
-_SLAB_ROWS, _SLOTS = 1 << 18, 128
+# The rows that are laid out in slabs at a time, for one factor and for two; and the runs in one call of a Newton step.
+_SLAB_ROWS, _NESTED_ROWS, _SLOTS = 1 << 18, 1 << 12, 128
 # Of the central difference that gives a profile penalty's curvature.
 _NUDGE = 1e-6
 
@@ -48,6 +51,15 @@ class Integrated(NamedTuple):
     influence: Influence
     # Along each dimension, and 1 for Laplace's approximation.
     nodes: np.ndarray
+    # Between the last two rules of quadrature, in log-likelihood.
+    disagreement: np.ndarray
+
+    def doubtful(self, covariance: np.ndarray) -> np.ndarray:
+        """Whether the integral's error matters. An error in the gradient moves a maximum by the covariance times it."""
+        shift = np.einsum("fij,fj->fi", covariance, self.influence.error)
+        return ~(shift**2 <= _MOST_SHIFT**2 * covariance.diagonal(0, 1, 2)).all(axis=1) | (
+            self.disagreement > _AGREEMENT
+        )
 
 
 def _penalised(layout: Layout, point: Point, theta: np.ndarray, penalty: ProfilePenalty) -> Point:
@@ -76,7 +88,12 @@ class _Runs:
         self.layout, self.all = grouped.batch.layout, np.arange(len(fits))
 
     def _newton(
-        self, integral: Laplace | Quadrature, runs: np.ndarray, theta: np.ndarray, tolerance: Tolerance, most: int
+        self,
+        integral: Laplace | Quadrature | Nested,
+        runs: np.ndarray,
+        theta: np.ndarray,
+        tolerance: Tolerance,
+        most: int,
     ) -> NewtonResult:
         request, state = (
             take(self.request, runs),
@@ -115,42 +132,42 @@ class _Runs:
         else:
             integral = Quadrature(self.grouped, points, chunk.plan, chunk.cancelled)
         result = self._newton(integral, self.all, self.request.theta, _FINE, _MOST_EVALUATIONS)
-        return Integrated(result, integral.influence(), np.full(len(self.all), points))
+        return Integrated(result, integral.influence(), np.full(len(self.all), points), np.zeros(len(self.all)))
 
-    def exactly(self) -> Integrated:
-        integral = Quadrature(self.grouped, None, self.chunk.plan, self.chunk.cancelled)
+    def exactly(self, outer: int) -> Integrated:
+        plan, cancelled, nested = self.chunk.plan, self.chunk.cancelled, len(self.layout.factors) > 1
+        integral = (
+            Nested(self.grouped, outer, plan, cancelled) if nested else Quadrature(self.grouped, None, plan, cancelled)
+        )
         result = self._newton(integral, self.all, self.request.theta, _ROUGH, _ROUGH_EVALUATIONS)
         runs, (error, failures) = self.all, np.zeros((2, len(self.all)))
         while len(runs):
-            integral.rung[runs] += 1
+            more = integral.refine(runs)
             finer = self._newton(integral, runs, result.theta[runs], _FINE, _FINE_EVALUATIONS)
             error[runs] = np.abs(finer.loglik - result.loglik[runs])
             finer.evaluations[:] += result.evaluations[runs]
-            # A finer rule may mend a run that failed, but not for ever.
-            failures[runs] += ~finer.finished
+            # A finer rule may mend a run that failed, but not for ever, least of all where it costs the most.
+            failures[runs] += ~finer.finished * (1 + nested)
             put(result, runs, finer)
             hopeful = (failures[runs] < _MOST_FAILURES) & ~runaway(
                 self.layout, finer.theta, self.request.scales.metric[runs]
             )
-            runs = runs[
-                hopeful
-                & ((error[runs] > AGREEMENT) | ~finer.finished)
-                & (integral.rung[runs] + 1 < len(integral.rules.points))
-            ]
-        influence = integral.influence()
-        influence.error[:] = error[:, None]
-        return Integrated(result, influence, integral.rules.points[integral.rung])
+            runs = runs[hopeful & ((error[runs] > _AGREEMENT) | ~finer.finished) & more]
+        return Integrated(result, integral.influence(), integral.nodes, error)
 
 
 def maximize(
     chunk: Chunk, grouped: Grouped, fits: np.ndarray, request: Request, points: np.ndarray, checked: bool
 ) -> Integrated:
     """``chunk`` has the rows without their random effects. Each run has its ``points``, or 0 for enough."""
-    found, places = [], []
-    for kind in np.unique(points).tolist():
-        alike = np.flatnonzero(points == kind)
-        for piece in pieces(grouped.batch.size[fits[alike]], SMALL_PIECE if kind == 1 else _SLAB_ROWS):
+    found, places, outer = [], [], np.zeros(len(fits), int)
+    rows, most = grouped.batch.size[fits], np.where(points == 1, SMALL_PIECE, _SLAB_ROWS)
+    if len(grouped.levels) > 1 and not points.all():
+        outer, most = outer_term(grouped.batch.layout, grouped.levels)[fits], np.minimum(most, _NESTED_ROWS)
+    for kind, term in sorted({*zip(points.tolist(), outer.tolist(), strict=True)}):
+        alike = np.flatnonzero((points == kind) & (outer == term))
+        for piece in pieces(rows[alike], most[alike[0]]):
             runs = _Runs(chunk, grouped, fits[alike[piece]], take(request, alike[piece]))
-            found.append(runs.with_points(kind, checked) if kind else runs.exactly())
+            found.append(runs.with_points(kind, checked) if kind else runs.exactly(term))
             places.append(alike[piece])
     return take(jax.tree.map(lambda *parts: np.concatenate(parts), *found), np.argsort(np.concatenate(places)))

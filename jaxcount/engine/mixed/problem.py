@@ -1,6 +1,7 @@
 """A chunk of mixed fits, as a ``Problem``: its search, statuses, profiles and limits are those of any other."""
 
 import threading
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -20,6 +21,7 @@ from ..options import Options
 from ..problem import Problem, Solving, diagonal
 from .laplace import Influence
 from .maximize import Integrated, maximize
+from .nested import MOST_CELLS, nested_cells
 from .reporting import reported_coordinates
 from .rows import Rows, grouped
 from .setup import RandomSetup, set_up
@@ -66,7 +68,7 @@ class MixedProblem(Problem):
         )
         exact = len(self.layout.factors) == 1 and len(self.layout.dimensions) <= MOST_DIMENSIONS
         self.sharpness = random.sharpness
-        self.points = np.where(exact & (random.sharpness < _SHARPEST), 0, 1)
+        self.points = np.where((exact | options.nested) & (random.sharpness < _SHARPEST), 0, 1)
         if options.quadrature:
             self.points[:] = options.quadrature
         self.first = self._first_fit(solving)
@@ -96,8 +98,8 @@ class MixedProblem(Problem):
 
     def _first_fit(self, solving: Solving) -> OneFit:
         count, size, q = len(self.fits), self.layout.size, len(self.layout.dimensions)
-        blank = Influence(np.zeros((count, q, q, size, size)), *np.zeros((2, count, q)))
-        self._first = Integrated(self.padded(self.fixed.first.result), blank, np.zeros(count, int))
+        blank = Influence(np.zeros((count, q, q, size, size)), np.zeros((count, q)), np.zeros((count, size)))
+        self._first = Integrated(self.padded(self.fixed.first.result), blank, np.zeros(count, int), np.zeros(count))
         hopeful = self.setup.failure == FailureReason.NOT
         wanted = hopeful & (solving != "none") & (~self.setup.collinear | (solving == "all"))
         if len(fits := np.flatnonzero(wanted)):
@@ -148,6 +150,15 @@ class MixedProblem(Problem):
     def spent(self, fits: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """The coefficients of the dimensions that are at 0."""
         return self.layout.is_random & (self.loadings(fits, theta) < _NO_LOADING)
+
+    def nested_again(self, fits: np.ndarray) -> tuple[np.ndarray, MixedProblem | None]:
+        """Those of these fits that quadrature can take over from Laplace's approximation, and the problem of that."""
+        if not (self.options.quadrature or self.options.nested) and len(fits):
+            fits = fits[(nested_cells(self.grouped.take(fits)) <= MOST_CELLS) & (self.sharpness[fits] < _SHARPEST)]
+            if len(fits):
+                options, levels = replace(self.options, nested=True), self.levels and take(self.levels, fits)
+                return fits, MixedProblem(self.batch.take(fits), self.chunk.plan, self.chunk.cancelled, options, levels)
+        return fits, None
 
     def on_rows(self, fits: np.ndarray, batch: Batch, solving: Solving) -> Problem:
         levels = None if self.levels is None else take(self.levels, fits)

@@ -77,6 +77,15 @@ class Quadrature:
         self.root = np.tile(np.eye(q)[..., None], (slabs, 1, 1, LANES))
         self.theta, self.placed = np.zeros((runs, self.layout.size)), np.zeros(runs, bool)
 
+    @property
+    def nodes(self) -> np.ndarray:
+        return self.rules.points[self.rung]
+
+    def refine(self, runs: np.ndarray) -> bool:
+        """Take the next rule for these runs, which all have the same. It says whether there is another."""
+        self.rung[runs] += 1
+        return self.rung[runs[0]] + 1 < len(self.rules.points)
+
     def _slabs(self, runs: np.ndarray) -> np.ndarray:
         return span_rows(self.first[runs], self.count[runs])
 
@@ -151,4 +160,4 @@ class Quadrature:
         runs, (slabs, q, size, _) = np.arange(len(self.count)), self.sensitivity.shape
         moves = self.sensitivity.reshape(slabs, q * size, LANES)
         pull = self._by_run(runs, moves @ moves.mT).reshape(-1, q, size, q, size).swapaxes(2, 3)
-        return Influence(pull, self._by_run(runs, (self.centre**2).sum(axis=2)), np.zeros((len(runs), q)))
+        return Influence(pull, self._by_run(runs, (self.centre**2).sum(axis=2)), np.zeros((len(runs), size)))

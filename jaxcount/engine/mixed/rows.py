@@ -48,11 +48,13 @@ def _with_thresholds(batch: Batch) -> Batch:
 
 
 def grouped(batch: Batch) -> Grouped:
-    """Levels are numbered in the order that they first appear."""
     if not (counted := batch.stacked_weights() > 0).all():
         batch = _repeated(batch, counted)
-    if batch.layout.ordinal:
-        batch = _with_thresholds(batch)
+    return numbered(_with_thresholds(batch) if batch.layout.ordinal else batch)
+
+
+def numbered(batch: Batch) -> Grouped:
+    """In the order that the levels first appear."""
     owners, levels = batch.owners, {}
     for factor in batch.layout.factors:
         codes = batch.stacked(factor)
