@@ -208,3 +208,15 @@ def test_a_calendar_year_as_a_slope_gives_the_centred_fit():
     assert (centred.status, far.status) == ("converged", "converged")
     assert far.loglik == pytest.approx(centred.loglik, abs=1e-4)
     np.testing.assert_allclose(far.tidy().std_error[[1, 3]], centred.tidy().std_error[[1, 3]], rtol=0.01)
+
+
+@pytest.mark.slow
+def test_uncorrelated_effects_on_an_uncentred_covariate_reach_the_higher_maximum():
+    """glmmTMB's log-likelihood and error. The other maximum is 8.9 lower, with half that error."""
+    rng, site = np.random.default_rng(6), np.arange(40).repeat(12)
+    x = rng.normal(size=480)
+    y = rng.poisson(np.exp(1 + 0.2 * x + rng.normal(0, 0.6, 40)[site] + 0.35 * rng.normal(size=40)[site] * x))
+    for random in ("(1 + x || site)", "(1 | site) + (0 + x | site)"):
+        found = fit(pd.DataFrame({"y": y, "x": x + 12, "site": site}), f"y ~ x + {random}", quadrature=1)
+        assert found.loglik == pytest.approx(-1017.96, abs=0.01)
+        assert row(found, "x").std_error == pytest.approx(0.0482, rel=0.01)

@@ -13,6 +13,7 @@ from jaxcount.families.averaged import Averaged
 from jaxcount.families.names import find
 
 DATA = sites()
+DAYS = pd.to_datetime(DATA.site, unit="D", utc=True)
 NEW = pd.DataFrame({"x": [0.5, 0.5, 0.5], "site": [4, 99, np.nan]})
 
 
@@ -91,8 +92,27 @@ def test_cross_validation_keeps_groups_whole(fit):
     assert fit.cross_validate(20).log_score[0] == pytest.approx(np.average(scores.log_score, weights=scores.n_scored))
 
 
+@pytest.mark.parametrize(
+    ("fitted", "given"),
+    [
+        (DATA.site.map("{:03}".format), DATA.site),
+        ((DATA.site / 10).astype("float32"), DATA.site / 10),
+        (DAYS.dt.tz_convert("America/New_York"), DAYS),
+    ],
+)
+def test_a_level_is_known_however_new_rows_hold_it(fit, fitted, given):
+    table = jc.fit(FORMULA, DATA.assign(site=fitted), family="poisson").predictions(DATA.assign(site=given))
+    np.testing.assert_allclose(table.estimate, fit.predict())
+    assert (table.random == "fitted").all()
+
+
 def test_tests_that_need_independent_rows_are_refused(fit):
-    for test in (jc.dispersion_test, jc.zero_inflation_test, lambda own: jc.vuong_test(own, own)):
+    for test in (
+        jc.dispersion_test,
+        jc.zero_inflation_test,
+        jc.Fit.autocorrelation,
+        lambda own: jc.vuong_test(own, own),
+    ):
         with pytest.raises(jc.InputError, match="random effects"):
             test(fit)
 
@@ -129,6 +149,14 @@ def trial(**design):
     return jc.Simulator(
         "y ~ arm + (1 | site)", None, coefficients, family="poisson", per_cluster={"arm": [0, 1]}, **design
     )
+
+
+def test_sizes_and_covariates_do_not_fall_in_step_with_the_arms():
+    coefficients, rng = {"Intercept": 0, "arm": 0, SD: 0}, np.random.default_rng(0)
+    design = {"per_cluster": {"arm": [0, 1], "sex": ["f", "m"]}, "clusters": 400, "cluster_size": [1, 9]}
+    drawn = pd.DataFrame(jc.Simulator("y ~ arm + (1 | site)", None, coefficients, family="poisson", **design)(rng))
+    assert drawn.arm.mean() == pytest.approx(0.5, abs=0.06)
+    assert list(drawn.groupby(["arm", "sex"]).site.nunique()) == [100] * 4
 
 
 def test_a_sweep_recovers_stated_effects():

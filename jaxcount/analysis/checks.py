@@ -84,6 +84,8 @@ def residual_table(fitted: FittedModel, kind: str, seed: int | None) -> Columns:
 
 
 def autocorrelation(fitted: FittedModel, lags: int, kind: str, seed: int | None) -> Columns:
+    if fitted.layout.random:
+        raise InputError("With random effects a level's residuals are alike by design, so this test does not apply.")
     if "weights" in fitted.data.batch.columns:
         raise InputError("Autocorrelation needs one row per time point, so it is not defined with weights.")
 

@@ -76,7 +76,7 @@ def intraclass(fitted: FittedModel) -> Columns:
             for part in dict.fromkeys(block.term.part for block in blocks)
         }
         between = _between(rows, {part: np.sqrt(np.maximum(own, 0)) for part, own in variances.items()})
-        sd = np.sqrt(rows.mean(variances.get("count", 0 * between)))
+        sd = np.sqrt(rows.mean(variances.get("count", np.nan * between)))
         # Larsen and Merlo (2005): the median ratio between the higher and the lower of two levels.
         ratio = np.exp(np.sqrt(2) * special.ndtri(0.75) * sd) if tidy.part_measure(fitted, "count") else np.nan
         icc = rows.mean(np.where(between == 0, 0, between / rows.predicted("variance")))

@@ -65,6 +65,7 @@ def _on_rows(
             rows.at = within_bound(rows.family, rows.at)
         table = columns(rows, fits)
         place = table.pop("place", np.arange(len(rows.owners)))
+        table |= {"random": rows.effects.taken()[place]} if fitted.layout.random else {}
         table = {"fit": rows.owners[place], "row": rows.numbers()[place], **table}
         return table if new is not None else {name: values[rows.present[place]] for name, values in table.items()}
 

@@ -40,7 +40,7 @@ def _sentence(
     details = row.drop([*fit.keys, "statistic", "df", "p_value"], errors="ignore").to_dict() | details
     conclusion = rejected if row.p_value < 0.05 else kept
     if np.isnan(row.p_value):
-        spare = "the two sides have the same parameters, as with a single threshold"
+        spare = "the two sides have the same parameters"
         conclusion = f"no result, because {failure or (spare if row.df == 0 else 'a fit has no usable estimates')}"
     return HypothesisTest(name, float(row.statistic), float(row.df), float(row.p_value), conclusion, details)
 

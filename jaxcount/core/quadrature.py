@@ -16,8 +16,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from scipy.special import roots_hermitenorm
 
+from ..families.averaged import normal_rule
 from ..families.derivatives import RowTerms, derivatives, pairs
 from ..families.order import to_order
 from ..xla.fusion import apart, in_groups, together
@@ -31,10 +31,12 @@ from .objective import Point
 # The groups and the nodes that are worked on together.
 LANES, NODES = 16, 8
 # By the number of dimensions: the nodes along each, in the rules that a fit tries in turn.
-_LADDERS = {1: (8, 16, 32, 64, 128, 256, 512, 1024), 2: (5, 8, 12, 18, 27, 40, 60, 90)}
+_LADDERS = {1: (8, 16, 32, 64, 128, 256, 512), 2: (5, 8, 12, 18, 27, 40, 64, 100, 150)}
 MOST_DIMENSIONS = max(_LADDERS)
-# In posterior SDs. The nodes beyond carry nothing, and most of a large rule's lie there.
-_REACH = 13.0
+# In posterior SDs: where the nodes end, and where a trapezoid rule's begin to spread out.
+_REACH, _CORE = 13.0, 2.5
+# A posterior that needs more nodes than this has a cliff or a second peak, and few of Gauss-Hermite's lie near those.
+_MOST_HERMITE = 32
 _NO_WEIGHT = -1e300
 
 
@@ -47,12 +49,19 @@ class Rules(NamedTuple):
     blocks: np.ndarray
 
 
+def _trapezoid(points: int) -> tuple[np.ndarray, np.ndarray]:
+    """For the mean over a standard normal, with even steps in the inverse hyperbolic sine."""
+    steps = np.linspace(-1, 1, points) * np.arcsinh(_REACH / _CORE)
+    nodes = _CORE * np.sinh(steps)
+    return nodes, np.cosh(steps) * np.exp(-(nodes**2) / 2)
+
+
 @cache
 def rules(dimensions: int, points: int | None) -> Rules:
     """The one rule of so many points, or else a ladder of finer and finer ones."""
     ladder, tables = _LADDERS[dimensions] if points is None else (points,), []
     for count in ladder:
-        nodes, weights = roots_hermitenorm(count)
+        nodes, weights = normal_rule(count) if points or count <= _MOST_HERMITE else _trapezoid(count)
         near = np.flatnonzero(np.abs(nodes) < _REACH)
         chosen = np.array(list(product(near, repeat=dimensions))).T
         squares = (nodes[chosen] ** 2).sum(axis=0)

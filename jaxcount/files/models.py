@@ -21,9 +21,9 @@ from ..families.names import families
 from ..inputs import transforms
 from ..inputs.design import Coding, Design, refuse_whole_column
 from ..inputs.formula import codes_of, parse
+from ..inputs.grouping import as_text
 from ..inputs.model import Model
 from ..inputs.model_data import ModelData, Source
-from ..inputs.names import as_label
 from ..results.fitted import FittedModel
 from ..results.support import Support, support
 from ..runtime.batch import Batch
@@ -135,7 +135,7 @@ def _design_in(stored: dict[str, Any], names: Sequence[str]) -> Design:
 
 def _random_out(fitted: FittedModel, supports: list[Support]) -> dict[str, Any]:
     def labels(column: pd.Series) -> list[Any]:
-        return column.tolist() if column.dtype.kind in "iufb" else list(map(as_label, column))
+        return column.tolist() if column.dtype.kind in "iufb" else as_text(column).tolist()
 
     levels = fitted.data.levels
     return {

@@ -186,6 +186,8 @@ def _without_bars(tokens: list[tuple[int, str]]) -> tuple[list[tuple[int, str]],
     bars, opened, part = list[Bar](), list[int](), "count"
     for number, (start, token) in enumerate(tokens):
         kept.append((start, token))
+        if re.fullmatch(r"(diag|us|ar1|cs|toep)\([^()]*\|[^()]*\)", token):
+            raise InputError(f"Cannot read {token}. Write (1 + t | id) for correlated effects, or (1 + t || id).")
         part = "zero" if token == "|" and not opened else part
         opened += [len(kept) - 1] * (token == "(")
         low = opened.pop() if token == ")" and opened else len(kept)

@@ -147,6 +147,8 @@ class ArrayInput:
         self.arrays[option] = array.astype(np.int64) if option == "cluster" else array
 
     def _coded(self, group: Sequence[str]) -> tuple[np.ndarray, pd.DataFrame]:
+        if not self.groups:
+            raise InputError("With arrays, random effects need each row's label, as groups=.")
         if odd := [name for name in group if name not in self.groups]:
             raise unknown("name among the groups", odd[0], self.groups)
         labels = [_fit_shape(np.ma.asarray(self.groups[name]), name, self.y.shape, False) for name in group]

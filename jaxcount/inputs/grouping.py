@@ -42,9 +42,22 @@ def coded(frame: Table, group: Sequence[str], fitting: bool = True) -> tuple[np.
     return codes, pd.DataFrame({name: labels.take(own[row]) for name, (own, labels) in columns.items()})
 
 
-def _spelt(labels: pd.DataFrame) -> pd.Index:
-    """A file may make 7 a number where the fitted table had 7.0 or text."""
-    return pd.Index(list(zip(*(map(as_label, own) for _, own in labels.items()), strict=True)), tupleize_cols=False)
+def as_text(labels: pd.Series) -> pd.Series:
+    """The same text for a level, whether a table holds it as a number, as text, or as a time in any zone."""
+    return (labels.dt.tz_convert("UTC") if isinstance(labels.dtype, pd.DatetimeTZDtype) else labels).map(as_label)
+
+
+def _comparable(known: pd.Series, new: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """A file may make the label "007" a number, or hold 0.1 in fewer digits."""
+    if {known.dtype.kind, new.dtype.kind} & {*"iuf"} and known.dtype != new.dtype:
+        numbers = [pd.to_numeric(own, errors="coerce").map(_rounded) for own in (known, new)]
+        if numbers[0].notna().all() and numbers[0].nunique() == known.nunique():
+            return as_text(numbers[0]), as_text(numbers[1])
+    return as_text(known), as_text(new)
+
+
+def _rounded(number: float) -> float:
+    return float(f"{number:.7g}") if number % 1 else number
 
 
 def recoded(frame: Table, known: pd.DataFrame) -> np.ndarray:
@@ -52,6 +65,8 @@ def recoded(frame: Table, known: pd.DataFrame) -> np.ndarray:
     codes, labels = np.full(frame.rows, -1), known[:0]
     if all(name in frame.names for name in known):
         codes, labels = coded(frame, list(known), fitting=False)
-    places = _spelt(known).get_indexer(_spelt(labels))
+    sides = zip(*(_comparable(known[name], labels[name]) for name in known), strict=True)
+    ours, theirs = (pd.MultiIndex.from_arrays(side) for side in sides)
+    places = ours.get_indexer(theirs)
     places = np.where(places < 0, len(known) + np.arange(len(labels)), places)
     return np.where(codes < 0, len(known) + len(labels) + np.arange(frame.rows), np.append(places, 0)[codes])

@@ -79,6 +79,13 @@ class EffectsOnRows:
             at[part][rows] += np.einsum("ri,ri->r", design, effects.estimate[places])
         return at | {spread_name(part): own for part, own in self.spreads.items()}
 
+    def taken(self) -> np.ndarray:
+        """For each row, in words: which effects it has."""
+        averaged = np.mean(list(self.averaged.values()), axis=0)
+        return np.select(
+            [averaged == 1, averaged > 0], ["average", "partly fitted"], "fitted" if self._known else "zero"
+        )
+
     def spread_slopes(self) -> dict[str, np.ndarray]:
         """By term: the derivatives of its part's spread by its SDs and correlations, (rows, width)."""
         found = {}

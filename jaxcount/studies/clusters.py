@@ -1,6 +1,7 @@
 """One replicate's covariates in clusters: made to order, or resampled whole from a table."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,8 @@ def _sizes(size: Any, count: int, rng: np.random.Generator) -> np.ndarray:
         found = np.maximum(np.round(size.rvs(size=count, random_state=rng)), 1).astype(int)
     else:
         found = np.resize([_whole(own, "cluster_size", 1) for own in np.ravel(size).tolist()], count)
+        # In turn, they would fall in step with the arms.
+        found = found if np.size(size) in (1, count) else rng.permutation(found)
     if found.sum() > MAX_ROWS:
         raise InputError(f"These clusters have {found.sum():,} rows, and the limit is {MAX_ROWS:,}.")
     return found
@@ -48,12 +51,24 @@ def _within(sizes: np.ndarray) -> np.ndarray:
     return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
 
 
+def _crossed(covariates: Any, count: int) -> Any:
+    """Lists of levels, such as two arms and two sexes, stand for every combination. Other lists are a table."""
+    lists = {name: own for name, own in covariates.items() if np.ndim(own)} if isinstance(covariates, Mapping) else {}
+    if len(lists) < 2 or not all(len(set(own)) == len(own) < count for own in lists.values()):
+        return covariates
+    return {**covariates, **dict(zip(lists, map(list, zip(*product(*lists.values()), strict=True)), strict=True))}
+
+
 def _made(design: Clusters, rows: Mapping[str, Any], scenario: Scenario, count: int, size: Any) -> Draw:
     """A list of values is gone through in turn in each cluster, as visits are."""
     listed = {name: columns_of({name: own})[0][name] for name, own in rows.items() if np.ndim(own)}
     drawn = {name: own for name, own in rows.items() if name not in listed}
     size = max(map(len, listed.values()), default=None) if size is None else size
-    each = sampler(design.covariates or {}, Scenario({**scenario.values, "n": count}), count)
+    each = sampler(
+        _crossed({} if design.covariates is None else design.covariates, count),
+        Scenario({**scenario.values, "n": count}),
+        count,
+    )
 
     def draw(rng: np.random.Generator) -> dict[str, Any]:
         sizes = _sizes(size, count, rng)

@@ -69,6 +69,8 @@ def profile(problem: Problem, fits: np.ndarray, solved: Solved, vanished: np.nda
         aim = np.minimum(aim, room)
         going = going[~done & ~endless]
 
+    # A correlation is lost once an SD reaches 0, and any value of it then fits as well.
+    ends[np.isnan(ends) & np.isfinite(room)] = np.inf
     result = np.full((2, *out.jacobian.shape), np.nan)
     result[side, fit, j] = np.clip(out.theta[fit, j] + ends * unit, *ranges(problem.layout)[:, j])
     for block in problem.layout.blocks:

@@ -1,5 +1,6 @@
 """Newton's method on the integrated likelihood, with as fine an integral as each run needs."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -24,12 +25,11 @@ from .rows import Grouped
 _AGREEMENT = 1e-3
 # In standard errors: the most that Laplace's approximation may move an estimate. A 95% interval then covers 93.7%.
 _MOST_SHIFT = 1 / 3
-# On the scale of the predictors. Beyond it an SD is on its way to infinity.
-RUNAWAY_SD = 15.0
 # The first rule only brings a run close, and a finer one finishes it.
 _ROUGH, _FINE = Tolerance(1e-2, 1e-2), Tolerance(3e-4, 1e-4)
 _ROUGH_EVALUATIONS, _FINE_EVALUATIONS, _MOST_EVALUATIONS = 20, 30, 100
-_MOST_FAILURES = 3
+# For a rule after two that disagreed by this much.
+_FAR_APART, _FEW_EVALUATIONS = 0.02, 6
 # The start is close, and a long step would lose every level's effects.
 _FIRST_RADIUS = 0.4
 # How far a value may disagree with its derivatives, for each group.
@@ -39,11 +39,8 @@ _SLAB_ROWS, _NESTED_ROWS, _SLOTS = 1 << 18, 1 << 12, 128
 # Of the central difference that gives a profile penalty's curvature.
 _NUDGE = 1e-6
 
-
-def runaway(layout: Layout, theta: np.ndarray, metric: np.ndarray) -> np.ndarray:
-    """Whether the random effects have grown so large that each level's outcomes are all but certain."""
-    own = theta * layout.is_random
-    return np.einsum("fi,fij,fj->f", own, metric, own) > RUNAWAY_SD**2
+# Of some fits and their coefficients: whether an SD is on its way to infinity.
+type Runaway = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Integrated(NamedTuple):
@@ -83,7 +80,8 @@ def _penalised(layout: Layout, point: Point, theta: np.ndarray, penalty: Profile
 
 
 class _Runs:
-    def __init__(self, chunk: Chunk, grouped: Grouped, fits: np.ndarray, request: Request) -> None:
+    def __init__(self, chunk: Chunk, grouped: Grouped, fits: np.ndarray, request: Request, runaway: Runaway) -> None:
+        self.runaway = lambda runs, theta: runaway(fits[runs], theta)
         self.chunk, self.grouped, self.fits, self.request = chunk, grouped.take(fits), fits, request
         self.layout, self.all = grouped.batch.layout, np.arange(len(fits))
 
@@ -119,7 +117,7 @@ class _Runs:
             )
             put(state, going, own)
             put(result := found if result is None else result, going, found)
-            going = going[found.left_behind & ~runaway(self.layout, found.theta, request.scales.metric[going])]
+            going = going[found.left_behind & ~self.runaway(runs[going], found.theta)]
         assert result is not None
         return result
 
@@ -140,24 +138,30 @@ class _Runs:
             Nested(self.grouped, outer, plan, cancelled) if nested else Quadrature(self.grouped, None, plan, cancelled)
         )
         result = self._newton(integral, self.all, self.request.theta, _ROUGH, _ROUGH_EVALUATIONS)
-        runs, (error, failures) = self.all, np.zeros((2, len(self.all)))
+        runs, error = self.all, np.where(result.finished, 0, np.inf)
         while len(runs):
             more = integral.refine(runs)
-            finer = self._newton(integral, runs, result.theta[runs], _FINE, _FINE_EVALUATIONS)
+            # While the rules are far apart, Newton's method would only chase their errors.
+            chasing = (error[runs] > _FAR_APART) & more
+            finer = self._newton(
+                integral, runs, result.theta[runs], _FINE, np.where(chasing, _FEW_EVALUATIONS, _FINE_EVALUATIONS)
+            )
             error[runs] = np.abs(finer.loglik - result.loglik[runs])
             finer.evaluations[:] += result.evaluations[runs]
-            # A finer rule may mend a run that failed, but not for ever, least of all where it costs the most.
-            failures[runs] += ~finer.finished * (1 + nested)
             put(result, runs, finer)
-            hopeful = (failures[runs] < _MOST_FAILURES) & ~runaway(
-                self.layout, finer.theta, self.request.scales.metric[runs]
-            )
-            runs = runs[hopeful & ((error[runs] > _AGREEMENT) | ~finer.finished) & more]
+            again = (error[runs] > _AGREEMENT) | (chasing & ~finer.finished)
+            runs = runs[again & more & ~self.runaway(runs, finer.theta)]
         return Integrated(result, integral.influence(), integral.nodes, error)
 
 
 def maximize(
-    chunk: Chunk, grouped: Grouped, fits: np.ndarray, request: Request, points: np.ndarray, checked: bool
+    chunk: Chunk,
+    grouped: Grouped,
+    fits: np.ndarray,
+    request: Request,
+    points: np.ndarray,
+    checked: bool,
+    runaway: Runaway,
 ) -> Integrated:
     """``chunk`` has the rows without their random effects. Each run has its ``points``, or 0 for enough."""
     found, places, outer = [], [], np.zeros(len(fits), int)
@@ -167,7 +171,7 @@ def maximize(
     for kind, term in sorted({*zip(points.tolist(), outer.tolist(), strict=True)}):
         alike = np.flatnonzero((points == kind) & (outer == term))
         for piece in pieces(rows[alike], most[alike[0]]):
-            runs = _Runs(chunk, grouped, fits[alike[piece]], take(request, alike[piece]))
+            runs = _Runs(chunk, grouped, fits[alike[piece]], take(request, alike[piece]), runaway)
             found.append(runs.with_points(kind, checked) if kind else runs.exactly(term))
             places.append(alike[piece])
     return take(jax.tree.map(lambda *parts: np.concatenate(parts), *found), np.argsort(np.concatenate(places)))

@@ -22,7 +22,7 @@ from .quadrature import Quadrature
 from .rows import Grouped, Rows, numbered
 
 # The outer nodes that go with each of the inner ladder's first rules.
-_LADDER = (5, 9, 13, 19, 27)
+_LADDER = (5, 9, 13, 19)
 # How far the nodes may miss a posterior, as in ``quadrature``; and the most that one placing narrows them.
 _MISPLACED, _NARROWING, _MOST_PLACINGS = 0.5, 0.25, 8
 # Of a fit's rows once they are laid out in slabs. Each outer node has its own copy.

@@ -30,10 +30,14 @@ from .setup import RandomSetup, set_up
 _SHARPEST = 1e8
 # A dimension whose loadings have a root mean square below this is at 0.
 _NO_LOADING = 1e-4
+# Newton's method stops where an SD passes this, or half of it under nested quadrature, which costs far more.
+_LARGEST_SD = 16.0
 # The sampling variance of a dispersion or zero predictor past which there may be another maximum.
 _UNSURE = 0.25
 # In log-likelihood: with a smaller gain than this, a search without the random effects might do better.
 CLEAR_GAIN = 5.0
+# Past this overlap, uncorrelated effects can stand in for each other, which gives several maxima.
+OVERLAPPING = 1.3
 
 
 class MixedProblem(Problem):
@@ -67,7 +71,8 @@ class MixedProblem(Problem):
             start=self.start, scales=self.scales, indicator=self.indicator, failure=failure
         )
         exact = len(self.layout.factors) == 1 and len(self.layout.dimensions) <= MOST_DIMENSIONS
-        self.sharpness = random.sharpness
+        self.largest_sd = _LARGEST_SD / (1 + options.nested)
+        self.sharpness, self.overlap = random.sharpness, random.overlap
         self.points = np.where((exact | options.nested) & (random.sharpness < _SHARPEST), 0, 1)
         if options.quadrature:
             self.points[:] = options.quadrature
@@ -88,7 +93,12 @@ class MixedProblem(Problem):
         sound = fixed.first.result.finished & fixed.first.result.regular & ~fixed.first.screening.near_bound
         theta = self.widened(np.where(sound[:, None], fixed.first.result.theta, fixed.start))
         found = RandomSetup(
-            np.zeros((count, size, size)), theta, np.zeros(count), np.zeros(count), np.zeros(count, int)
+            np.zeros((count, size, size)),
+            theta,
+            np.ones(theta.shape),
+            np.zeros(count),
+            np.zeros(count),
+            np.zeros(count, int),
         )
         hopeful = np.flatnonzero(fixed.setup.failure == FailureReason.NOT)
         for piece in pieces(self.grouped.batch.size[hopeful], SMALL_PIECE) if len(hopeful) else ():
@@ -110,6 +120,7 @@ class MixedProblem(Problem):
         result = self._first.result
         gain, doubted = result.loglik - self.fixed.first.result.loglik, self.fixed.first.status != FirstStatus.CONVERGED
         unsure = ~(result.finished & result.regular) | self.family.uncharted | ~(gain > CLEAR_GAIN * doubted)
+        unsure |= (self.overlap > OVERLAPPING).any(axis=1)
         for name in self.layout.spans.keys() & {"zero", *self.layout.dispersions}:
             span = self.layout.spans[name]
             unsure |= (result.covariance * self.scales.metric)[:, span, span].sum(axis=(1, 2)) > _UNSURE
@@ -123,7 +134,7 @@ class MixedProblem(Problem):
 
     def _integrated(self, fits: np.ndarray, request: Request, checked: bool = True) -> Integrated:
         checked &= self.options.quadrature is None
-        return maximize(self.chunk, self.grouped, fits, request, self.points[fits], checked)
+        return maximize(self.chunk, self.grouped, fits, request, self.points[fits], checked, self._runaway)
 
     def _maximized(self, fits: np.ndarray, request: Request) -> NewtonResult:
         return self._integrated(fits, request, checked=False).result
@@ -146,6 +157,15 @@ class MixedProblem(Problem):
             squares = own * np.einsum("fij,fj->fi", self.scales.metric[fits, block.span, block.span], own)
             found[:, block.span] = np.sqrt(np.abs(squares @ (column[:, None] == column)))
         return found
+
+    def spread(self, fits: np.ndarray, theta: np.ndarray) -> dict[str, np.ndarray]:
+        """By part: the SD of its effects, but for those that are large only to offset each other."""
+        squares = (self.loadings(fits, theta) / self.overlap[fits])[:, self.layout.diagonals] ** 2
+        parts = np.array([dimension.part for dimension in self.layout.dimensions])
+        return {str(part): np.sqrt(squares[:, parts == part].sum(axis=1)) for part in np.unique(parts)}
+
+    def _runaway(self, fits: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        return np.max(list(self.spread(fits, theta).values()), axis=0) > self.largest_sd
 
     def spent(self, fits: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """The coefficients of the dimensions that are at 0."""

@@ -9,15 +9,15 @@ from ...runtime.records import put, take
 from ..bound import held_to_bound
 from ..multistart import search as without_effects
 from ..multistart.candidates import DISTINCT, Best, choose, maximize_without
-from .problem import CLEAR_GAIN, MixedProblem
+from .problem import CLEAR_GAIN, OVERLAPPING, MixedProblem
 from .reporting import scaled_with
 
 # A larger model must beat a smaller one by this for each coefficient, since each has its own error of integration.
 _TIE = 3e-5
 # The root mean square of the loadings in a start that looks for a maximum away from 0.
 _WIDE = 1.2
-# An unfinished run whose loadings are beyond this was on its way to infinity.
-_RUNNING_AWAY = 6.0
+# For overlapping effects: the SD of a slope on a standardised covariate, and the share that a lesser effect keeps.
+_SLOPE, _FAINT = 0.3, 0.1
 # Where a part that a nested model lacks comes back: a log dispersion, and the share of structural zeros.
 _FAINT_DISPERSION, _FEW_STRUCTURAL = -2.5, 0.05
 
@@ -39,6 +39,12 @@ def _starts(problem: MixedProblem, fits: np.ndarray, nested: dict[str, Best]) ->
         yield problem.with_constant(fits, _revived(problem, fits, found.result.theta), part, level)
     # The effects explain the scatter and the zeros, or the family does.
     yield _wide(problem, fits, problem.start[fits])
+    if (overlap := problem.overlap[fits]).max() > OVERLAPPING:
+        # A slope far from 0 may vary, with an intercept that varies to offset it; or either may do for both.
+        start, overlapping = problem.start[fits], overlap > OVERLAPPING
+        yield np.where(overlapping, _wide(problem, fits, start) * overlap * _SLOPE / _WIDE, start)
+        for place in np.flatnonzero(overlapping.any(axis=0)):
+            yield np.where(overlapping & (np.arange(start.shape[1]) != place), _FAINT * start, start)
     if nested:
         yield np.where(problem.layout.is_random, problem.start[fits], problem.widened(problem.fixed.start[fits]))
 
@@ -87,10 +93,9 @@ def _against_fixed(problem: MixedProblem, fits: np.ndarray, best: Best, some: np
 def _hold_runaways(problem: MixedProblem, fits: np.ndarray, best: Best) -> None:
     """Where the covariates order each level's outcomes perfectly, an SD grows for ever. Hold it, and fit the rest."""
     theta, held = best.result.theta, best.vanished.copy()
-    huge = (problem.loadings(fits, theta) > _RUNNING_AWAY) & ~best.result.finished[:, None]
-    if len(some := np.flatnonzero(huge.any(axis=1))):
-        for block in problem.layout.random_blocks:
-            held[np.ix_(huge[:, block.span].any(axis=1), scaled_with(problem.layout, block.term.part))] = True
+    for part, spread in problem.spread(fits, theta).items():
+        held[np.ix_((spread > problem.largest_sd) & ~best.result.finished, scaled_with(problem.layout, part))] = True
+    if len(some := np.flatnonzero((held & ~best.vanished).any(axis=1))):
         found = problem.maximize(fits[some], theta[some], held[some])
         found.evaluations[:] += best.result.evaluations[some]
         put(best.result, some, found._replace(loglik=np.fmax(found.loglik, best.result.loglik[some])))

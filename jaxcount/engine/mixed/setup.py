@@ -20,6 +20,8 @@ class RandomSetup(NamedTuple):
 
     metric: np.ndarray
     start: np.ndarray
+    # For an SD: its covariate's size over what is left of it after the others that its level has no correlation with.
+    overlap: np.ndarray
     # The variance that the effects add to the count predictor at the start.
     variance: np.ndarray
     # About the largest posterior precision of any level.
@@ -36,6 +38,19 @@ def _standardised(rows: Rows, block: RandomEffects) -> tuple[np.ndarray, np.ndar
     aliased = (root.diagonal(0, 1, 2) == 0)[..., None]
     basis = np.linalg.inv(root + aliased * np.eye(len(design))) * ~aliased
     return gram, basis, np.einsum("ijr,jr->ir", basis.transpose(1, 2, 0).repeat(rows.size, axis=2), design)
+
+
+def _overlap(rows: Rows) -> np.ndarray:
+    found, blocks = np.ones((len(rows.size), rows.layout.size)), rows.layout.random_blocks
+    for key in {(block.term.factor, block.term.part) for block in blocks}:
+        own = [block for block in blocks if (block.term.factor, block.term.part) == key]
+        if len(own) > 1 or not own[0].term.correlated:
+            design = np.hstack([rows.batch.stacked(block.name) for block in own]).T
+            gram, places = rows.products(design, design), [b.span.start + k for b in own for k in range(b.term.effects)]
+            unit = np.maximum(gram.diagonal(0, 1, 2), 1e-300) ** -0.5
+            inverse = np.linalg.inv(gram * unit[:, None] * unit[..., None] + _DISTINCT * np.eye(len(design)))
+            found[:, places] = np.sqrt(inverse.diagonal(0, 1, 2))
+    return found
 
 
 def _dependent(rows: Rows, patterns: list[np.ndarray]) -> np.ndarray:
@@ -96,4 +111,4 @@ def set_up(rows: Rows, theta: np.ndarray, weight: np.ndarray) -> RandomSetup:
             sharpness = np.fmax(sharpness, variances[-1] * np.maximum.reduceat(information, firsts))
         start[:, block.span] = block.from_covariance(np.einsum("fai,af,faj->fij", basis, variances, basis))
         total += sum(variances) * (part == "count")
-    return RandomSetup(metric, start, total, sharpness, _failure(rows, columns, weight))
+    return RandomSetup(metric, start, _overlap(rows), total, sharpness, _failure(rows, columns, weight))
