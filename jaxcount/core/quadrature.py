@@ -124,7 +124,7 @@ class _Slab:
 
         return tile, *apart(index, spread)
 
-    def log_likelihood(self, effects: Mapping[str, Array]) -> Array:
+    def log_likelihood(self, effects: Mapping[str, Array], depth: Array) -> Array:
         """Of each group at each node."""
 
         def add(index: Array, total: Array) -> Array:
@@ -132,7 +132,7 @@ class _Slab:
             with to_order(0):
                 return total + tiles.weigh(row["weights"], self.layout.family.kernel(row["y"], at))
 
-        return _square(lax.fori_loop(jnp.zeros_like(self.depth), self.depth, add, jnp.zeros(NODES * LANES)))
+        return _square(lax.fori_loop(jnp.zeros_like(depth), depth, add, jnp.zeros(NODES * LANES)))
 
     def differentiate(self, effects: Mapping[str, Array], shares: Array, depth: Array) -> tuple[Array, Any]:
         """Each group's score at each node, and the mean of the Hessian by its ``shares``, as blocks in lanes."""
@@ -191,8 +191,11 @@ def integrate(
     def visit(number: Array, state: dict[str, Any]) -> dict[str, Any]:
         """The first round finds the total. The second, which begins on its last block, weighs the derivatives."""
         counting, weighing = number < blocks, number >= blocks - 1
-        prior, z, effects = apart(number, lambda: nodes(jnp.where(counting, number, number - blocks)))
-        joint = prior + slab.log_likelihood(effects)
+        block = jnp.where(counting, number, number - blocks)
+        prior, z, effects = apart(number, lambda: nodes(block))
+        # Most rules have only two blocks, so the first one's values are kept for the second round.
+        kept = number == blocks
+        joint = jnp.where(kept, state["first"], prior + slab.log_likelihood(effects, slab.depth * ~kept))
         joint = jnp.where(joint < jnp.inf, joint, -jnp.inf)
         peak = apart(number, lambda: jnp.maximum(state["peak"], joint.max(axis=0)))
         heights = exp(apart(number, lambda: (joint - peak).ravel()))
@@ -202,9 +205,14 @@ def integrate(
         both = apart(number, lambda: jnp.concatenate([z, scores]))
         weighted = together(both * shares)
         sums = _over_nodes(weighted), _over_nodes(weighted[:, None] * both), hessian
-        return {"peak": peak, "total": total, "sums": jax.tree.map(jnp.add, state["sums"], sums)}
+        first = jnp.where(number == 0, joint, state["first"])
+        return {"first": first, "peak": peak, "total": total, "sums": jax.tree.map(jnp.add, state["sums"], sums)}
 
-    state: dict[str, Any] = {"peak": jnp.full(LANES, _NO_WEIGHT), "total": jnp.zeros(LANES)}
+    state: dict[str, Any] = {
+        "first": jnp.zeros((NODES, LANES)),
+        "peak": jnp.full(LANES, _NO_WEIGHT),
+        "total": jnp.zeros(LANES),
+    }
     hessian = {(a, b): jnp.zeros((*_block_shape(layout, a, b), LANES)) for a, b in pairs(list(layout.row_blocks))}
     size = count + layout.size
     state["sums"] = jnp.zeros((size, LANES)), jnp.zeros((size, size, LANES)), hessian

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax.numpy as jnp
@@ -42,6 +42,8 @@ class Predictor:
     # For a fit's message: what it means that it has vanished, and what the model is then without.
     when_vanished: str = ""
     stands_for: str = ""
+    # For a start: from its value without random effects and their variance, to its value beside them.
+    beside_effects: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = field(default=None, repr=False)
 
 
 COUNT = Predictor("count", takes_offset=True)

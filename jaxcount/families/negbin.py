@@ -27,6 +27,13 @@ from .contract import COUNT, At, Family, Guess, Predictor, Sketch, SpecialCase
 from .geometric import Geometric
 from .poisson import Poisson, saturated
 
+
+def _beside_effects(log_alpha: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """Without the effects, alpha takes up their variance too."""
+    alpha = np.exp(log_alpha)
+    return np.log(np.maximum((1 + alpha) * np.exp(-variance) - 1, alpha / 4))
+
+
 ALPHA = Predictor(
     "dispersion",
     term="alpha",
@@ -34,6 +41,7 @@ ALPHA = Predictor(
     vanishes_at=-70.0,
     when_vanished="alpha is 0: the counts vary no more than Poisson counts do.",
     stands_for="overdispersion",
+    beside_effects=_beside_effects,
 )
 
 

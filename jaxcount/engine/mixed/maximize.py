@@ -1,13 +1,13 @@
 """Newton's method on the integrated likelihood, with as fine an integral as each run needs."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from ...core import newton, stepwise
-from ...core.fit import Request
+from ...core.fit import Request, first_request
 from ...core.layout import Layout
 from ...core.newton import NewtonResult, Tolerance
 from ...core.objective import Point, ProfilePenalty
@@ -39,6 +39,7 @@ _SLAB_ROWS, _NESTED_ROWS, _SLOTS = 1 << 18, 1 << 12, 128
 # Of the central difference that gives a profile penalty's curvature.
 _NUDGE = 1e-6
 
+_met: set[Hashable] = set()
 # Of some fits and their coefficients: whether an SD is on its way to infinity.
 type Runaway = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -91,7 +92,7 @@ class _Runs:
         runs: np.ndarray,
         theta: np.ndarray,
         tolerance: Tolerance,
-        most: int,
+        most: Any,
     ) -> NewtonResult:
         request, state = (
             take(self.request, runs),
@@ -175,3 +176,13 @@ def maximize(
             found.append(runs.with_points(kind, checked) if kind else runs.exactly(term))
             places.append(alike[piece])
     return take(jax.tree.map(lambda *parts: np.concatenate(parts), *found), np.argsort(np.concatenate(places)))
+
+
+def compiling(chunk: Chunk, grouped: Grouped, points: int) -> list[Callable[[], Any]]:
+    """For a new model: one throwaway evaluation, so that its programs can compile beside the fit without effects."""
+    layout, fits = grouped.batch.layout, np.flatnonzero(grouped.batch.size)[:1]
+    if (key := (layout, frozenset(grouped.batch.columns), points)) in _met or not len(fits):
+        return []
+    _met.add(key)
+    request = first_request(np, layout.size, 1)._replace(theta=0.1 * layout.is_random[None], limit=np.ones(1, int))
+    return [lambda: maximize(chunk, grouped, fits, request, np.array([points]), False, lambda fits, _: fits >= 0)]

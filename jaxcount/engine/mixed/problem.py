@@ -1,7 +1,10 @@
 """A chunk of mixed fits, as a ``Problem``: its search, statuses, profiles and limits are those of any other."""
 
+import operator
 import threading
 from dataclasses import replace
+from functools import partial
+from typing import cast
 
 import jax
 import numpy as np
@@ -16,11 +19,12 @@ from ...runtime.batch import Batch, pieces
 from ...runtime.chunk import Chunk
 from ...runtime.plan import Plan
 from ...runtime.records import put, take
+from ...runtime.workers import side_by_side
 from ..levels import Levels
 from ..options import Options
 from ..problem import Problem, Solving, diagonal
 from .laplace import Influence
-from .maximize import Integrated, maximize
+from .maximize import Integrated, compiling, maximize
 from .nested import MOST_CELLS, nested_cells
 from .reporting import reported_coordinates
 from .rows import Rows, grouped
@@ -52,15 +56,23 @@ class MixedProblem(Problem):
         levels: Levels | None,
         solving: Solving = "well conditioned",
     ) -> None:
-        self.fixed = fixed = Problem(Chunk(batch.without_random(), plan, cancelled), options, levels, solving)
+        chunk, self.grouped = Chunk(batch.without_random(), plan, cancelled), grouped(batch)
+        exact = len(batch.layout.factors) == 1 and len(batch.layout.dimensions) <= MOST_DIMENSIONS
+        points = options.quadrature or int(not (exact or options.nested))
+        work = [*compiling(chunk, self.grouped, points), partial(Problem, chunk, options, levels, solving)]
+        self.fixed = fixed = cast(Problem, side_by_side(operator.call, work)[-1])
         self.chunk, self.batch, self.options, self.levels = fixed.chunk, batch, options, levels
         self.layout, self.family, self.fits = batch.layout, fixed.family, fixed.fits
         self.sketch, self.whole, self.stats, self.positives = fixed.sketch, fixed.whole, fixed.stats, fixed.positives
-        self.grouped = grouped(batch)
         random = self._set_up()
         self.start, self.indicator = random.start, self.widened(fixed.indicator)
         if self.family.link == "log":
             self.start[:, self.layout.spans["count"]] -= random.variance[:, None] / 2 * fixed.ones("count")
+        for block in self.layout.blocks:
+            if block.predictor.beside_effects and block.name not in self.layout.designs:
+                self.start[:, block.span] = block.predictor.beside_effects(
+                    self.start[:, block.span], random.variance[:, None]
+                )
         pivots = self.widened(fixed.scales.pivots) + diagonal(semidefinite_root(random.metric)) ** 2
         self.scales = Scales(self.widened(fixed.scales.metric) + random.metric, pivots, fixed.scales.weight)
         few = np.round(self.whole.weight) < (pivots > 0).sum(axis=1)
@@ -70,12 +82,9 @@ class MixedProblem(Problem):
         self.setup = fixed.setup._replace(
             start=self.start, scales=self.scales, indicator=self.indicator, failure=failure
         )
-        exact = len(self.layout.factors) == 1 and len(self.layout.dimensions) <= MOST_DIMENSIONS
         self.largest_sd = _LARGEST_SD / (1 + options.nested)
         self.sharpness, self.overlap = random.sharpness, random.overlap
-        self.points = np.where((exact | options.nested) & (random.sharpness < _SHARPEST), 0, 1)
-        if options.quadrature:
-            self.points[:] = options.quadrature
+        self.points = np.where((random.sharpness < _SHARPEST) | bool(options.quadrature), points, 1)
         self.first = self._first_fit(solving)
 
     def widened(self, values: np.ndarray) -> np.ndarray:
