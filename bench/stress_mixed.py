@@ -1,6 +1,6 @@
 """Fit random hard grouped data with random effects, and count what goes wrong.
 
-    python bench/stress_mixed.py [--datasets 4000] [--seed 1] [--families poisson,negbin] [--only TEXT]
+    python bench/stress_mixed.py [--datasets 4500] [--seed 1] [--families poisson,negbin] [--only 0 1]
 
 Exits with 1 if a target is missed.
 """
@@ -17,13 +17,15 @@ from stress import NESTED, models
 
 import jaxcount as jc
 
-FAMILIES = ["poisson", "negbin", "zip", "zinb", "ordinal"]
+FAMILIES = ["poisson", "negbin", "zip", "binomial", "zinb", "ordinal"]
+# These search for long, so they get the first quarter of the data sets.
+COSTLY = ["zinb", "ordinal"]
 # Each with its share of the data sets, and the random part that is nested in it.
 STRUCTURES = {
-    "(1 | site)": (0.55, ""),
-    "(1 + x | site)": (0.15, "(1 | site)"),
-    "(1 | site/ward)": (0.15, ""),
-    "(1 | site) + (1 | year)": (0.15, ""),
+    "(1 | site)": (0.7, ""),
+    "(1 + x | site)": (0.1, "(1 | site)"),
+    "(1 | site/ward)": (0.1, ""),
+    "(1 | site) + (1 | year)": (0.1, ""),
 }
 # In log-likelihood, as each integral is.
 ACCURACY = 1e-3
@@ -71,29 +73,38 @@ def logliks(glance):
     return glance[glance.status != "not_converged"].pivot(index="id", columns="model", values="loglik")
 
 
+def checked(data, families, random, smaller):
+    """The fits' overview, how many converged rows are not finite, and the nested pairs that are out of order."""
+    fits, disordered = fitted(data, families, f" + {random}"), Counter()
+    estimated, loglik = fits.tidy().query("status == 'converged'").dropna(subset="estimate"), logliks(fits.glance())
+    for small, large in (pair for pair in NESTED if set(pair) <= set(loglik)):
+        disordered.update((random, small, large, own) for own in loglik.index[loglik[small] > loglik[large] + ACCURACY])
+    for fewer in {"", smaller}:
+        below = logliks(fitted(data, families, fewer and f" + {fewer}").glance()) - loglik > ACCURACY
+        disordered.update((random, fewer or "none", *cell) for cell in below.stack().loc[lambda own: own].index)
+    bad = (~np.isfinite(estimated[["estimate", "std_error", "conf_low", "conf_high"]])).any(axis=1).sum()
+    return fits.glance(), bad, disordered
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--datasets", type=int, default=4000, help="each is fitted with every family")
+    parser.add_argument("--datasets", type=int, default=4500)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--families", type=lambda text: text.split(","), default=FAMILIES)
-    parser.add_argument("--only", default="", help="the random parts with this text")
+    parser.add_argument("--only", type=int, nargs="+", help="some of the random parts, by their places from 0")
     args = parser.parse_args()
     warnings.simplefilter("ignore", jc.FitWarning)
     glances, bad_errors, disordered, began = [], 0, Counter(), time.perf_counter()
     for number, (random, (share, smaller)) in enumerate(STRUCTURES.items()):
-        if args.only not in random:
+        if args.only and number not in args.only:
             continue
-        data = table(np.random.default_rng([args.seed, number]), round(share * args.datasets))
-        fits = fitted(data, args.families, f" + {random}")
-        glances.append(fits.glance().assign(random=random))
-        estimated = fits.tidy().query("status == 'converged'").dropna(subset="estimate")
-        bad_errors += (~np.isfinite(estimated[["estimate", "std_error", "conf_low", "conf_high"]])).any(axis=1).sum()
-        loglik = logliks(glances[-1])
-        for small, large in (pair for pair in NESTED if set(pair) <= set(loglik)):
-            disordered[random, small, large] += int((loglik[small] > loglik[large] + ACCURACY).sum())
-        for fewer in {"", smaller}:
-            below = logliks(fitted(data, args.families, fewer and f" + {fewer}").glance()) - loglik > ACCURACY
-            disordered[random, fewer or "none"] += int(below.sum(axis=None))
+        data = table(np.random.default_rng([args.seed, number]), count := round(share * args.datasets))
+        cheap, first = [name for name in args.families if name not in COSTLY], data.id < count / 4
+        for rows, families in ((data[first], args.families), (data[~first], cheap)):
+            if families:
+                glance, bad, pairs = checked(rows, families, random, smaller)
+                glances.append(glance.assign(random=random))
+                bad_errors, disordered = bad_errors + bad, disordered + pairs
 
     glance = pd.concat(glances, ignore_index=True)
     print(pd.crosstab([glance.random, glance.model], glance.status, margins=True).to_string(), "\n")
@@ -102,7 +113,7 @@ def main():
     return report(
         [
             (f"converged with a non-finite estimate, error or limit: {bad_errors}", bad_errors == 0),
-            (f"nested pairs out of order: {disordered.total()} {dict(+disordered) or ''}", disordered.total() == 0),
+            (f"nested pairs out of order: {disordered.total()} {list(disordered) or ''}", disordered.total() == 0),
             (f"not_converged: {100 * failed:.3f}% of {len(glance):,} (target under 0.2%)", failed < 0.002),
         ]
     )

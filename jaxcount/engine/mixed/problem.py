@@ -37,7 +37,7 @@ _NO_LOADING = 1e-4
 # Newton's method stops where an SD passes this, or half of it under nested quadrature, which costs far more.
 _LARGEST_SD = 16.0
 # The sampling variance of a dispersion or zero predictor past which there may be another maximum.
-_UNSURE = 0.25
+_UNSURE_DESIGN, _UNSURE_CONSTANT = 0.25, 0.5
 # In log-likelihood: with a smaller gain than this, a search without the random effects might do better.
 CLEAR_GAIN = 5.0
 # Past this overlap, uncorrelated effects can stand in for each other, which gives several maxima.
@@ -132,7 +132,8 @@ class MixedProblem(Problem):
         unsure |= (self.overlap > OVERLAPPING).any(axis=1)
         for name in self.layout.spans.keys() & {"zero", *self.layout.dispersions}:
             span = self.layout.spans[name]
-            unsure |= (result.covariance * self.scales.metric)[:, span, span].sum(axis=(1, 2)) > _UNSURE
+            variance = (result.covariance * self.scales.metric)[:, span, span].sum(axis=(1, 2))
+            unsure |= variance > (_UNSURE_DESIGN if name in self.layout.designs else _UNSURE_CONSTANT)
         flagged = (
             unsure | self.spent(self.fits, result.theta).any(axis=1) | bool(self.family.bound) | self.setup.collinear
         )
