@@ -22,8 +22,8 @@ FAMILIES = ["poisson", "negbin", "zip", "binomial", "zinb", "ordinal"]
 COSTLY = ["zinb", "ordinal"]
 # Each with its share of the data sets, and the random part that is nested in it.
 STRUCTURES = {
-    "(1 | site)": (0.7, ""),
-    "(1 + x | site)": (0.1, "(1 | site)"),
+    "(1 | site)": (0.75, ""),
+    "(1 + x | site)": (0.05, "(1 | site)"),
     "(1 | site/ward)": (0.1, ""),
     "(1 | site) + (1 | year)": (0.1, ""),
 }

@@ -23,6 +23,8 @@ from .rows import Grouped
 
 # Two rules in a row must agree on the log-likelihood within this. The finer one is reported.
 _AGREEMENT = 1e-3
+# The same for a point of a profile, and the most rules that it takes. It can lie far out, where they cost the most.
+_PROFILE_AGREEMENT, _PROFILE_RUNGS = 1e-2, 4
 # In standard errors: the most that Laplace's approximation may move an estimate. A 95% interval then covers 93.7%.
 _MOST_SHIFT = 1 / 3
 # The first rule only brings a run close, and a finer one finishes it.
@@ -139,9 +141,10 @@ class _Runs:
             Nested(self.grouped, outer, plan, cancelled) if nested else Quadrature(self.grouped, None, plan, cancelled)
         )
         result = self._newton(integral, self.all, self.request.theta, _ROUGH, _ROUGH_EVALUATIONS)
+        profiling = self.request.profile_penalty.direction.any()
         runs, error = self.all, np.where(result.finished, 0, np.inf)
         while len(runs):
-            more = integral.refine(runs)
+            more = integral.refine(runs) and not (profiling and integral.rung[runs[0]] >= _PROFILE_RUNGS)
             # While the rules are far apart, Newton's method would only chase their errors.
             chasing = (error[runs] > _FAR_APART) & more
             finer = self._newton(
@@ -150,7 +153,7 @@ class _Runs:
             error[runs] = np.abs(finer.loglik - result.loglik[runs])
             finer.evaluations[:] += result.evaluations[runs]
             put(result, runs, finer)
-            again = (error[runs] > _AGREEMENT) | (chasing & ~finer.finished)
+            again = (error[runs] > (_PROFILE_AGREEMENT if profiling else _AGREEMENT)) | (chasing & ~finer.finished)
             runs = runs[again & more & ~self.runaway(runs, finer.theta)]
         return Integrated(result, integral.influence(), integral.nodes, error)
 
