@@ -28,8 +28,6 @@ PACKAGES = {
     "wine": "ordinal",  # Randall (1989)
     "epil": "MASS",  # Thall and Vail (1990)
     "grouseticks": "lme4",  # Elston and others (2001)
-    "Arabidopsis": "lme4",  # Banta, Stevens and Pigliucci (2010)
-    "azpro": "COUNT",  # Hilbe (2011)
     "Fatalities": "AER",  # Ruhm (1996)
     "Bids": "Ecdat",  # Jaggia and Thosar (1993)
 }
@@ -52,10 +50,6 @@ def public(file):
         table = table.assign(visit=(table.period - 2.5) / 2)
     elif name == "grouseticks":
         table = table.assign(height=table.cHEIGHT / 100)
-    elif name == "Arabidopsis":
-        table = table.assign(fruits=table["total.fruits"])
-    elif name == "azpro":
-        table = table[::4]
     return table.reset_index(drop=True)
 
 

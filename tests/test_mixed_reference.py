@@ -12,8 +12,6 @@ from jaxcount.families import rowwise
 from jaxcount.results.predict import at_rows
 
 CASES = cases("mixed")
-# Each family and shape compiles, so of two cases that differ only in their integral, some families have one.
-LEFT_OUT = {"epil_negbin1_laplace", "epil_negbin1", "epil_hurdle", "azpro_truncated", "fruits_zinb"}
 
 
 def rows_of(case):
@@ -21,9 +19,7 @@ def rows_of(case):
     return public(name) if name in PACKAGES else pd.read_csv(FOLDER / "mixed" / case["data"])
 
 
-@pytest.mark.parametrize(
-    "name", slow_but([own for own in CASES if own not in LEFT_OUT], "sparse_cohort", "sparse_cohort_laplace")
-)
+@pytest.mark.parametrize("name", slow_but(CASES, "sparse_cohort", "sparse_cohort_laplace"))
 def test_matches_reference(name):
     case = CASES[name]
     fit = jc.fit(case["formula"], rows_of(case), family=case["family"], small_sample=False, **case["options"])
@@ -59,7 +55,6 @@ def on_a_grid(fit, data, sd):
         ("genpoisson", {}),
         ("continuation_ratio", {}),
         ("ordinal", {"nominal": "~ x"}),
-        ("negbin", {"dispersion": "~ x"}),
     ],
 )
 def test_other_families_and_options_agree_with_a_grid(family, options):

@@ -65,14 +65,7 @@ class MixedProblem(Problem):
         self.layout, self.family, self.fits = batch.layout, fixed.family, fixed.fits
         self.sketch, self.whole, self.stats, self.positives = fixed.sketch, fixed.whole, fixed.stats, fixed.positives
         random = self._set_up()
-        self.start, self.indicator = random.start, self.widened(fixed.indicator)
-        if self.family.link == "log":
-            self.start[:, self.layout.spans["count"]] -= random.variance[:, None] / 2 * fixed.ones("count")
-        for block in self.layout.blocks:
-            if block.predictor.beside_effects and block.name not in self.layout.designs:
-                self.start[:, block.span] = block.predictor.beside_effects(
-                    self.start[:, block.span], random.variance[:, None]
-                )
+        self.start, self.indicator = self._beside_effects(random), self.widened(fixed.indicator)
         pivots = self.widened(fixed.scales.pivots) + diagonal(semidefinite_root(random.metric)) ** 2
         self.scales = Scales(self.widened(fixed.scales.metric) + random.metric, pivots, fixed.scales.weight)
         few = np.round(self.whole.weight) < (pivots > 0).sum(axis=1)
@@ -114,6 +107,16 @@ class MixedProblem(Problem):
             fits = hopeful[piece]
             put(found, fits, set_up(Rows(self.grouped.take(fits)), theta[fits], np.round(self.whole.weight[fits])))
         return found
+
+    def _beside_effects(self, random: RandomSetup) -> np.ndarray:
+        """The start, less what the fit without the effects had taken up of them."""
+        start, variance = random.start, random.variance[:, None]
+        if self.family.link == "log":
+            start[:, self.layout.spans["count"]] -= variance / 2 * self.fixed.ones("count")
+        for block in self.layout.blocks:
+            if block.predictor.beside_effects and block.name not in self.layout.designs:
+                start[:, block.span] = block.predictor.beside_effects(start[:, block.span], variance)
+        return start
 
     def _first_fit(self, solving: Solving) -> OneFit:
         count, size, q = len(self.fits), self.layout.size, len(self.layout.dimensions)
