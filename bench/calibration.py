@@ -19,6 +19,7 @@ import jaxcount as jc
 
 FAMILIES = ("poisson", "quasipoisson", "negbin", "genpoisson", "zip", "zinb", "hurdle_negbin", "binomial", "ordinal")
 MOST, ALPHA, ZEROS, TRIALS, CUTS = 7.5, 0.5, 0.25, 10, np.array([0, 1.2, 2.4])
+SITE_SD = "sd(Intercept | site)"
 
 
 class Trial:
@@ -173,7 +174,14 @@ def rejected_in(term, method=None):
 
 def sd_missed(fits, interval="wald"):
     """An SD of 0 has no interval."""
-    return misses(rows_of(fits.tidy(interval=interval), "sd(Intercept | site)", "random"), 0.5)
+    return misses(rows_of(fits.tidy(interval=interval), SITE_SD, "random"), 0.5)
+
+
+def site_bootstrap(trial, term, part, truth):
+    if trial.family == "poisson":
+        table = site_trial(trial.fewer(5), 8, 0.5).tidy(interval="bootstrap", replicates=199)
+        return misses(rows_of(table, term, part), truth)
+    return None
 
 
 def sd_tested(trial, sites):
@@ -298,6 +306,8 @@ BY_FAMILY = {
             ("8 sites, the SD's profile", partial(sd_missed, interval="profile"), {"sites": 8, "sd": 0.5}),
         )
     },
+    "random effects, 8 sites, bootstrap": partial(site_bootstrap, term="arm", part="count", truth=0),
+    "random effects, 8 sites, the SD's bootstrap": partial(site_bootstrap, term=SITE_SD, part="random", truth=0.5),
     "random effects, 16 sites, test of the SD": partial(sd_tested, sites=16),
     "10 clusters, bootstrap": clustered_bootstrap,
     **{f"term test, {m}, {n} rows": partial(term, n=n, method=m) for m in ("wald", "lr") for n in (20, 100)},

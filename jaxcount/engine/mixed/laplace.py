@@ -158,12 +158,15 @@ class AtMode:
     def _precision_changes(self, third: dict[str, Any]) -> np.ndarray:
         """The derivative of H by each coefficient, packed and with its sign turned."""
         rows, at = self.rows, self.at
-        found = np.empty((rows.layout.size, len(self.pattern.pairs), len(rows.y)))
-        for place, (d, e) in enumerate((self.dimensions[d], self.dimensions[e]) for d, e in self.pattern.pairs):
+        found = np.zeros((rows.layout.size, self.pattern.entries))
+        for places, pair in zip(self.pattern.places, self.pattern.pairs, strict=True):
+            d, e = (self.dimensions[own] for own in pair)
             bend, both = self.terms.second[d.part, e.part], at[d.name] * at[e.name]
             slopes = [(d.name, at[e.name] * bend), (e.name, at[d.name] * bend)]
-            found[:, place] = self.along(slopes + [(name, both * third[d.part][e.part, name]) for name in rows.names])
-        return np.stack(list(map(self.pattern.packed, found)))
+            slopes += [(name, both * third[d.part][e.part, name]) for name in rows.names]
+            for packed, change in zip(found, self.along(slopes), strict=True):
+                np.add.at(packed, places, change)
+        return found
 
     def point(self) -> Point:
         """It can be asked for once."""

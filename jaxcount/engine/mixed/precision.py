@@ -93,6 +93,7 @@ class Pattern:
         ]
         self.pairs = list(combinations_with_replacement(range(len(factors)), 2))
         self._ends = np.cumsum([self.width**2 * self.majors, self.width * self.cells, squares])
+        self.entries = int(self._ends[-1])
 
         def place(d: int, e: int) -> np.ndarray:
             if d not in local and e not in local:
@@ -149,7 +150,7 @@ class Pattern:
 
     def packed(self, by_pair: np.ndarray) -> np.ndarray:
         """A symmetric matrix, from the rows' terms for each of ``pairs``."""
-        return np.bincount(self.places.ravel(), by_pair.ravel(), self._ends[-1])
+        return np.bincount(self.places.ravel(), by_pair.ravel(), self.entries)
 
     def views(self, packed: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Each bucket's D (..., q, q, components, levels), B (..., q, components, levels, others) and C."""
@@ -232,7 +233,7 @@ class Precision:
 
     def covariances(self) -> np.ndarray:
         """The entries of the inverse that the rows see: (pairs, rows)."""
-        packed = np.empty(self.pattern._ends[-1])
+        packed = np.empty(self.pattern.entries)
         for own, (d, b, c) in zip(self.parts, self.pattern.views(packed), strict=True):
             b[:], c[:] = -(own.reach @ own.schur_inverse), own.schur_inverse
             d[:] = own.inverse - np.einsum("icnm,jcnm->ijcn", b, own.reach)

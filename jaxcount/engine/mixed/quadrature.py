@@ -29,6 +29,8 @@ _MISPLACED, _LOST = 1.2, 3.0
 _MOST_PLACINGS = 5
 # The slabs in one call of the kernel, and the rows past which one fit's slabs are shared among the cores.
 _SLOTS, _SHARED_ROWS = 512, 1 << 17
+# The entries of a Hessian that count as one of those rows.
+_SQUARES_A_ROW = 16
 
 
 def _in_slabs(rows: Rows) -> tuple[Batch, np.ndarray, np.ndarray]:
@@ -111,12 +113,19 @@ class Quadrature:
         tasks |= {"rule": self.rules.start[self.rung[owner]], "blocks": self.rules.blocks[self.rung[owner]]}
         tasks["used"] = self.used[slabs]
 
-        def run(some: Any) -> Any:
-            return self.chunk.run(integrate, (self.layout, self.points), slabs[some], take(tasks, some), slots=_SLOTS)
+        def run(some: np.ndarray) -> tuple[np.ndarray, Point, Posterior]:
+            static = self.layout, self.points
+            point, posterior = self.chunk.run(integrate, static, slabs[some], take(tasks, some), slots=_SLOTS)
+            firsts = np.flatnonzero(np.diff(owner[some], prepend=-1))
+            return owner[some][firsts], Point(*(np.add.reduceat(own, firsts) for own in point)), posterior
 
-        if len(self.count) > 1 or len(shares := list(pieces(self.chunk.batch.size, _SHARED_ROWS))) < 2:
-            return run(slice(None))
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *side_by_side(run, shares))
+        # A wide design's Hessians are added up a few slabs at a time, and one large fit's slabs share the cores.
+        work = self.chunk.batch.size[slabs] * (alone := len(self.count) == 1) + self.layout.size**2 // _SQUARES_A_ROW
+        shares = list(pieces(work, _SHARED_ROWS))
+        found = side_by_side(run, shares) if alone else map(run, shares)
+        owners, point, posterior = jax.tree.map(lambda *parts: np.concatenate(parts), *found)
+        firsts = np.flatnonzero(np.diff(owners, prepend=-1))
+        return Point(*(np.add.reduceat(own, firsts) for own in point)), posterior
 
     def _follow(self, runs: np.ndarray, slabs: np.ndarray, posterior: Posterior) -> tuple[np.ndarray, np.ndarray]:
         """Move the nodes to the posteriors, and say which runs' were misplaced, and which lost."""
@@ -146,7 +155,7 @@ class Quadrature:
             sought[todo[lost]] = True
             slabs = self._slabs(own := runs[todo])
             point, posterior = self._integrated(own, slabs)
-            put(found, todo, Point(*(self._by_run(own, values) for values in point)))
+            put(found, todo, point)
             misplaced, lost = self._follow(own, slabs, posterior)
             again = misplaced & ~(lost & sought[todo]) & (self.points is None)
             if not len(todo := todo[again]):
