@@ -220,3 +220,10 @@ def test_uncorrelated_effects_on_an_uncentred_covariate_reach_the_higher_maximum
         found = fit(pd.DataFrame({"y": y, "x": x + 12, "site": site}), f"y ~ x + {random}", quadrature=1)
         assert found.loglik == pytest.approx(-1017.96, abs=0.01)
         assert row(found, "x").std_error == pytest.approx(0.0482, rel=0.01)
+
+
+@pytest.mark.slow
+def test_a_dispersion_that_suits_the_small_counts_does_not_hide_the_poisson_maximum():
+    data = pd.read_csv(FOLDER / "mixed/two_dispersions.csv")
+    poisson, negbin = (fit(data, "y ~ x + v + g + (1 | site)", family=name) for name in ("poisson", "negbin"))
+    assert negbin.loglik > poisson.loglik - 1e-4

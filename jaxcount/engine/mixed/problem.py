@@ -132,7 +132,7 @@ class MixedProblem(Problem):
         result = self._first.result
         gain, doubted = result.loglik - self.fixed.first.result.loglik, self.fixed.first.status != FirstStatus.CONVERGED
         unsure = ~(result.finished & result.regular) | self.family.uncharted | ~(gain > CLEAR_GAIN * doubted)
-        unsure |= (self.overlap > OVERLAPPING).any(axis=1)
+        unsure |= (self.overlap > OVERLAPPING).any(axis=1) | self.fixed.first.screening.needs_multistart
         for name in self.layout.spans.keys() & {"zero", *self.layout.dispersions}:
             span = self.layout.spans[name]
             variance = (result.covariance * self.scales.metric)[:, span, span].sum(axis=(1, 2))
