@@ -16,6 +16,8 @@ from .reporting import scaled_with
 _TIE = 3e-5
 # The root mean square of the loadings in a start that looks for a maximum away from 0.
 _WIDE = 1.2
+# In log-likelihood.
+_FAR_BELOW = 1.0
 # For overlapping effects: the SD of a slope on a standardised covariate, and the share that a lesser effect keeps.
 _SLOPE, _FAINT = 0.3, 0.1
 # Where a part that a nested model lacks comes back: a log dispersion, and the share of structural zeros.
@@ -56,6 +58,15 @@ def _maximized(problem: MixedProblem, fits: np.ndarray, theta: np.ndarray, witho
     return maximize_without(problem, fits, theta, without)
 
 
+def _unless_untried(best: Best, owners: list[np.ndarray], own: list[Best]) -> Best:
+    """A smaller model is no maximum of a larger one if each of the larger's ``own`` runs broke down far below it."""
+    tried = np.zeros(len(best.at_bound), bool)
+    for owner, (runs, *_) in zip(owners, own, strict=True):
+        tried[owner[runs.finished | (runs.loglik > best.result.loglik[owner] - _FAR_BELOW)]] = True
+    best.result.finished[:] &= tried
+    return best
+
+
 def _widen(problem: MixedProblem, fits: np.ndarray, first: Best) -> Best:
     """Fit each nested family, smallest first, and start each larger one from those below it."""
     parts = [predictor.name for predictor in problem.family.predictors if predictor.vanishes_at is not None]
@@ -69,7 +80,7 @@ def _widen(problem: MixedProblem, fits: np.ndarray, first: Best) -> Best:
         for part, found in nested.items():
             owners.append(real := np.flatnonzero(problem.can_vanish(part)[fits]))
             candidates.append(take(found, real))
-        solved[without] = choose(owners, candidates, own, _TIE)
+        solved[without] = _unless_untried(choose(owners, candidates, own, _TIE), owners[:own], candidates[:own])
     return solved[()]
 
 
@@ -87,7 +98,7 @@ def _against_fixed(problem: MixedProblem, fits: np.ndarray, best: Best, some: np
         own = fits[some[new]]
         theta = _revived(problem, own, rival.result.theta[new])
         best = _against(problem, best, some[new], _maximized(problem, own, theta, ()))
-    return _against(problem, best, some, rival)
+    return _unless_untried(_against(problem, best, some, rival), [np.arange(len(fits))], [best])
 
 
 def _hold_runaways(problem: MixedProblem, fits: np.ndarray, best: Best) -> None:
