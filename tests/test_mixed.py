@@ -227,3 +227,11 @@ def test_a_dispersion_that_suits_the_small_counts_does_not_hide_the_poisson_maxi
     data = pd.read_csv(FOLDER / "mixed/two_dispersions.csv")
     poisson, negbin = (fit(data, "y ~ x + v + g + (1 | site)", family=name) for name in ("poisson", "negbin"))
     assert negbin.loglik > poisson.loglik - 1e-4
+
+
+@pytest.mark.slow
+def test_an_inflated_fit_whose_modes_are_hard_to_find_is_no_false_boundary():
+    data = pd.read_csv(FOLDER / "mixed/two_modes.csv")
+    formula = "y ~ x + v + g + (1 | site/ward)"
+    inflated = fit(data, formula, family="zip", quadrature=1)
+    assert inflated.status == "not_converged" or inflated.loglik > fit(data, formula, quadrature=1).loglik

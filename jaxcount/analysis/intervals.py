@@ -30,7 +30,11 @@ def coefficients(
     cells = tidy.listed(fitted)
     if interval == "bootstrap":
         low, high, used = bootstrap_interval(fitted, level, bootstrap, replicates, seed)
-        return _with_ends(table, low[cells], high[cells]) | {"replicates": used[cells]}
+        # Replicates of an SD stop at 0, so they cannot show how far above its estimate the truth may lie.
+        sds = np.isin(cells[1], fitted.layout.diagonals) & fitted.data.model.small_sample
+        return _with_ends(
+            table, low[cells], np.where(sds, np.maximum(high[cells], table["conf_high"]), high[cells])
+        ) | {"replicates": used[cells]}
     if fitted.data.model.options.cov != "model":
         raise InputError(
             "Profile intervals trust the likelihood, which sandwich and cluster errors do not. Use the default."
