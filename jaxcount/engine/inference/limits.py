@@ -22,7 +22,8 @@ from .leverage import EXACT
 
 # Of the spring that holds the coefficient, against the most information that the rows could have on it.
 _SPRING = 1e4
-_ROUNDS = 30
+# With random effects each costs far more. A limit that is not found in time errs outwards.
+_ROUNDS, _MIXED_ROUNDS = 30, 8
 # In the log of the deviance: a point this near its target is left to a last step that is not evaluated.
 _NEAR = 0.15
 # A deviance below this is rounding.
@@ -99,7 +100,7 @@ class _Profile:
         """Move the points to these deviances, and give the values there: infinite if the profile levels off short."""
         ends, going = np.full(len(target), np.inf), np.flatnonzero(np.isfinite(point.deviance + target))
         low, high, stride = np.full(len(target), -np.inf), np.full(len(target), np.inf), 2 * self.unit
-        for _ in range(_ROUNDS):
+        for _ in range(_MIXED_ROUNDS if self.problem.layout.random else _ROUNDS):
             value, deviance, slope, bend = (own[going] for own in point[1:5])
             gap = np.log(target[going] / deviance)
             # The deviance grows exponentially at first, so its log is nearly straight: a parabola follows it far.
