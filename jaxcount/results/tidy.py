@@ -193,6 +193,8 @@ def _bound_intervals(table: Columns, columns: Columns, rows: np.ndarray, level: 
     total = variance_of_group_mean(estimate, error, groups)
     for name, side in (("conf_low", -1), ("conf_high", 1)):
         variance = estimate**2 + total * (groups / special.chdtri(df, 0.5 + side * level / 2) - 1)
+        # Many coefficients can bias an SD by more than its error, and its interval still holds it.
+        variance = np.minimum(variance, estimate**2) if side < 0 else variance
         sd = np.where(np.isinf(df), table[name][rows], np.sqrt(np.maximum(variance, 0)))
         table[name][rows] = np.where(is_sd, sd, np.tanh(np.arctanh(estimate) + side * margin))
 

@@ -81,7 +81,8 @@ def for_few_groups(
     kept = 1 - np.clip(np.nan_to_num(shortfall), 0, np.nan_to_num(1 - left / groups).max(axis=1, keepdims=True))
     df, widening = np.where(df < _MOST_DF, np.fmax(df * kept, least), np.inf), kept**-0.5
 
-    # An SD or a correlation has those of its own dimension.
+    # An SD or a correlation has those of its own dimension, of which no coefficient takes more than one.
+    left = np.fmax(left, groups - (fixed.diagonal(0, 1, 2) > 0).sum(axis=1, keepdims=True))
     firsts: Any = np.cumsum([0, *(block.term.effects for block in layout.random_blocks)])
     for block, first in zip(layout.random_blocks, firsts, strict=False):
         for place, (j, _) in enumerate(block.term.entries, block.span.start):
