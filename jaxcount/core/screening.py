@@ -74,6 +74,11 @@ def _loose_slopes(layout: Layout, setup: Setup, result: NewtonResult) -> Array:
     return ~result.regular | (_mean_variance(layout, setup, result, "count") - of_level > _LOOSE_SLOPES)
 
 
+def unlike_means(setup: Setup) -> Values:
+    """One dispersion has several maxima only where groups of rows with unlike means each prefer their own."""
+    return (setup.spread > 1) | (setup.sketch.factorial_ratio / (setup.sketch.mean + 1) > _HEAVY_TAIL)
+
+
 def _dispersion(layout: Layout, setup: Setup, result: NewtonResult) -> tuple[Array, Array]:
     """Whether it calls for the whole search, and whether for a look at steps."""
     family, tail = layout.family, setup.sketch.factorial_ratio / (setup.sketch.mean + 1)
@@ -81,8 +86,7 @@ def _dispersion(layout: Layout, setup: Setup, result: NewtonResult) -> tuple[Arr
     unsure = variance > _UNSURE_DISPERSION
     # A hurdle's zero part is a model apart.
     size = sum(block.width for block in layout.blocks if block.predictor.positives_only) or layout.size
-    # One dispersion has several maxima only where groups of rows with unlike means each prefer their own.
-    search = (setup.spread > 1) | (tail > _HEAVY_TAIL)
+    search = unlike_means(setup)
     search |= setup.designs.by_part(layout)["count"].weight < _ROWS_EACH * size
     # A faint dispersion needs less of that for a few large counts to prefer none.
     search |= (tail > _LONG_TAIL) & (~result.regular | unsure)

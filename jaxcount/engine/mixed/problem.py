@@ -13,6 +13,7 @@ from ...core.fit import OneFit, Request, first_request
 from ...core.newton import NewtonResult, Scales
 from ...core.quadrature import MOST_DIMENSIONS
 from ...core.random_effects import semidefinite_root
+from ...core.screening import unlike_means
 from ...core.status import FailureReason, FirstStatus
 from ...families.rowwise import SMALL_PIECE
 from ...runtime.batch import Batch, pieces
@@ -132,7 +133,8 @@ class MixedProblem(Problem):
         result = self._first.result
         gain, doubted = result.loglik - self.fixed.first.result.loglik, self.fixed.first.status != FirstStatus.CONVERGED
         unsure = ~(result.finished & result.regular) | self.family.uncharted | ~(gain > CLEAR_GAIN * doubted)
-        unsure |= (self.overlap > OVERLAPPING).any(axis=1) | self.fixed.first.screening.needs_multistart
+        unsure |= (self.overlap > OVERLAPPING).any(axis=1)
+        unsure |= unlike_means(self.setup) & bool(self.layout.dispersions)
         for name in self.layout.spans.keys() & {"zero", *self.layout.dispersions}:
             span = self.layout.spans[name]
             variance = (result.covariance * self.scales.metric)[:, span, span].sum(axis=(1, 2))
