@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
+from .groups import combined_codes
 from .names import as_label
 from .table import Table
 
@@ -30,13 +31,9 @@ def coded(frame: Table, group: Sequence[str], fitting: bool = True) -> tuple[np.
     columns = {name: frame.labels(name) for name in group}
     for name, own in columns.items() if fitting else ():
         _refuse_continuous(name, *own)
-    (codes, labels), *others = columns.values()
-    if not others:
-        return codes, pd.DataFrame({group[0]: labels})
-    for more, labels in others:
-        present = (codes >= 0) & (more >= 0)
-        codes = np.where(present, codes * len(labels) + more, -1)
-        codes[present] = pd.factorize(codes[present], sort=True)[0]
+    codes = combined_codes(list(columns.values()))
+    if len(columns) == 1:
+        return codes, pd.DataFrame({group[0]: columns[group[0]][1]})
     row = np.zeros(codes.max() + 1, int)
     row[codes[codes >= 0]] = np.flatnonzero(codes >= 0)
     return codes, pd.DataFrame({name: labels.take(own[row]) for name, (own, labels) in columns.items()})

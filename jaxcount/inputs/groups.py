@@ -64,13 +64,19 @@ def _of_runs(frame: Table, by: Sequence[str], start: np.ndarray) -> Groups:
     return Groups(fitted_models.keys, np.add.reduceat(fitted_models.arrange(size), fitted_models.start), order)
 
 
-def _of_rows(frame: Table, by: Sequence[str]) -> Groups:
-    labels = [frame.labels(name) for name in by]
+def combined_codes(labels: Sequence[tuple[np.ndarray, pd.Index]]) -> np.ndarray:
+    """A code for each combination of several columns' ``Table.labels``, in order, and -1 where any is missing."""
     codes = labels[0][0]
     for more, values in labels[1:]:
         present = (codes >= 0) & (more >= 0)
         codes = np.where(present, codes * len(values) + more, -1)
         codes[present] = pd.factorize(codes[present], sort=True)[0]
+    return codes
+
+
+def _of_rows(frame: Table, by: Sequence[str]) -> Groups:
+    labels = [frame.labels(name) for name in by]
+    codes = combined_codes(labels)
     ungrouped, *size = np.bincount(codes + 1)
     order = None
     if ungrouped or (codes[1:] < codes[:-1]).any():
