@@ -133,13 +133,14 @@ def sampling_weights(trial, level=0.0):
     return rejects(rows_of(trial.fit("~ x", trial.draw(np.full(80, level)), columns, sampling_weights="w").tidy(), "x"))
 
 
-def cluster_trial(trial, clusters, formula, arms=2, level=0.7):
+def cluster_trial(trial, clusters, formula, arms=2, level=0.7, **options):
     """Sites of unequal sizes, whose levels and whose slopes for x differ."""
     sizes = np.exp(0.6 * stats.norm.ppf((np.arange(clusters) + 0.5) / clusters))
     site = np.repeat(np.arange(clusters), np.maximum(2, np.round(15 * sizes / sizes.mean())).astype(int))
     columns = {"site": site, "arm": site % arms, "x": normal_scores(len(site))}
     levels, slopes = trial.rng.normal(size=(2, trial.replicates, clusters))[..., site]
-    return trial.fit(formula, trial.draw(level + 0.3 * levels + 0.1 * slopes * columns["x"]), columns, cluster="site")
+    y, options = trial.draw(level + 0.3 * levels + 0.1 * slopes * columns["x"]), options and options | {"time": "t"}
+    return trial.fit(formula, y, columns | {"t": np.arange(len(site))}, cluster="site", **options)
 
 
 def clustered(trial, clusters, term="arm", level=0.7):
@@ -189,6 +190,67 @@ def sd_tested(trial, sites):
         y, columns = trial.draw(np.full(15 * sites, 0.7)), {"site": np.arange(15 * sites) % sites}
         return rejects(jc.lr_test(*(trial.fit(formula, y, columns) for formula in ("~ 1", "~ (1 | site)"))))
     return None
+
+
+def interrupted_series(trial, term, n=100, correlation=0.5, level=4.0, check=None):
+    """The counts' own correlation at a lag of one is about this."""
+    t = np.arange(n)
+    normal = trial.rng.normal(size=(trial.replicates, n)) @ np.linalg.cholesky(correlation ** np.abs(t[:, None] - t)).T
+    mean, chance = np.exp(level), special.ndtr(normal)
+    y = stats.poisson.ppf(chance, mean) if trial.family == "poisson" else stats.nbinom.ppf(chance, 5, 5 / (5 + mean))
+    if trial.family not in ("poisson", "quasipoisson", "negbin"):
+        y = trial.draw(1 + normal)
+    columns = {"t": t, "after": 1 * (t >= n // 2), "since": np.maximum(t - n // 2, 0)}
+    formula = "~ t + after + " + ("since" if check is None else "ns(since, 2)")
+    return (check or rejected_in(term))(trial.fit(formula, y, columns, cov="hac", time="t"))
+
+
+def gee(trial, clusters, correlation, term="arm", level=0.7):
+    if trial.family in ("poisson", "negbin", "binomial"):
+        return rejects(
+            rows_of(cluster_trial(trial, clusters, "~ arm + x", level=level, correlation=correlation).tidy(), term)
+        )
+    return None
+
+
+def strata(trial, count, level=1.0, crossed=False, clusters=0, **options):
+    """Of 4 rows. With a sandwich, Poisson fits get overdispersed counts."""
+    if trial.family not in ("poisson", "quasipoisson"):
+        return None
+    row = np.arange(4 * count)
+    columns = {"stratum": row // 4, "visit": row % 4, "x": normal_scores(len(row)), "site": row // 4 % max(clusters, 1)}
+    eta = level + 0.5 * trial.rng.normal(size=(trial.replicates, count))[:, row // 4] + 0.3 * columns["x"]
+    y = trial._negbin(np.exp(eta)) if options and trial.family == "poisson" else trial.draw(eta)
+    fits = trial.fit("~ x", y, columns, absorb=["stratum", "visit"][: 1 + crossed], **options)
+    return misses(fits.tidy(), 0.3)
+
+
+def firth(trial, check):
+    return check(trial, penalty="firth") if trial.family in ("poisson", "negbin", "binomial") else None
+
+
+def pooled_curve(trial, cities, sd):
+    if trial.family != "poisson":
+        return None
+    trial, x = trial.fewer(4), normal_scores(100 * cities)
+    city = np.minimum((np.linspace(0, 1, len(x)) ** 0.6 * cities).astype(int), cities - 1)
+    slopes, bends = sd * trial.rng.normal(size=(2, trial.replicates, cities))[..., city]
+    fits = trial.fit(
+        "~ ns(x, 2)", trial.draw(2 + (0.2 + slopes) * x + bends * x**2 / 2), {"x": x, "city": city}, by="city"
+    )
+    return misses(fits.curve("x", reference=0, at=1, pool=True), np.exp(0.2))
+
+
+def site_flags(trial, sites, rows=20, sd=0.0, level=0.7, overdispersed=False):
+    """Whether any site is flagged."""
+    if trial.family == "ordinal" or (overdispersed and trial.family != "poisson"):
+        return None
+    sizes = np.exp(0.8 * stats.norm.ppf((np.arange(sites) + 0.5) / sites))
+    site = np.repeat(np.arange(sites), np.ceil(rows * sizes / sizes.mean()).astype(int) if rows > 1 else 1)
+    columns, trial = {"site": site, "x": normal_scores(len(site))}, trial.fewer(2)
+    eta = level + 0.4 * columns["x"] + sd * trial.rng.normal(size=(trial.replicates, sites))[:, site]
+    fits = trial.fit("~ x", trial._negbin(np.exp(eta)) if overdispersed else trial.draw(eta), columns)
+    return fits.observed_expected("site").groupby("outcome").flagged.any().to_numpy()
 
 
 def clustered_contrast(trial):
@@ -309,6 +371,45 @@ BY_FAMILY = {
     "random effects, 8 sites, bootstrap": partial(site_bootstrap, term="arm", part="count", truth=0),
     "random effects, 8 sites, the SD's bootstrap": partial(site_bootstrap, term=SITE_SD, part="random", truth=0.5),
     "random effects, 16 sites, test of the SD": partial(sd_tested, sites=16),
+    **{f"time series, 100 points, {term}": partial(interrupted_series, term=term) for term in ("t", "after", "since")},
+    "time series, 100 points, correlation 0": partial(interrupted_series, term="after", correlation=0.0),
+    "time series, 100 points, correlation 0.8": partial(interrupted_series, term="after", correlation=0.8),
+    "time series, 100 points, mean 1": partial(interrupted_series, term="after", level=0.0),
+    "time series, 100 points, term test": partial(
+        interrupted_series, term="", check=rejected_in("ns(since, 2)", "wald")
+    ),
+    **{f"time series, {n} points": partial(interrupted_series, term="after", n=n) for n in (36, 500)},
+    **{
+        f"GEE, {kind}, {name}": partial(gee, correlation=kind, **design)
+        for kind in ("exchangeable", "ar1")
+        for name, design in (
+            ("15 clusters", {"clusters": 15}),
+            ("15 clusters, slope within them", {"clusters": 15, "term": "x"}),
+            ("6 clusters", {"clusters": 6}),
+            ("15 clusters, 10 events", {"clusters": 15, "level": -3.1}),
+        )
+    },
+    **{f"absorbed, {k} strata of 4": partial(strata, count=k) for k in (5, 100)},
+    "absorbed, 100 strata of 4, 30 events": partial(strata, count=100, level=-2.8),
+    "absorbed, 20 strata of 4, two factors": partial(strata, count=20, crossed=True),
+    **{f"absorbed, {k} strata of 4, sandwich": partial(strata, count=k, cov="sandwich") for k in (5, 100)},
+    "absorbed, strata within 10 clusters": partial(strata, count=40, clusters=10, cluster="site"),
+    "absorbed, strata across 4 clusters": partial(strata, count=40, cluster="visit"),
+    **{f"Firth, {n} rows": partial(firth, check=partial(slope, n=n)) for n in (10, 40)},
+    **{
+        f"Firth, {k} events": partial(firth, check=partial(few_events, events=k, covariate="arm"))
+        for k in (4, 7, 10, 30)
+    },
+    "Firth, slope, 8 events": partial(firth, check=partial(few_events, events=8, covariate="x")),
+    **{
+        f"pooled curve, {k} cities, SD {sd}": partial(pooled_curve, cities=k, sd=sd)
+        for k in (4, 15)
+        for sd in (0.03, 0.1)
+    },
+    **{f"funnel, {k} sites, SD {sd}": partial(site_flags, sites=k, sd=sd) for k in (10, 50) for sd in (0, 0.3)},
+    "funnel, 50 sites, overdispersed": partial(site_flags, sites=50, overdispersed=True),
+    "funnel, 50 sites, rare events": partial(site_flags, sites=50, level=-2.5),
+    "funnel, 50 sites, a row each": partial(site_flags, sites=50, rows=1, level=2),
     "10 clusters, bootstrap": clustered_bootstrap,
     **{f"term test, {m}, {n} rows": partial(term, n=n, method=m) for m in ("wald", "lr") for n in (20, 100)},
     "term test, wald, 8 events": partial(term, n=100, method="wald", level=-2.5),
@@ -377,7 +478,9 @@ def print_header(names):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--replicates", type=int, default=2000)
-    parser.add_argument("--only", default="", help="rows with this text; 'model tests' is the second table")
+    parser.add_argument(
+        "--only", default=[""], nargs="+", help="rows with one of these texts; 'model tests' is the second table"
+    )
     parser.add_argument("--families", type=lambda text: text.split(","), default=FAMILIES)
     parser.add_argument("--seed", type=int, default=0)
     args, sound = parser.parse_args(), []
@@ -389,9 +492,9 @@ def main():
 
     print_header(args.families)
     for name, check in BY_FAMILY.items():
-        if args.only in name:
+        if any(text in name for text in args.only):
             sound.append(print_row(name, [check(Trial(f, args.replicates, rng(name, f))) for f in args.families]))
-    if args.only in "model tests":
+    if any(text in "model tests" for text in args.only):
         sizes = (30, 100, 500)
         print_header([f"{n} rows" for n in sizes])
         for found in zip(*(model_tests(rng(n), args.replicates, n) for n in sizes), strict=True):

@@ -17,6 +17,9 @@ MAX_RANDOM_EFFECTS = 30
 # Where factors are crossed: the effects of all but the largest, and those times the largest one's.
 MAX_CROSSED_EFFECTS, MAX_CROSSED_CELLS = 2_000, 20_000_000
 MAX_NODES, MAX_GRID_NODES = 100, 10_000
+# In steps of time.
+MAX_LAG = 10_000
+MAX_ABSORBED_FACTORS = 10
 MAX_COUNT = 1e12
 MAX_VALUE = 1e100
 MAX_TRIALS = 1e9

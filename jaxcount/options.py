@@ -66,8 +66,21 @@ class ModelOptions:
     scale: str | None = _option(
         "KIND", "pearson (default) or deviance, for quasipoisson", choices=("pearson", "deviance")
     )
-    cov: str | None = _option("KIND", "model (default), sandwich or cluster", choices=("model", "sandwich", "cluster"))
+    cov: str | None = _option(
+        "KIND",
+        "model (default), sandwich, cluster, or hac for Newey and West's errors",
+        choices=("model", "sandwich", "cluster", "hac"),
+    )
     cluster: str | None = _option("COL", "a column of cluster labels, for cluster errors")
+    time: str | None = _option("COL", "each row's place in time within its group or cluster: a number or a date")
+    lags: int | None = _option("N", "how many steps of time hac errors reach; the default grows with the rows")
+    correlation: str | None = _option(
+        "KIND", "exchangeable or ar1: GEE, with this correlation in each cluster", choices=("exchangeable", "ar1")
+    )
+    absorb: str | Sequence[str] | None = _option(
+        "COL[,COL...]", "factors whose levels each get an intercept that is not reported; a:b crosses two", hashed=False
+    )
+    penalty: str | None = _option("KIND", "firth, for finite estimates with less bias", choices=("firth",))
     reference: Mapping[str, Any] | None = _option("", "the reference level of factors, by column", hashed=False)
     trials: str | int | None = _option(
         "COL|N",

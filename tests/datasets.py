@@ -15,6 +15,7 @@ FAMILIES = [
     *("hurdle_poisson", "hurdle_negbin", "truncated_poisson", "truncated_negbin", "ordinal", "ols"),
 ]
 TRIALS = 13
+DESIGNS = json.loads((FOLDER / "designs.json").read_text())
 PACKAGES = {
     "bioChemists": "pscl",  # Long (1990)
     "NMES1988": "AER",  # Deb and Trivedi (1997)
@@ -29,6 +30,8 @@ PACKAGES = {
     "epil": "MASS",  # Thall and Vail (1990)
     "grouseticks": "lme4",  # Elston and others (2001)
     "Fatalities": "AER",  # Ruhm (1996)
+    "Seatbelts": "datasets",  # Harvey and Durbin (1986)
+    "medpar": "COUNT",  # Hilbe (2011)
     "Bids": "Ecdat",  # Jaggia and Thosar (1993)
 }
 
@@ -80,6 +83,28 @@ def simulated(family="zinb", n=300, seed=0, mean=3.0):
     return pd.DataFrame({"y": y, "x": x, "g": np.array(["a", "b", "c"])[g], "site": rng.integers(6, size=n)})
 
 
+@cache
+def cities():
+    """A simulated year of daily deaths in six cities, whose responses to the last three days' heat differ."""
+    rng, day = np.random.RandomState(0), np.arange(364)
+    dates, tables = pd.Timestamp("2021-01-04") + pd.to_timedelta(day, "D"), []
+    for city in "abcdef":
+        temp, pm = 15 - 8 * np.cos(day / 58) + rng.normal(0, 3, 364), rng.gamma(4, 0.5, 364)
+        heat = np.convolve(rng.normal(0, 0.015) * temp + rng.normal(0.002, 0.001) * (temp - 18) ** 2, [0.5, 0.3, 0.2])
+        own = {
+            "city": city,
+            "day": day,
+            "date": dates,
+            "month": dates.month,
+            "weekday": day % 7,
+            "temp": temp,
+            "pm": pm,
+        }
+        counts = {"deaths": rng.poisson(30 * np.exp(heat[:364])), "rare": rng.poisson(0.3 * np.exp(0.2 * pm))}
+        tables.append(pd.DataFrame(own | counts))
+    return pd.concat(tables, ignore_index=True)
+
+
 def formula(family):
     return "y ~ x + g | x" if family.startswith(("zi", "hurdle")) else "y ~ x + g"
 
@@ -94,6 +119,14 @@ def assert_same_fit(one, other, tolerance=2e-5, status=("converged", "boundary",
         quasi = one.family == "quasipoisson" or one.model.sampling_weights is not None
         np.testing.assert_allclose(one.loglik, other.loglik, rtol=1e-12, atol=1e-7, equal_nan=quasi)
         assert_same_table(one.tidy(), other.tidy(), tolerance)
+
+
+def assert_pinned(table, name, tolerance=2e-5, **others):
+    """Against ``designs.json``. Those of the ``others`` that it has must agree too."""
+    pinned = DESIGNS[name]
+    assert_same_table(table.assign(term=""), pd.DataFrame(pinned).assign(term=""), tolerance)
+    for key in pinned.keys() - {"estimate", "std_error"}:
+        assert others[key] == pytest.approx(pinned[key], rel=min(tolerance, 1e-5))
 
 
 def assert_same_table(one, other, tolerance=2e-5):

@@ -54,7 +54,7 @@ def changed(**first_values):
         ("~ x", DATA, {}, "Name the outcome"),
         ("y + t ~ x", DATA, {}, "needs one outcome"),
         ("y ~ 0", DATA, {}, "has no columns"),
-        ("y ~ lag(x)", DATA, {}, "lagged column"),
+        ("y ~ lag(x)", DATA, {}, "needs time="),
         ("y ~ sin(x)", DATA, {}, "no function sin"),
         ("y ~ x", DATA.head(0), {}, "no rows"),
         ("y ~ x", DATA.set_axis(["y", "x", "x", "site", "t"], axis=1), {}, "more than one column called 'x'"),

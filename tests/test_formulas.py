@@ -78,7 +78,7 @@ def test_a_factor_from_r_has_contrasts_and_is_saved(tmp_path):
     ("terms", "says"),
     [
         ("x %in% g", "a:b"),
-        ("ns(x, 3)", "cr"),
+        ("rcs(x, 3)", "ns"),
         ("sin(x)", r"np\.sin"),
         ("log(age, x)", "another base"),
         ("x + x^2", r"I\(x\^2\)"),

@@ -90,6 +90,8 @@ def constant_parts(fitted: FittedModel) -> list[str]:
     model, layout = fitted.data.model, fitted.layout
     if layout.ordinal or layout.family.components > 1 or set(fitted.data.names["count"]) <= {"Intercept"}:
         return []
+    if model.penalty or model.correlation:
+        return []
     stated = {"zero": model.zero or model.parsed().zero, "dispersion": model.dispersion}
     parts = [part for part in stated if part in layout.spans and stated[part] is None]
     return [part for part in parts if part != "zero" or layout.family.inflated]

@@ -83,6 +83,18 @@ def residual_table(fitted: FittedModel, kind: str, seed: int | None) -> Columns:
     return on_own_rows(fitted, columns, in_order=True)
 
 
+def _in_time(rows: Rows, lags: int) -> tuple[np.ndarray, np.ndarray]:
+    """An order of the rows, and their times on one clock, on which the series are more than ``lags`` apart."""
+    batch, series = rows.batch, rows.owners
+    if "time" not in batch.columns:
+        return np.arange(len(series)), np.arange(len(series)) + lags * series
+    if "cluster" in batch.columns:
+        series = series * (batch.stacked("cluster").max() + 1) + batch.stacked("cluster")
+    order = (order := np.lexsort((batch.stacked("time"), series)))[rows.present[order]]
+    gaps = np.diff(batch.stacked("time")[order], prepend=0).round()
+    return order, np.cumsum(np.where(np.diff(series[order], prepend=-1) != 0, lags + 1, gaps))
+
+
 def autocorrelation(fitted: FittedModel, lags: int, kind: str, seed: int | None) -> Columns:
     if fitted.layout.random:
         raise InputError("With random effects a level's residuals are alike by design, so this test does not apply.")
@@ -93,17 +105,22 @@ def autocorrelation(fitted: FittedModel, lags: int, kind: str, seed: int | None)
         values, n = residuals(rows, kind, seed), rows.total(1.0)
         # A dropped row keeps its place in time, and adds nothing.
         values = np.where(rows.present, values - rows.mean(values)[rows.owners], 0)
-        found, statistic = [], np.zeros(len(n))
+        found, statistic, (order, times) = [], np.zeros(len(n)), _in_time(rows, lags)
+        values, owners = values[order], rows.owners[order]
         for lag in range(1, lags + 1):
-            products = np.where(rows.owners[lag:] == rows.owners[:-lag], values[lag:] * values[:-lag], 0)
-            value = np.bincount(rows.owners[lag:], products, len(n)) / np.where(n > lag, rows.total(values**2), np.nan)
+            earlier = times.searchsorted(times - lag)
+            products = np.where(times[earlier] == times - lag, values * values[earlier], 0)
+            value = np.bincount(owners, products, len(n)) / np.where(
+                n > lag, np.bincount(owners, values**2, len(n)), np.nan
+            )
             statistic = statistic + n * (n + 2) * value**2 / (n - lag)
             found.append(
                 {
                     "lag": lag,
                     "autocorrelation": value,
                     "ljung_box": statistic,
-                    "p_value": special.chdtrc(lag, statistic),
+                    # Each level's residuals sum to 0, which is a correlation of its own.
+                    "p_value": special.chdtrc(np.nan if fitted.layout.absorbed else lag, statistic),
                 }
             )
         return long_table(found, len(n))
@@ -227,6 +244,8 @@ def pearson_dispersion(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     # Separated rows are fitted exactly whatever the dispersion, so they are no degrees of freedom.
     separated = estimates.status == Status.SEPARATED
     exact = rows.total(rows.predicted("variance") < 1e-9) * separated if separated.any() else 0
+    if rows.fitted.layout.absorbed:
+        exact = np.fmax(exact - tidy.entries(estimates.absorbed, 3)[2], 0)
     if rows.family.smallest_count and "trials" in rows.at:
         # So is a truncated count out of one trial.
         exact = np.maximum(exact, rows.total(rows.at["trials"] == 1))

@@ -27,6 +27,7 @@ from .what_if import WhatIf
 _STEP = 1e-5
 
 
+_ON_THE_SCALE = ("estimate", "conf_low", "conf_high", "prediction_low", "prediction_high")
 AVERAGES = ("population", "sample")
 
 
@@ -45,7 +46,7 @@ class _Effect(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def _inference(
+def inference(
     fitted: FittedModel, labels: list[Columns], effects: list[_Effect], level: float, linear: bool
 ) -> Columns:
     if not effects:
@@ -182,10 +183,10 @@ def marginal_effects(fitted: FittedModel, discrete: bool, kind: str, over: str |
 
             labels.append({"term": term})
             effects.append(by_pieces(fitted, effect))
-    return _inference(fitted, labels, effects, level, linear=False) | {"over": over}
+    return inference(fitted, labels, effects, level, linear=False) | {"over": over}
 
 
-def _combination(fitted: FittedModel, weights: np.ndarray) -> _Effect:
+def combination(fitted: FittedModel, weights: np.ndarray) -> _Effect:
     estimates, known = fitted.estimates, np.nan_to_num(weights)
     estimate = combined(estimates.params, known) + 0 * (estimates.loglik + weights.sum(axis=1))
     return _Effect(estimate, weights, known != 0, np.zeros(len(fitted)), np.zeros(len(fitted)), 0 * known)
@@ -204,7 +205,7 @@ def of_coefficients(fitted: FittedModel, weights: Mapping[str, float], part: str
             raise unknown(f"{part} term", name, dict.fromkeys(names[code] for code in codes[0, own]))
         vector += np.where(found.any(axis=1, keepdims=True), weight * found, np.nan)
     label = " + ".join(name if weight == 1 else f"{weight:g} {name}" for name, weight in weights.items())
-    return _inference(fitted, [{"part": part, "term": label}], [_combination(fitted, vector)], level, linear=True)
+    return inference(fitted, [{"part": part, "term": label}], [combination(fitted, vector)], level, linear=True)
 
 
 def _steps(what_if: WhatIf, name: str, at: Any) -> list[tuple[str, Any, Any]]:
@@ -246,11 +247,11 @@ def of_variable(fitted: FittedModel, name: str, at: Mapping[str, Any], part: str
                 weights = rows.mean(_design_gap(fitted, rows, high.take(fits), low.take(fits), [part]))
                 if (np.nan_to_num(weights[:, 1 : fitted.layout.per_threshold]) != 0).any():
                     raise InputError(f"The effect of {name!r} differs by threshold. Give a dict of its coefficients.")
-                return _combination(rows.fitted, weights)
+                return combination(rows.fitted, weights)
 
             labels.append({**setting, "part": part, "term": term})
             effects.append(by_pieces(fitted, effect))
-    return _inference(fitted, labels, effects, level, linear=True)
+    return inference(fitted, labels, effects, level, linear=True)
 
 
 def contrast(
@@ -268,10 +269,12 @@ def contrast(
         if isinstance(of, Mapping)
         else of_variable(fitted, of, at, part, level)
     )
-    if not exponentiate:
-        return table
+    return as_ratios(fitted, table, part) if exponentiate else table
+
+
+def as_ratios(fitted: FittedModel, table: Columns, part: str) -> Columns:
     if not (kind := tidy.part_measure(fitted, part)):
         raise InputError(f"The exponential of this model's {part} coefficients is not a ratio.")
     with np.errstate(over="ignore"):
-        ratios = {name: np.exp(table[name]) for name in ("estimate", "conf_low", "conf_high")}
+        ratios = {name: np.exp(table[name]) for name in _ON_THE_SCALE if name in table}
     return table | ratios | {"measure": f"{kind} ratio"}

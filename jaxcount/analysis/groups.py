@@ -33,18 +33,16 @@ def _level_names(fitted: FittedModel, factor: str) -> np.ndarray:
 
 
 def level_table(fitted: FittedModel, level: float) -> Columns:
-    """The errors include the coefficients' own, by the delta method (Kass and Steffey, 1989)."""
+    """The errors include the coefficients' own."""
     need_random_effects(fitted)
     estimates, tables, effects = fitted.estimates, [], effects_of(fitted)
     used = dict.fromkeys(effects, 0)
     for block in fitted.layout.random_blocks:
         own, labels = effects[factor := block.term.factor], _level_names(fitted, factor)
+        covariances = own.covariance + own.by_coefficients(estimates.covariance)
         for place, term in enumerate(fitted.data.names[block.name], block.span.start):
             j, used[factor] = used[factor], used[factor] + 1
-            moves, variance = own.sensitivity[:, j], own.covariance[:, j, j].copy()
-            for rows in np.split(np.arange(len(moves)), np.flatnonzero(np.diff(own.fit)) + 1) if len(moves) else ():
-                variance[rows] += (moves[rows] @ estimates.covariance[own.fit[rows[0]]] * moves[rows]).sum(axis=1)
-            error = np.sqrt(np.maximum(variance, 0))
+            error = np.sqrt(np.maximum(covariances[:, j, j], 0))
             found = tidy.wald(own.estimate[:, j], error, estimates.df[own.fit, place], level)
             tables.append(
                 {"fit": own.fit, "part": block.part, "group": block.term.group, "level": labels[own.code], "term": term}

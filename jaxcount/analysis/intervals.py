@@ -37,7 +37,7 @@ def coefficients(
         ) | {"replicates": used[cells]}
     if fitted.data.model.options.cov != "model":
         raise InputError(
-            "Profile intervals trust the likelihood, which sandwich and cluster errors do not. Use the default."
+            "Profile intervals trust the likelihood, which sandwich, cluster and hac errors do not. Use the default."
         )
     # For least squares, the t interval is already exact.
     if fitted.layout.family.link != "identity":

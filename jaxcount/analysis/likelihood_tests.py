@@ -12,8 +12,8 @@ from ..errors import FitWarning, InputError, unknown
 from ..results.fitted import FittedModel
 from ..results.terms import terms as named_terms
 from ..results.tidy import Columns
-from .nesting import need_same_rows, nesting
-from .refit import refit, with_columns, with_nominal
+from .nesting import absorbed_divisions, need_same_rows, nesting
+from .refit import refit, under_one_penalty, with_columns, with_nominal, without_penalty
 from .resample import copies, draw, one_row_each
 from .rows import Rows, in_pieces, long_table
 
@@ -25,10 +25,10 @@ _ROWS_EACH, _BARTLETT_REPLICATES, _MOST_SIMULATED = 20, 40, 100_000
 
 def need_likelihood(fitted: FittedModel) -> None:
     options = fitted.data.model.options
-    if options.scale or options.sampling or options.cov == "cluster":
+    if options.scale or options.sampling or options.cov in ("cluster", "hac"):
         raise InputError(
-            "This needs a likelihood of independent rows, which a quasi-Poisson fit, sampling weights and clusters "
-            "do not have. Wald tests, as in term_tests(), remain valid."
+            "This needs a likelihood of independent rows, which a quasi-Poisson fit, sampling weights, clusters "
+            "and hac errors do not have. Wald tests, as in term_tests(), remain valid."
         )
 
 
@@ -98,6 +98,8 @@ def _left_of_groups(null: FittedModel, alternative: FittedModel) -> tuple[np.nda
 @np.errstate(all="ignore")
 def ratio_test(null: FittedModel, alternative: FittedModel) -> Columns:
     """Of models that differ only in their terms."""
+    if alternative.layout.firth:
+        null, alternative = under_one_penalty(null, alternative)
     estimates, small = alternative.estimates, alternative.data.model.small_sample
     statistic, df = _ratio(null, alternative), estimates.k - null.estimates.k
     # An empty cell's deviance has 2 degrees of freedom, not 1: see ``engine.limits``.
@@ -141,6 +143,12 @@ def likelihood_ratio(
     for fitted in (null, alternative):
         need_likelihood(fitted)
     need_same_rows(null, alternative)
+    if null.layout.firth or alternative.layout.firth:
+        shared = null.layout.firth == alternative.layout.firth and null.layout.family == alternative.layout.family
+        # Only terms can be tested under a common penalty.
+        null, alternative = (null, alternative) if shared and not method else without_penalty(null, alternative)
+    if absorbed_divisions(null) != absorbed_divisions(alternative):
+        raise InputError("A likelihood ratio needs the same absorbed levels in both models, and these differ.")
     names = null.data.model.family, alternative.data.model.family
     if (vanishing := nesting(null, alternative)) is None:
         if nesting(alternative, null) is not None:
@@ -160,6 +168,7 @@ def likelihood_ratio(
     if null.layout.family == alternative.layout.family and not vanishing:
         need_trusted_family(alternative)
         test = ratio_test(null, alternative)
+        statistic = test["statistic"] if alternative.layout.firth else statistic
         p_value, reference = test["p_value"], "F" if np.isfinite(test["df_denominator"]).any() else reference
     # The mixture holds for one constant on its boundary. Slopes of a vanishing part mean nothing under the null.
     mixed = alternative.layout.family.components > 1
@@ -176,8 +185,10 @@ def vuong(a: FittedModel, b: FittedModel, correction: str | None) -> Columns:
         raise unknown("correction", correction, ["aic", "bic"])
     for fitted in (a, b):
         need_likelihood(fitted)
-    if a.layout.random or b.layout.random:
-        raise InputError("Vuong's test needs independent rows, and random effects tie them. Compare by AIC or lr_test.")
+    if a.data.levels or b.data.levels:
+        raise InputError(
+            "Vuong's test needs independent rows, and random or absorbed effects tie them. Compare by AIC or lr_test."
+        )
     if (a.layout.family.link == "identity") != (b.layout.family.link == "identity"):
         raise InputError("A least-squares fit has a density, which cannot be compared with probabilities.")
     need_same_rows(a, b)

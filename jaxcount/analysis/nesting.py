@@ -79,12 +79,20 @@ def _unwrapped(family: Family) -> tuple[type | None, Family]:
     return None if base is family else type(family), base
 
 
+def _division(batch: Batch, factor: str) -> bytes:
+    codes = batch.stacked(factor)
+    return pd.factorize((batch.owners * (codes.max() + 1) + codes)[batch.stacked_weights() > 0])[0].tobytes()
+
+
+def absorbed_divisions(fitted: FittedModel) -> set[bytes]:
+    return {_division(fitted.data.batch, factor) for factor in fitted.layout.absorbed}
+
+
 def _variances(fitted: FittedModel) -> set[tuple]:
     """Each SD and correlation by its part, its effects and how its factor divides the rows, whatever that is called."""
-    batch, found = fitted.data.batch, set[tuple]()
+    found = set[tuple]()
     for block in fitted.layout.random_blocks:
-        codes, names = batch.stacked(block.term.factor), fitted.data.names[block.name]
-        division = pd.factorize((batch.owners * (codes.max() + 1) + codes)[batch.stacked_weights() > 0])[0].tobytes()
+        division, names = _division(fitted.data.batch, block.term.factor), fitted.data.names[block.name]
         found |= {(block.part, division, frozenset({names[j], names[k]})) for j, k in block.term.entries}
     return found
 

@@ -99,8 +99,8 @@ def with_intervals(fitted: FittedModel, new: Any, kind: str, level: float, rando
     def columns(rows: Rows, _: np.ndarray) -> Columns:
         estimate, estimates = rows.reported(kind), rows.fitted.estimates
         error, df, widening, recession_direction = _errors(rows, gradients(rows, kind))
-        slopes = rowwise.on_rows(_slopes, (rows.family, kind), rows.at) if outcome or fitted.layout.random else {}
-        error = np.sqrt(error**2 + rows.effects.uncertainty(slopes)) if fitted.layout.random else error
+        slopes = rowwise.on_rows(_slopes, (rows.family, kind), rows.at) if outcome or fitted.data.levels else {}
+        error = np.sqrt(error**2 + rows.effects.uncertainty(slopes)) if fitted.data.levels else error
         if outcome:
             low, high = outcome_range(rows, level, error, np.sum([slopes[p] for p in rows.family.mean_parts], axis=0))
             return {"estimate": estimate, "std_dev": np.sqrt(rows.reported("variance")), "low": low, "high": high}
@@ -119,7 +119,9 @@ def with_intervals(fitted: FittedModel, new: Any, kind: str, level: float, rando
         ends = [np.where(error == 0, estimate, end) for end in ends]
         # A prediction at a separated limit, or on its way to one, has no Wald interval: it would claim certainty.
         edge = np.minimum(estimate, np.inf if top is None else top - estimate)
-        separated = np.isin(estimates.status, (Status.SEPARATED, Status.BOUNDARY))[rows.owners]
+        separated = np.isin(estimates.status, (Status.SEPARATED, Status.BOUNDARY))[rows.owners] | bool(
+            fitted.layout.absorbed
+        )
         moving = np.abs(recession_direction) > 0.01 * error
         lost = np.where(separated & ((np.abs(edge) < NEGLIGIBLE) | np.isinf(estimate) | moving), np.nan, 1)
         return {

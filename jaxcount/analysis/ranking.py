@@ -15,7 +15,7 @@ CRITERIA = ("aic", "bic")
 def rankable(fitted: FittedModel) -> bool:
     """A density, a quasi-likelihood and a pseudo-likelihood are not probabilities of the counts."""
     options = fitted.data.model.options
-    return fitted.layout.family.link != "identity" and not options.scale and not options.sampling
+    return fitted.layout.family.link != "identity" and not (options.scale or options.sampling or options.correlation)
 
 
 def _scores(fitted: FittedModel) -> tidy.Columns:
@@ -29,7 +29,7 @@ def rank(results: KeyedFits, criterion: str) -> pd.DataFrame:
     groups = rivals(results.keys)
     fitted_models = [(fitted, groups[places]) for fitted, places in results._fitted_models if rankable(fitted)]
     if not fitted_models:
-        raise InputError("None of these models can be ranked: ols, quasipoisson and sampling weights have no such AIC.")
+        raise InputError("None of these models can be ranked: ols, quasipoisson, GEE and sampling weights have no AIC.")
     for fitted, own in fitted_models[1:]:
         _, here, there = np.intersect1d(own, fitted_models[0][1], return_indices=True)
         if len(here):

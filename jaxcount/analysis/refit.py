@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..core import firth
 from ..engine.batches import fit_batches
+from ..engine.coordinates import orthonormal
 from ..engine.estimates import Estimates
 from ..errors import InputError
 from ..inputs.model_data import ModelData
@@ -29,6 +31,28 @@ def with_contrasts(
     """The same fits, with the degrees of freedom and limits of these contrasts in place of the coefficients'."""
     model_data = replace(model_data, batch=replace(model_data.batch, contrasts=contrasts))
     return _refitted([model_data], joint=joint, limits=limits)[0].estimates
+
+
+def without_penalty(*fitted_models: FittedModel) -> list[FittedModel]:
+    jobs = (fitted.data for fitted in fitted_models)
+    return refit(
+        *(replace(own, model=replace(own.model, penalty=None), batch=own.batch.without_penalty()) for own in jobs)
+    )
+
+
+def under_one_penalty(null: FittedModel, alternative: FittedModel) -> list[FittedModel]:
+    """Both with the larger model's penalty in their log-likelihoods, as Heinze and Schemper's (2002) test has them."""
+    batch, ends = alternative.data.batch, np.cumsum(alternative.data.batch.size)
+    design, counted = np.array(batch.stacked("count"), float), batch.stacked_weights() > 0
+    for end, size in zip(ends, batch.size, strict=True):
+        rows = design[end - size : end] * counted[end - size : end, None]
+        design[end - size : end] = rows @ orthonormal(rows, None)[0]
+    shared = {firth.DESIGN: design}
+    if alternative.layout.dispersions:
+        shared[firth.DISPERSION] = np.nan_to_num(without_penalty(alternative)[0].estimates.theta[:, -1]).repeat(
+            batch.size
+        )
+    return _refitted([with_columns(own.data, **shared) for own in (null, alternative)], penalised=True, limits=False)
 
 
 def _refitted(jobs: Sequence[ModelData], **changes: Any) -> list[FittedModel]:

@@ -139,6 +139,11 @@ def _replicated(block: FittedModel, kind: str, streams: Streams) -> ModelData:
 
 
 def _kind(fitted: FittedModel, kind: str | None) -> str:
+    model = fitted.data.model
+    if model.absorb or model.correlation or model.penalty or model.cov == "hac":
+        raise InputError(
+            "No bootstrap here keeps its coverage with absorb=, correlation=, penalty= or cov='hac'. Use the default."
+        )
     if fitted.layout.random:
         if kind not in (None, "parametric"):
             raise InputError("With random effects the bootstrap is parametric, and draws new effects for each level.")

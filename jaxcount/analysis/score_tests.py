@@ -20,6 +20,9 @@ def _need_poisson(fitted: FittedModel, test: str) -> None:
     if fitted.layout.random:
         raise InputError(f"The {test} test is not valid with random effects. Use lr_test against negbin or zip.")
 
+    if fitted.layout.absorbed:
+        raise InputError(f"The {test} test is not valid with absorbed effects. See goodness_of_fit()'s dispersion.")
+
 
 def dispersion(fitted: FittedModel, method: str, form: str) -> Columns:
     """One-sided, against a variance of mu + alpha mu^2 (nb2) or mu (1 + alpha) (nb1)."""
@@ -85,6 +88,12 @@ def overdispersion_note(fitted: FittedModel) -> list[str]:
         statistic, ratio = (own[0] for own in pearson_dispersion(Rows(fitted, random="fitted")))
     if not ratio > 1.1:
         return []
+    if fitted.layout.absorbed:
+        note = (
+            f"The data vary {ratio:.1f} times as much as Poisson counts would, so these errors may be too small. Fit "
+            "family='quasipoisson', or use cluster=."
+        )
+        return [note] * bool(special.chdtrc(statistic / ratio, statistic) < 0.01)
     if fitted.layout.random:
         # The fitted effects take up some of the scatter, so this errs towards silence.
         note = "The data are overdispersed, even given the random effects. The errors may be too small. Fit negbin."

@@ -13,7 +13,7 @@ from ..inputs import checks
 from ..inputs.from_arrays import numeric
 from ..inputs.from_table import TableInput, weights_of
 from ..results.fitted import FittedModel
-from ..results.predict import determined, new_rows
+from ..results.predict import Matched, determined, new_rows
 from ..results.tidy import Columns
 from ..runtime.batch import Batch, Column, pieces, span_rows
 from .refit import refit, repeated, with_columns
@@ -139,6 +139,8 @@ def cross_validate(
 ) -> list[Columns]:
     if folds < 2:
         raise InputError(f"folds must be at least 2, not {folds}.")
+    if any(fitted.layout.absorbed for fitted in fitted_models):
+        raise InputError("A held-out row's absorbed level may have no other events to predict it from. Compare by AIC.")
     rivals, scored, hard = _Rivals(fitted_models, groups, [fitted.data.batch.size for fitted in fitted_models]), [], []
     outcomes = [fitted.data.batch.stacked("y") for fitted in fitted_models]
     for fitted, y, dropped in zip(fitted_models, outcomes, rivals.any_of(map(np.isnan, outcomes)), strict=True):
@@ -173,12 +175,21 @@ def outcome_columns(fitted: FittedModel, new: Any) -> dict[str, np.ndarray]:
     return {"y": table.outcome(model_data.model, model_data.outcomes[0], left)[0], **weights}
 
 
-def _of_new_rows(fitted: FittedModel, new: Any) -> _Scored:
-    outcome = outcome_columns(fitted, new)
+def with_outcome(fitted: FittedModel, new: Any) -> Batch:
+    """``new_rows``, with their outcomes and any weights."""
+    outcome = outcome_columns(fitted, new.table if isinstance(new, Matched) else new)
     batch = new_rows(fitted, without_outcome(fitted, new))
+    if isinstance(new, Matched):
+        return replace(
+            batch, columns=batch.columns | {name: Column(own[new.order], new.start) for name, own in outcome.items()}
+        )
     if outcome["y"].shape != (batch.size[0],):
         raise InputError(f"y must have shape ({batch.size[0]},), not {outcome['y'].shape}.")
-    batch = replace(batch, columns=batch.columns | {name: Column(v, 0 * batch.size) for name, v in outcome.items()})
+    return replace(batch, columns=batch.columns | {name: Column(v, 0 * batch.size) for name, v in outcome.items()})
+
+
+def _of_new_rows(fitted: FittedModel, new: Any) -> _Scored:
+    batch = with_outcome(fitted, new)
     with np.errstate(all="ignore"):
         scores = [Rows(fitted.take(fits), batch.take(fits)).log_prob() for fits in pieces(batch.size)]
     return _Scored(fitted, batch, np.concatenate(scores))

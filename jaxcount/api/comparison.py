@@ -16,6 +16,7 @@ from ..analysis.nesting import nesting
 from ..errors import InputError
 from ..families.names import SHORT_NAMES
 from ..families.names import families as all_families
+from ..inputs.combinations import suits
 from ..inputs.formula import parse
 from ..inputs.from_table import TableInput
 from ..inputs.model import Model, by_family
@@ -71,13 +72,13 @@ class Comparison:
         """
         fits = {fit.family: fit for fit, rank in zip(self.fits, self._ranks["rank"], strict=True) if rank > 0}
         found = []
-        mixed = bool(self.best.model.bars)
+        mixed = bool(self.best.model.bars or self.best.model.absorb)
         if "poisson" in fits and not mixed:
             found.append(("dean", "poisson", "overdispersion", hypotheses.dispersion_test(fits["poisson"])))
             found.append(
                 ("van_den_broek", "poisson", "zero inflation", hypotheses.zero_inflation_test(fits["poisson"]))
             )
-        if self.best.model.cluster is None:
+        if self.best.model.options.cov not in ("cluster", "hac"):
             within = {
                 (a, b) for a in fits for b in fits if a != b and nesting(fits[a]._fitted, fits[b]._fitted) is not None
             }
@@ -185,6 +186,9 @@ def candidates(
         short = {full: name for name, full in SHORT_NAMES.items()}
         known = {short.get(name, name): family for name, family in all_families().items() if name != "quasipoisson"}
         names = [name for name, family in known.items() if family.counts and (trials or not family.row_data)]
+    if families is None or listed(families, "families") == ["all"]:
+        given = (formula.arguments() if isinstance(formula, Model) else {}) | dict(options)
+        names = [name for name in names if suits(name, given)]
     return by_family(formula, names, options)
 
 
@@ -214,11 +218,12 @@ def compare(
     families = options.pop("family", families)
     if options.get("sampling_weights"):
         raise InputError("Sampling weights leave no likelihood to rank by. Compare without them, then fit with them.")
+    if options.get("correlation") or getattr(formula, "correlation", None):
+        raise InputError("GEE has no likelihood to rank by. Compare with cluster= alone, then add correlation=.")
     models, table = candidates(formula, families, options), TableInput(data, (), None)
     if listed(families, "families") == ["all"]:
-        zeros = (
-            _on_common_rows([table.data_for(models[name]) for name in ("poisson", "zinb")])[0].batch.stacked("y") == 0
-        ).any()
+        widest = [table.data_for(models[name]) for name in ("poisson", "zinb") if name in models]
+        zeros = (_on_common_rows(widest)[0].batch.stacked("y") == 0).any()
         models = {name: model for name, model in models.items() if _suits(model, zeros)}
     fitted_models = fit_all(_on_common_rows([table.data_for(model) for model in models.values()]), progress=False)
     fits = Fits(

@@ -13,7 +13,7 @@ from ..engine.batches import fit_batches
 from ..engine.estimates import CoefStatus
 from ..errors import FitWarning, InputError
 from ..inputs.formula import parse
-from ..inputs.from_arrays import ArrayInput, named_groups
+from ..inputs.from_arrays import ArrayInput, named_factors, named_groups
 from ..inputs.from_table import TableInput
 from ..inputs.model import Model, named_models, one_model
 from ..inputs.model_data import ModelData
@@ -168,7 +168,7 @@ def fit_arrays(
         nominal: How many of X's first columns have an ordinal slope for each threshold.
         names: The names of X's columns, or a dict of names by part. The default is x0, x1, ...
         options: Those of ``Model``. One that names a column there, such as ``exposure`` or ``cluster``, is an array
-            here: (n,) or (fits, n). ``trials`` may be one number.
+            here: (n,) or (fits, n). ``trials`` may be one number, and ``absorb`` a list of such arrays.
 
     NaN in any array drops that row from that fit, which also serves to pad shorter fits.
     """
@@ -183,6 +183,8 @@ def fit_arrays(
     groups = named_groups(groups)
     if random is None and zero_random is None:
         random = " + ".join(f"(1 | `{name}`)" for name in groups)
+    if absorbed := named_factors(options.pop("absorb", None)):
+        groups, options["absorb"] = groups | absorbed, [f"`{name}`" for name in absorbed]
     if zero_random is not None:
         stand_ins["zero"] = f"{stand_ins.get('zero', 1)} + {_only_bars(zero_random)}"
     named = named_models(f"y ~ count + {_only_bars(random)}" if random else "y ~ count", family, options | stand_ins)

@@ -7,17 +7,20 @@ from typing import Any
 import pandas as pd
 lazy from matplotlib.figure import Figure
 
-from ..analysis import checks, effects, groups, intervals, predictions, term_tests, validation
+from ..analysis import checks, curves, effects, groups, intervals, predictions, site_ratios, term_tests, validation
+from ..analysis.pooling.curves import pooled_curve
 from ..analysis.unchanged import refuse_changed
-from ..errors import InputError
+from ..errors import InputError, check_options
 from ..files import models
 from ..inputs.formula import variables
+from ..inputs.lags import unlagged
 from ..inputs.names import listed
 from ..results import tidy
 from ..results.adjust import adjusted
 from ..results.fitted import FittedModel
 from ..results.keyed import KeyedFits, keyed_table, rivals
 from ..runtime.workers import side_by_side, slices
+lazy from ..plots import ratios
 lazy from ..plots.figures import draw
 
 
@@ -59,7 +62,12 @@ class Results(KeyedFits):
         trials = variables(
             (term for fitted, _ in self._fitted_models for term in fitted.data.model.parsed().trials or ()), ()
         )
-        return list(dict.fromkeys([*(name for coding in codings for name in coding.variables), *options, *trials]))
+        models = [fitted.data.model for fitted, _ in self._fitted_models]
+        absorbed = (name for model in models for own in model.absorbed.values() for name in own)
+        times = (str(name) for model in models if model.lagged for name in (model.time, *model.series))
+        return unlagged(
+            [*(name for coding in codings for name in coding.variables), *options, *trials, *absorbed, *times]
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the models, without any rows, to a JSON file for ``load``."""
@@ -144,6 +152,55 @@ class Results(KeyedFits):
         )
         return keyed_table(self.keys, tables)
 
+    def curve(
+        self,
+        x: str,
+        *,
+        reference: float | None = None,
+        at: Any = None,
+        lag: int | str | tuple[int, int] | None = None,
+        pool: bool | str | Sequence[str] = False,
+        part: str = "count",
+        level: float = 0.95,
+        exponentiate: bool = True,
+    ) -> pd.DataFrame:
+        """The ratio at each value of a variable against its ``reference``, which is by default its median.
+
+        Args:
+            at: The values, if not a grid over each fit's range. A dict also sets variables that interact with it.
+            lag: By default the effect is summed over all the lags. "each" gives them one by one, and a number or a
+                pair gives one lag, or the sum from a first to a last.
+            pool: True combines the groups' curves by multivariate random-effects meta-analysis. Keys may be named.
+        """
+        question = curves.asked([fitted for fitted, _ in self._fitted_models], x, reference, at, lag, part)
+        if pool:
+            return pooled_curve(self, question, [] if pool is True else listed(pool, "pool"), level, exponentiate)
+        on_grid = at is None or (isinstance(at, Mapping) and at.get(x) is None)
+        return self._table(curves.curve, question, level, exponentiate, on_grid)
+
+    def observed_expected(
+        self,
+        by: Any,
+        new: Any = None,
+        *,
+        level: float = 0.95,
+        overdispersion: str | None = "sites",
+        adjust: str | None = "bonferroni",
+    ) -> pd.DataFrame:
+        """A row per site: its observed over its expected count, the limits for a site like the others, and a flag.
+
+        With a random effect for the sites, it also has each one's shrunken ratio.
+
+        Args:
+            by: The column of sites, or for a fit from arrays their labels.
+            new: Other rows, with their outcomes, to judge by this model.
+            overdispersion: "sites" allows for how much rows vary and how much most sites differ, "rows" for the
+                first alone, and None gives Poisson or binomial limits.
+            adjust: With "bonferroni" the level is for all of a fit's sites at once, with "bh" it is for the false
+                discovery rate, and with None for each site.
+        """
+        return self._at(new, site_ratios.observed_expected, by, level, overdispersion, adjust)
+
     def marginal_effects(
         self, discrete: bool = True, *, kind: str = "mean", over: str | None = None, level: float = 0.95
     ) -> pd.DataFrame:
@@ -183,7 +240,7 @@ class Results(KeyedFits):
         return self._from_rows(checks.goodness)
 
     def autocorrelation(self, lags: int = 10, *, kind: str = "pearson", seed: int | None = 0) -> pd.DataFrame:
-        """Of the residuals in the order of the rows, with the Ljung-Box test up to each lag."""
+        """Of the residuals in order of ``time``, or else of the rows, with the Ljung-Box test up to each lag."""
         return self._from_rows(checks.autocorrelation, lags, kind, seed)
 
     def cross_validate(self, folds: int = 10, *, seed: int = 0) -> pd.DataFrame:
@@ -204,11 +261,28 @@ class Results(KeyedFits):
         tables = scores(fitted_models, [sets[places] for _, places in self._fitted_models], *arguments)
         return keyed_table(self.keys, zip(tables, (places for _, places in self._fitted_models), strict=True))
 
+    def _plot_of_table(self, kind: str, options: dict[str, Any]) -> Figure:
+        check_options(
+            Results.curve if kind == "curve" else Results.observed_expected, options, f"option of the {kind} plot"
+        )
+        if (needed := "x" if kind == "curve" else "by") not in options:
+            raise InputError(f"The {kind} plot needs a column, as {needed}=.")
+        if kind == "funnel":
+            return ratios.funnel(self.observed_expected(**options))
+        sites = (
+            self.curve(**{name: own for name, own in options.items() if name != "pool"})
+            if options.get("pool")
+            else None
+        )
+        return ratios.curve(self.curve(**options), options["x"], options.get("level", 0.95), sites)
+
     def plot(self, kind: str = "poch", **options: Any) -> Figure:
         """A figure of fits to the same rows: "poch", "difference", "rootogram", "qq", "mean" or "coefficients".
 
-        "caterpillar" shows the random effects.
+        "caterpillar" shows the random effects. "curve" and "funnel" draw ``curve`` and ``observed_expected``.
         """
+        if kind in ("curve", "funnel"):
+            return self._plot_of_table(kind, options)
         if kind != "coefficients":
             self._refuse_changed()
         shown = self.keys[[name for name in self.keys if name == "model" or self.keys[name].nunique() > 1]]

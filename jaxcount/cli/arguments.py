@@ -85,11 +85,19 @@ def _fit(command: argparse.ArgumentParser) -> None:
     add(
         "--plot-kind",
         default="overview",
-        choices=["overview", "forest", "heatmap", "poch_grid", "caterpillar"],
+        choices=["overview", "forest", "heatmap", "poch_grid", "caterpillar", "curve", "funnel"],
         help="what to draw",
     )
     add("--term", help="the coefficient to draw, if there are several")
     add("--save", metavar="PATH", help="the models, as a .json file for jaxcount predict")
+    add = command.add_argument_group("curves and sites").add_argument
+    add("--curve", metavar="PATH", help="the ratio at each value of --curve-of")
+    add("--curve-of", metavar="COL[=REFERENCE]", help="the variable, and the value to set it against")
+    add("--curve-at", metavar="V[,V...]", help="the values, if not a grid", **_MANY)
+    add("--curve-lags", action="store_true", help="give each lag, and not their sum")
+    add("--curve-pool", action="store_true", help="pool the curve over the groups")
+    add("--observed-expected", metavar="PATH", help="each of the --sites' risk-adjusted ratio, limits and flag")
+    add("--sites", metavar="COL", help="the column of sites to compare")
 
 
 def _compare(command: argparse.ArgumentParser) -> None:

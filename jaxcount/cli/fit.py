@@ -31,6 +31,8 @@ def model_options(args: argparse.Namespace) -> dict[str, Any]:
         options["small_sample"] = args.small_sample
     if args.order:
         options["order"] = [level.strip() for level in args.order.split(",")]
+    if args.absorb:
+        options["absorb"] = [name.strip() for name in args.absorb.split(",")]
     if odd := [given for given in args.reference if "=" not in given]:
         raise InputError(f"--reference takes COLUMN=LEVEL, such as site=Tampa, not {odd[0]!r}.")
     return options | ({"reference": dict(given.split("=", 1) for given in args.reference)} if args.reference else {})
@@ -60,6 +62,20 @@ def _save_picture(figure: Any, path: str) -> None:
         figure.savefig(partial, format=path.rpartition(".")[2].lower(), dpi=150)
 
 
+def _curve_options(args: argparse.Namespace) -> dict[str, Any]:
+    if not args.curve_of:
+        raise InputError("A curve needs its variable, as in --curve-of temp=20.")
+    x, _, reference = args.curve_of.partition("=")
+    try:
+        values = {
+            "reference": float(reference) if reference else None,
+            "at": args.curve_at and [*map(float, args.curve_at)],
+        }
+    except ValueError:
+        raise InputError("The reference after --curve-of, and the values of --curve-at, must be numbers.") from None
+    return {"x": x, "lag": "each" if args.curve_lags else None, "pool": args.curve_pool, "level": args.level} | values
+
+
 def _outputs(
     fits: Fits, tidy: pd.DataFrame, glance: pd.DataFrame, args: argparse.Namespace
 ) -> list[Callable[[], None]]:
@@ -79,8 +95,15 @@ def _outputs(
             adjust=args.adjust,
         )
         found.append(partial(write, pooled, args.pool))
+    if args.curve:
+        found.append(partial(write, fits.curve(**_curve_options(args)), args.curve))
+    if args.observed_expected:
+        found.append(partial(write, fits.observed_expected(args.sites, level=args.level), args.observed_expected))
     if args.plot:
-        options = {} if args.plot_kind in ("poch_grid", "caterpillar") else {"term": args.term}
+        special = {"poch_grid": {}, "caterpillar": {}, "funnel": {"by": args.sites, "level": args.level}}
+        options = (
+            _curve_options(args) if args.plot_kind == "curve" else special.get(args.plot_kind, {"term": args.term})
+        )
         found.append(partial(_save_picture, fits.plot(args.plot_kind, **options), args.plot))
     return found
 
@@ -90,10 +113,15 @@ def run(args: argparse.Namespace) -> int:
     checked_level(args.level)
     if args.adjust not in (None, *METHODS):
         raise unknown("adjustment", args.adjust, METHODS)
-    tables = [(path, paths.TABLES) for path in (args.out, args.glance, args.pool, args.random_effects)]
+    if args.curve or args.plot_kind == "curve":
+        _curve_options(args)
+    if (args.observed_expected or args.plot_kind == "funnel") and not args.sites:
+        raise InputError("To compare sites, name their column with --sites.")
+    written = args.out, args.glance, args.pool, args.random_effects, args.curve, args.observed_expected
+    tables = [(path, paths.TABLES) for path in written]
     others = [(args.plot, (".png", ".svg", ".pdf")), (args.report, (".html",)), (args.save, (".json",))]
     paths.check_outputs([args.file, args.catalog], tables + others)
-    table = paths.read_table(args, models, by=args.by, outcomes=args.outcomes)
+    table = paths.read_table(args, models, by=[*(args.by or ()), *filter(None, [args.sites])], outcomes=args.outcomes)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FitWarning)
         fits = fit_many(models, table, outcomes=args.outcomes, by=args.by)
@@ -102,7 +130,7 @@ def run(args: argparse.Namespace) -> int:
     glance = fits.glance()
     for output in _outputs(fits, tidy, glance, args):
         output()
-    if "-" not in (args.out, args.glance, args.pool, args.random_effects):
+    if "-" not in written:
         if args.out:
             print(fits.summary(), f"\n\nWrote {len(tidy):,} coefficients to {args.out}")
         elif len(fits) == 1 and not (args.exponentiate or args.adjust):

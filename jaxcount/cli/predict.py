@@ -4,6 +4,7 @@ import argparse
 
 from ..api.fits import Fits, load
 from ..files.write import write
+from ..inputs.lags import unlagged
 from . import paths
 
 
@@ -18,10 +19,9 @@ def run(args: argparse.Namespace) -> None:
         if run.data.source
         for design in run.data.source.designs.values()
     ]
-    text = [name for coding in codings for name in coding.variables if name not in coding.kinds]
-    groups = [
-        name for run, _ in saved._fitted_models for name in run.data.model.group_columns if args.random == "fitted"
-    ]
+    text = unlagged(name for coding in codings for name in coding.variables if name not in coding.kinds)
+    models = [run.data.model for run, _ in saved._fitted_models]
+    groups = [name for model in models for name in model.group_columns if args.random == "fitted" or model.absorb]
     columns = list(dict.fromkeys([*saved.predictors, *groups, *args.keep]))
     table = paths.read_table(args, columns=columns, by=[*{*by, *args.keep, *text, *groups}])
     found = saved.predictions(table, args.kind, level=args.level, random=args.random)

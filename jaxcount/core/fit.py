@@ -10,6 +10,7 @@ from jax import Array
 from ..xla.fusion import only_if
 from ..xla.internals import portable
 from . import newton
+from .firth import with_penalty
 from .layout import Layout, Values
 from .likelihood import log_likelihood
 from .objective import ProfilePenalty, penalised
@@ -74,8 +75,9 @@ def fit_one(
     scales = jax.tree.map(lambda new, given: jnp.where(request.first, new, given), setup.scales, request.scales)
     hopeless = (setup.failure != FailureReason.NOT) | (setup.collinear & ~request.even_if_collinear)
     objective = log_likelihood(layout, data, task, request.penalty_weight * scales.weight)
+    objective = with_penalty(objective, layout, data, task) if layout.firth else objective
     result = newton.maximize(
-        penalised(objective, request.profile_penalty),
+        lambda theta: penalised(objective(theta), theta, request.profile_penalty),
         jnp.where(request.has_start, request.theta, setup.start),
         scales,
         jnp.where(hopeless, 0, request.limit),

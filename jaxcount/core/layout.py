@@ -32,6 +32,10 @@ class Layout:
     nominal: int = 0
     # Their coefficients follow the family's own, but for an ordinal model's thresholds.
     random: tuple[RandomTerm, ...] = ()
+    # The columns of codes whose levels each have an intercept, which is no coefficient.
+    absorbed: tuple[str, ...] = ()
+    # The objective has Firth's penalty.
+    firth: bool = False
 
     @classmethod
     def of(

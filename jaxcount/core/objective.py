@@ -26,10 +26,11 @@ class ProfilePenalty(NamedTuple):
     anchor: Values
 
 
-def penalised(objective: Objective, penalty: ProfilePenalty) -> Objective:
-    def evaluate(theta: Array) -> Point:
-        (value, gradient, information), direction = objective(theta), penalty.direction
-        strain = (direction * theta).sum() - penalty.anchor
-        return Point(value - strain**2 / 2, gradient - strain * direction, information + direction * direction[:, None])
-
-    return evaluate
+def penalised(point: Point, theta: Values, penalty: ProfilePenalty) -> Point:
+    """On the host there is a first axis of fits."""
+    direction, strain = penalty.direction, (penalty.direction * theta).sum(axis=-1) - penalty.anchor
+    return Point(
+        point.value - strain**2 / 2,
+        point.gradient - strain[..., None] * direction,
+        point.information + direction[..., None] * direction[..., None, :],
+    )

@@ -1,4 +1,4 @@
-"""One step of Newton's method on an integrated likelihood. The host works out the integral between the steps."""
+"""One step of Newton's method on a likelihood whose random or absorbed effects the host takes out between steps."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -89,7 +89,7 @@ def fit_batches(
     """Fit every batch. ``done`` is told the number of fits in each chunk that finishes."""
     rows, cancelled = max(batch.size.sum() for batch, _ in jobs), threading.Event()
     local = (plan or default_plan()).suited(rows, "batch")
-    if any(options.solver == "lbfgs" or batch.layout.random for batch, options in jobs):
+    if any(options.solver == "lbfgs" or batch.layout.random or batch.layout.absorbed for batch, options in jobs):
         local = one_at_a_time(local)
     # Even a single chunk goes to a thread: the caller's then stays free to see Ctrl-C.
     pool = ThreadPoolExecutor(local.threads, "jaxcount")

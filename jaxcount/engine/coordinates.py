@@ -37,7 +37,7 @@ def plain_coordinates(problem: Problem) -> Coordinates:
     )
 
 
-def _orthonormal(design: np.ndarray, margins: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def orthonormal(design: np.ndarray, margins: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """A triangular basis in which the kept columns are orthonormal, and each column's state."""
     width = design.shape[1]
     unit = np.abs(design).max(axis=0, initial=0)
@@ -74,7 +74,7 @@ def orthonormal_coordinates(problem: Problem, fits: np.ndarray, coordinates: Coo
             own = batch.take(fits[place : place + 1])
             weights = own.stacked_weights() * ((own.stacked("y") > 0) if predictor.positives_only else 1)
             scaled = own.stacked(name) * np.sqrt(weights / weights.sum())[:, None]
-            basis[place, span, span], state[place, span] = _orthonormal(scaled, batch.margins.get(name))
+            basis[place, span, span], state[place, span] = orthonormal(scaled, batch.margins.get(name))
     return coordinates._replace(basis=basis, state=state)
 
 

@@ -10,6 +10,8 @@ from ..runtime.records import put
 
 # The confidence levels at which an infinite coefficient's finite limit is found.
 LIMIT_LEVELS = np.array([0.8, 0.9, 0.95, 0.99, 0.999])
+# And that of a penalised coefficient's interval.
+PROFILE_LEVEL = 0.95
 
 
 class CoefStatus(IntEnum):
@@ -43,6 +45,14 @@ class Estimates(NamedTuple):
     high: np.ndarray
     # For an infinite coefficient: its test statistic, then the finite end of its interval at each of LIMIT_LEVELS.
     limits: np.ndarray
+    # Under Firth's penalty: each coefficient's test statistic, and the ends of its interval at PROFILE_LEVEL.
+    profile: np.ndarray
+    # The absorbed intercepts, the levels that were set aside, and the rows in those.
+    absorbed: np.ndarray
+    # GEE's working correlation, and 1 if it is held at its limit.
+    correlation: np.ndarray
+    # The steps of time that Newey and West's errors reach.
+    lags: np.ndarray
     # The covariance if the model is right. A contrast c has at least c' working c / c' spread c degrees of freedom.
     working: np.ndarray
     spread: np.ndarray
@@ -70,13 +80,12 @@ class Estimates(NamedTuple):
         shapes: dict[str, tuple[int, ...]] = {
             "covariance": (size, size),
             "levels": (levels,),
-            "low": (0,),
-            "high": (0,),
+            **dict.fromkeys(("low", "high", "absorbed", "correlation", "lags"), (0,)),
         }
         shapes |= dict.fromkeys(
             ("params", "state", "theta", "recession_direction", "jacobian", "df", "widening"), (size,)
         )
-        shapes |= dict.fromkeys(("limits", "working", "spread", "lost"), (0, 0))
+        shapes |= dict.fromkeys(("limits", "profile", "working", "spread", "lost"), (0, 0))
         return cls(*(np.full((fits, *shapes.get(name, ())), _BLANK.get(name, np.nan)) for name in cls._fields))
 
 

@@ -2,17 +2,20 @@
 
 import numpy as np
 
+from ..core.firth import unpenalised
 from ..core.newton import NewtonResult
 from ..core.scale import NO_SCALE, NO_VARIANCE, misfit
 from ..core.status import FailureReason, Status
 from .coordinates import Coordinates
 from .diagnosis import diagnose
-from .estimates import CoefStatus, Estimates
+from .estimates import PROFILE_LEVEL, CoefStatus, Estimates
+from .inference.gee_clusters import estimated
 from .inference.infer import Solved, infer, reported
-from .inference.profile import profile
+from .inference.profile import profile, tests
 from .mixed.problem import MixedProblem
 from .mixed.reporting import report
 from .multistart.candidates import Best
+from .null_space import null_space
 from .problem import Problem
 
 # The complex step, which gives a derivative exactly.
@@ -50,10 +53,11 @@ def _scale(problem: Problem, fits: np.ndarray, theta: np.ndarray, out: Estimates
     options = problem.options
     if options.scale is not None:
         # Separated rows fit perfectly whatever the scale, so they are no degrees of freedom.
-        live = out.n_obs.copy()
+        live, intercepts = out.n_obs.copy(), problem.intercepts[fits]
+        problem, fits = problem.given_intercepts(fits, theta)
         if len(some := np.flatnonzero(rank < out.k)):
             live[some] = problem.chunk.run(misfit, (problem.layout, "live"), fits[some], {"theta": theta[some]})
-        out.df_residual[:] = df = np.round(live) - rank
+        out.df_residual[:] = df = np.round(live) - rank - intercepts
         out.scale[:] = problem.chunk.run(misfit, (problem.layout, options.scale), fits, {"theta": theta}) / df
         out.failure[(df < 1) | (out.scale < NO_SCALE)] = FailureReason.NO_RESIDUALS
         return out.scale
@@ -98,6 +102,13 @@ def _with_random_effects(problem: MixedProblem, fits: np.ndarray, solved: Solved
 def _completed(
     problem: Problem, fits: np.ndarray, solved: Solved, out: Estimates, rank: np.ndarray, vanished: np.ndarray
 ) -> Estimates:
+    if problem.options.correlation:
+        marginal, out = estimated(problem, fits, solved.result.theta, solved.bread, solved.basis, out)
+        solved = solved._replace(marginal=marginal)
+    if problem.layout.firth:
+        plain = problem.chunk.run(unpenalised, problem.layout, fits, {"theta": solved.result.theta})
+        result = solved.result._replace(information=np.nan_to_num(plain.information))
+        solved = solved._replace(bread=null_space(result, problem.scales.metric[fits], solved.free).covariance)
     factor = _scale(problem, fits, solved.result.theta, out, rank)
     np.multiply(reported(solved.bread, solved.basis), factor[:, None, None], out=out.covariance)
     _to_natural_scale(problem, out)
@@ -107,8 +118,14 @@ def _completed(
         _blank_what_is_unknown(out)
     out = infer(problem, fits, solved, out)
     if problem.options.profile is not None:
-        low, high = profile(problem, fits, solved, vanished, out)
+        low, high = profile(problem, fits, solved, vanished, out, problem.options.profile)
         out = out._replace(low=low, high=high)
+    if problem.layout.firth and problem.options.limits and problem.options.small_sample:
+        ends = profile(problem, fits, solved, vanished, out, PROFILE_LEVEL, ~problem.layout.natural)
+        out = out._replace(profile=np.stack([tests(problem, fits, solved, vanished, out), *ends], axis=2))
+    if problem.layout.firth and not problem.options.penalised:
+        out.loglik[:] = plain.value
+    out.k[:] += problem.intercepts[fits]
     return out
 
 

@@ -44,6 +44,8 @@ class Problem:
         self.chunk, self.batch, self.options, self.levels = chunk, chunk.batch, options, levels
         self.layout, self.family = chunk.layout, chunk.layout.family
         self.fits = np.arange(len(chunk.batch))
+        # Those that are absorbed.
+        self.intercepts = np.zeros(len(self.fits))
         self._facts = {
             "shift": _largest_offset(chunk.batch),
             "estimates_scale": np.full(len(self.fits), options.scale is not None),
@@ -113,6 +115,10 @@ class Problem:
         """Some of these fits, with other designs or another family."""
         chunk = Chunk(batch, self.chunk.plan, self.chunk.cancelled)
         return Problem(chunk, self.options, None if self.levels is None else take(self.levels, fits), solving)
+
+    def given_intercepts(self, fits: np.ndarray, theta: np.ndarray) -> tuple[Problem, np.ndarray]:
+        """A problem whose own rows have these fits' scores and information there, and their places in it."""
+        return self, fits
 
     def profiled(self, theta: np.ndarray) -> np.ndarray:
         """The coordinates that a profile penalty acts on."""

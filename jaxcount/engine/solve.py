@@ -2,13 +2,18 @@
 
 import threading
 
+import jax
 import numpy as np
 
+from ..core import firth
 from ..core.status import FailureReason, FirstStatus, Status
-from ..runtime.batch import Batch
+from ..families.rowwise import SMALL_PIECE
+from ..runtime.batch import Batch, pieces, stacked_batches
 from ..runtime.chunk import Chunk
 from ..runtime.plan import Plan
 from ..runtime.records import take
+from .absorbed.prepare import prepared
+from .absorbed.problem import AbsorbedProblem
 from .bound import maximize_within_bound
 from .coordinates import Coordinates, information_basis, orthonormal_coordinates, plain_coordinates, rebased
 from .crossing import crossed
@@ -24,6 +29,7 @@ from .multistart.search import search
 from .options import Options
 from .outliers import pulled_in
 from .problem import Problem
+from .rows import Grouped
 
 # What Laplace's approximation may be to blame for.
 _ROUGH = (Status.APPROXIMATE, Status.NOT_CONVERGED)
@@ -96,6 +102,31 @@ def _with_mean_weight_one(batch: Batch) -> Batch:
     return batch.with_stacked(weights=weights * np.nan_to_num(scale)[owners])
 
 
+def _absorbed(batch: Batch, options: Options, plan: Plan, cancelled: threading.Event) -> Estimates:
+    out, weights = Estimates.blank(len(batch), batch.layout.size), batch.stacked_weights()
+    out.n_obs[:] = np.bincount(batch.owners, weights, len(batch))
+    out.failure[:] = np.where(out.n_obs > 0, FailureReason.ALL_ZERO, FailureReason.NO_ROWS)
+    if not len(fits := np.flatnonzero(batch.highest(batch.stacked("y")) > 0)):
+        return out
+    parts = [prepared(batch.take(fits[piece])) for piece in pieces(batch.size[fits], SMALL_PIECE)]
+    levels, counts, indicator, intercept = jax.tree.map(
+        lambda *own: np.concatenate(own), *((part.grouped.levels, *part[1:]) for part in parts)
+    )
+    grouped = Grouped(stacked_batches([part.grouped.batch for part in parts]), levels)
+    del parts
+    problem = AbsorbedProblem(grouped, plan, cancelled, options, counts[:, 0])
+    problem.indicator = indicator
+    found = _by_status(problem)._replace(absorbed=counts)
+    found.state[intercept, 0] = CoefStatus.UNLISTED
+    return merged(out, fits, found)
+
+
+def _with_penalty_dispersion(batch: Batch, plan: Plan, cancelled: threading.Event) -> Batch:
+    """Firth's penalty would pull a dispersion down, so it is given that of the fit without a penalty."""
+    first = solve(batch.without_penalty(), Options(limits=False), plan, cancelled)
+    return batch.with_stacked(**{firth.DISPERSION: np.nan_to_num(first.theta[:, -1]).repeat(batch.size)})
+
+
 @np.errstate(all="ignore")
 def solve(batch: Batch, options: Options, plan: Plan, cancelled: threading.Event) -> Estimates:
     levels = None
@@ -103,6 +134,10 @@ def solve(batch: Batch, options: Options, plan: Plan, cancelled: threading.Event
         batch = distinct_rows(batch, options.sampling)
     if options.sampling:
         batch = _with_mean_weight_one(batch)
+    if batch.layout.absorbed:
+        return _absorbed(batch, options, plan, cancelled)
+    if batch.layout.firth and batch.layout.dispersions and firth.DISPERSION not in batch.columns:
+        batch = _with_penalty_dispersion(batch, plan, cancelled)
     if batch.layout.ordinal:
         batch, levels = recode(batch)
     if batch.layout.random:

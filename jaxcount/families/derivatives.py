@@ -49,6 +49,12 @@ def derivatives(function: Callable[[At], Array], at: At, names: list[str], order
     return RowTerms(value, first, {(a, b): along[a][1][b] for a, b in pairs(names)})
 
 
+def mean_and_slope(family: Family, at: At) -> tuple[Array, Array, Array]:
+    """The mean, its derivative by the count predictor, and the variance."""
+    (mean, variance), along = _partials(family.moments, at, ["count"])
+    return mean, along["count"][0], variance
+
+
 def staged(function: Callable[[At], Array], at: At, names: list[str]) -> Array:
     """``function(at)``, as one step of a longer calculation that may be differentiated.
 

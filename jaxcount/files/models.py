@@ -24,6 +24,7 @@ from ..inputs.formula import codes_of, parse
 from ..inputs.grouping import as_text
 from ..inputs.model import Model
 from ..inputs.model_data import ModelData, Source
+from ..inputs.timeline import Step
 from ..results.fitted import FittedModel
 from ..results.support import Support, support
 from ..runtime.batch import Batch
@@ -42,7 +43,7 @@ _ESTIMATES = (
     *("n_obs", "k", "scale", "df_residual", "clusters", "evaluations", "df", "widening"),
 )
 # Stored only where some fit has them.
-_OPTIONAL = ("limits", "working", "spread", "lost")
+_OPTIONAL = ("limits", "profile", "working", "spread", "lost", "absorbed", "correlation", "lags")
 
 
 def _numbers(values: Any) -> Any:
@@ -186,7 +187,9 @@ def _fitted_out(fitted: FittedModel, places: np.ndarray) -> dict[str, Any]:
         ],
         "estimates": {_KEYS.get(name, name): _numbers(getattr(estimates, name)) for name in (*_ESTIMATES, *present)},
     }
-    if fitted.layout.random:
+    if model_data.step is not None:
+        stored["step"] = model_data.step
+    if model_data.levels:
         stored["random"] = _random_out(fitted, supports)
     for name, kind in _NAMED.items():
         stored[_KEYS.get(name, name)] = np.array([member.name.lower() for member in kind])[
@@ -215,16 +218,22 @@ def _fitted_in(stored: dict[str, Any]) -> tuple[FittedModel, np.ndarray]:
     fits, size = estimates.params.shape
     for name in (name for name in _OPTIONAL if name in stored["estimates"]):
         arrays[name] = np.array(stored["estimates"][name], float)
-        estimates = estimates._replace(
-            **{name: np.zeros((fits, size, 1 + len(LIMIT_LEVELS) if name == "limits" else size))}
-        )
+        shapes = {
+            "limits": (size, 1 + len(LIMIT_LEVELS)),
+            "profile": (size, 3),
+            "absorbed": (3,),
+            "correlation": (2,),
+            "lags": (1,),
+        }
+        estimates = estimates._replace(**{name: np.zeros((fits, *shapes.get(name, (size, size))))})
     for name, values in arrays.items():
         if values.shape != getattr(estimates, name).shape:
             raise ValueError(f"{name} has the shape {values.shape}")
         getattr(estimates, name)[:] = values
     widths = {part: len(own) for part, own in names.items()}
-    layout = Layout.of(model.distribution, widths, stored.get("nominal", 0), model.random_terms(widths))
-    random: Any = stored["random"] if layout.random else {"quadrature": 0, "levels": {}, "effects": [{}] * fits}
+    layout = model.layout(widths, stored.get("nominal", 0))
+    factors = (*layout.factors, *layout.absorbed)
+    random: Any = stored["random"] if factors else {"quadrature": 0, "levels": {}, "effects": [{}] * fits}
     estimates.nodes[:] = random["quadrature"]
     if not layout.ordinal and layout.size != estimates.theta.shape[1]:
         raise ValueError("its coefficients do not match its columns")
@@ -251,7 +260,8 @@ def _fitted_in(stored: dict[str, Any]) -> tuple[FittedModel, np.ndarray]:
         supports,
         np.array(stored["groups"], int).reshape(fits) if "groups" in stored else None,
         str(stored.get("amendment", "")),
-        {factor: pd.DataFrame(random["levels"][factor]) for factor in layout.factors},
+        {factor: pd.DataFrame(random["levels"][factor]) for factor in factors},
+        Step(*stored["step"]) if "step" in stored else None,
     )
     return FittedModel(model_data, estimates), np.array(stored["places"], int)
 

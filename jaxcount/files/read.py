@@ -13,6 +13,7 @@ import pandas as pd
 from ..errors import InputError, unknown
 from ..inputs.expressions import as_factors
 from ..inputs.formula import codes_of, parse, variables
+from ..inputs.lags import unlagged
 from ..inputs.model import Model
 from ..inputs.names import as_typed, listed
 from . import datasets, delimited, parquet, workbooks
@@ -43,14 +44,14 @@ def _needs(models: Iterable[str | Model], columns: list[str], by: list[str], out
             names += [*model.row_columns, *(model.reference or ())]
             labels += [*filter(None, [model.cluster]), *model.group_columns]
             numbers += [
-                name for name in model.row_columns if name not in (model.cluster, *model.group_columns)
+                name for name in model.row_columns if name not in (model.cluster, model.time, *model.group_columns)
             ] + variables(parsed.trials or (), ())
             own = ordinal if model.distribution.link == "cumulative" else numbers
             own += [*variables(parsed.outcome or (), ()), *outcomes]
-    names = list(dict.fromkeys([*variables([*terms, *removed], ()), *names]))
+    names = unlagged([*variables([*terms, *removed], ()), *names])
     everything = _OTHERS in names or not (terms or columns)
-    optional = [name for name in variables(terms, _Anything()) if name not in names]
-    factors = [name for code in codes_of(terms) for name in as_factors(code, _Anything())]
+    optional = [name for name in unlagged(variables(terms, _Anything())) if name not in names]
+    factors = unlagged(name for code in codes_of(terms) for name in as_factors(code, _Anything()))
     names = [name for name in names if name != _OTHERS]
     return Needs(names, optional, outcomes, labels, numbers, everything, factors, ordinal)
 

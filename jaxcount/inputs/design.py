@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
@@ -191,6 +192,29 @@ def refuse_whole_column(coding: Coding, consequence: str) -> None:
         )
 
 
+def _learning(rows: np.ndarray, groups: np.ndarray | None, frequencies: np.ndarray | None) -> transforms.Transforms:
+    groups, frequencies = (None if own is None else own[rows] for own in (groups, frequencies))
+    return transforms.Transforms(None, groups, frequencies)
+
+
+def _natural_knots(
+    terms: SimpleFormula, frame: Table, groups: np.ndarray | None, frequencies: np.ndarray | None
+) -> dict[str, Any]:
+    """As in R, they come from every row that has the spline's own variable, whatever its lags or others lack."""
+    states: dict[str, Any] = {}
+    for name, call in (found for code in codes_of(terms) for found in expressions.calls(code)):
+        if name in ("ns", "crossbasis") and call.args:
+            table, complete = _complete_rows(frame, expressions.columns_in(call.args[0], frame.names))
+            own = _learning(complete, groups, frequencies)
+            if name == "crossbasis":
+                table = table.assign(**dict.fromkeys(expressions.lagged_columns(call, frame.names), table.iloc[:, 0]))
+            # A fault is left to the whole term's evaluation, which names it.
+            with suppress(ValueError, TypeError), np.errstate(all="ignore"):
+                Evaluator(table, frame.kinds, own).value(call)
+                states |= own.states
+    return states
+
+
 def build(
     terms: SimpleFormula,
     frame: Table,
@@ -208,9 +232,11 @@ def build(
     numeric = {name: reference[name] for name in names if name in reference and name in frame.kinds}
     for name in (name for name in names if name in reference and name not in numeric):
         table[name] = table[name].cat.reorder_categories(led_by(reference[name], table[name].cat.categories, name))
-    groups, frequencies = (None if own is None else own[complete] for own in (groups, frequencies))
+    learning = _learning(complete, groups, frequencies)
+    learning.states |= _natural_knots(terms, frame, groups, frequencies)
+    groups = None if groups is None else groups[complete]
     given = {name: reference[name] for name in names if name in reference}
-    evaluator = Evaluator(table, frame.kinds, transforms.Transforms(None, groups, frequencies), given)
+    evaluator = Evaluator(table, frame.kinds, learning, given)
     columns, found = _materialize(terms, evaluator, None)
     for name in (name for name in numeric if name not in evaluator.factors):
         raise InputError(f"{name!r} is numeric, so it has no reference level. To make it a factor, write C({name}).")

@@ -5,7 +5,7 @@ import builtins
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,19 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
 from ..errors import InputError, unknown
-from . import checks
-from .expressions import CONTRASTS, LEARNED, MODULES, column_name, dotted, function_name, shown, spelling
+from . import checks, splines
+from .expressions import (
+    CONTRASTS,
+    LEARNED,
+    MODULES,
+    column_name,
+    dotted,
+    function_name,
+    lagged_columns,
+    shown,
+    spelling,
+)
+from .lags import steps_of
 from .names import as_label, folded
 from .transforms import Transforms
 
@@ -110,8 +121,10 @@ class Evaluator:
         )
 
     def _call(self, call: ast.Call) -> Any:
-        name, arguments = function_name(call), list(map(self.value, call.args))
-        options = {str(option.arg): self.value(option.value) for option in call.keywords}
+        name, options = function_name(call), {str(own.arg): self.value(own.value) for own in call.keywords}
+        if name == "crossbasis":
+            return self._crossbasis(call, **options)
+        arguments = list(map(self.value, call.args))
         if name in LEARNED:
             return self.transforms.apply(str(name), spelling(call), *map(number, arguments), **options)
         if name in ("C", "factor", "as.factor"):
@@ -131,6 +144,24 @@ class Evaluator:
                 raise ValueError(f"{name} takes {function.nin} value. For another base, write log(x) / log(base)")
             arguments = list(map(number, arguments))
         return function(*arguments, **options)
+
+    def _crossbasis(
+        self,
+        call: ast.Call,
+        lag: Any = None,
+        df: Any = 1,
+        knots: Any = None,
+        bounds: Any = None,
+        lag_df: Any = None,
+        lag_knots: Any = None,
+    ) -> Any:
+        lags = splines.lag_basis(steps_of(call), lag_df, lag_knots)
+        exposures = (self.table[name] for name in lagged_columns(call, self.table))
+        if df == 1 and knots is None:
+            return splines.crossed(([own.to_numpy(float)] for own in exposures), lags)
+        checks.design_size(len(self.table), max(df, np.size(knots)) * lags.shape[1], f"The term {spelling(call)}")
+        spline = partial(self.transforms.apply, "ns", spelling(call), df=df, knots=knots, bounds=bounds)
+        return splines.crossed((spline(own).values() for own in exposures), lags)
 
     def _function(self, call: ast.Call, name: str | None) -> Callable[..., Any]:
         """A column does not hide a function of the same name."""

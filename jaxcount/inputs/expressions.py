@@ -13,21 +13,22 @@ from functools import lru_cache, reduce
 import numpy as np
 
 from ..errors import InputError
+from .lags import lag_of, lagged, steps_of
 
 # Quoted names and text stay whole.
 PIECES = re.compile(r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|%in%|%/?%|&&|\|\||!=|[\w.]+|.""", re.DOTALL)
 
 FACTOR_CALLS = ("C", "factor", "as.factor", "relevel")
-SPLINES = ("bs", "cr", "cs", "cc")
+SPLINES = ("bs", "ns", "cr", "cs", "cc", "crossbasis")
 # They take a centre, a scale or knots from the fitted rows, and remember them.
 LEARNED = ("center", "scale", "standardize", "poly", *SPLINES)
 CONTRASTS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")
 ELEMENTWISE = ("I", "offset", "c", "ifelse", "abs", "sqrt", "log", "log2", "log10", "exp", "exp2", "exp10")
-FUNCTIONS = (*FACTOR_CALLS, *LEARNED, *CONTRASTS, *ELEMENTWISE)
+FUNCTIONS = (*FACTOR_CALLS, *LEARNED, *CONTRASTS, *ELEMENTWISE, "lag")
 MODULES = ("np", "contr")
 _VALUES, _ACCESSORS = (*CONTRASTS, "pi", "int", "float", "str", "bool"), ("str", "cat", "values")
 
-_FROM_R = {"^": "**", "TRUE": "True", "FALSE": "False", "!": " not "}
+_FROM_R = {"^": "**", "TRUE": "True", "FALSE": "False", "!": " not ", "Boundary.knots": "bounds"}
 _FROM_R |= dict.fromkeys(("&", "&&"), " and ") | dict.fromkeys(("|", "||"), " or ")
 _IN_EXPRESSIONS = ("and", "or", "not", "in", "is", "if", "else", "for", "True", "False", "None")
 OUR_SPELLING = {
@@ -35,7 +36,6 @@ OUR_SPELLING = {
     "%%": "Write %.",
     "%/%": "Write //.",
     "$": "Name the column alone.",
-    "lag": "It would reach across groups and missing rows. Make the lagged column first.",
     "cbind": "It goes before '~', as cbind(successes, failures).",
     "cut": "Write C(np.digitize(x, [...])), or make the column first.",
     "pmin": "Write np.minimum.",
@@ -46,7 +46,7 @@ OUR_SPELLING = {
     "cluster": "Give the column as cluster=.",
     "is.na": "Rows with a missing value are dropped. Make the indicator a column first.",
     "as.character": "Write C(name).",
-    **dict.fromkeys(("ns", "rcs", "s"), "For a natural spline, write cr(x, df=4, constraints='center')."),
+    **dict.fromkeys(("rcs", "s"), "For a natural spline, write ns(x, df=4)."),
     **dict.fromkeys(("mean", "sd"), "Write center(x) or scale(x)."),
     **dict.fromkeys(("ordered", "as.ordered"), "Write C(name, contr.poly)."),
     **dict.fromkeys(("as.numeric", "as.integer"), "Write name.astype(float), or just the name if it holds numbers."),
@@ -126,6 +126,8 @@ def column_name(node: ast.AST, columns: Container[str]) -> str | None:
     match node:
         case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=name)]):
             return str(name)
+        case ast.Call(func=ast.Name(id="lag")):
+            return lagged_columns(node, columns)[0]
     if (name := dotted(node)) is None:
         return None
     if name[0] == "`":
@@ -134,6 +136,14 @@ def column_name(node: ast.AST, columns: Container[str]) -> str | None:
     # Without a column of that name, "a.b" is an attribute of the column a.
     known = root in MODULES or (root in columns or attribute in _ACCESSORS if attribute else name in _VALUES)
     return name if name in columns or not known else None
+
+
+def lagged_columns(call: ast.Call, columns: Container[str]) -> list[str]:
+    """Those of a call to lag() or crossbasis()."""
+    column = column_name(call.args[0], columns) if call.args else None
+    if column is None or lag_of(column)[1] is not None:
+        raise InputError(f"{spelling(call)} must start with a column. Put any function outside: log(lag(x, 1)).")
+    return [lagged(column, steps) for steps in steps_of(call)]
 
 
 def operands(node: ast.AST) -> Iterator[ast.AST]:
@@ -147,6 +157,8 @@ def operands(node: ast.AST) -> Iterator[ast.AST]:
 def columns_in(node: ast.AST, columns: Container[str]) -> list[str]:
     if (name := column_name(node, columns)) is not None:
         return [name]
+    if isinstance(node, ast.Call) and function_name(node) == "crossbasis":
+        return lagged_columns(node, columns)
     if (dotted(node) or "").partition(".")[0] in MODULES:
         return []
     return [name for child in operands(node) for name in columns_in(child, columns)]

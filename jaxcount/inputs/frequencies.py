@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 from formulaic.transforms import TRANSFORMS
 
-CoefStatus = dict[str, Any]
+from . import splines
+
+State = dict[str, Any]
 
 
-def _scale(x: np.ndarray, counts: np.ndarray, center: Any = True, scale: Any = True, ddof: float = 1) -> CoefStatus:
+def _scale(x: np.ndarray, counts: np.ndarray, center: Any = True, scale: Any = True, ddof: float = 1) -> State:
     center = np.average(x, 0, counts) if center is True else None if center is False else np.array(center)
     spread = np.sqrt(counts @ (x if center is None else x - center) ** 2 / (counts.sum() - ddof))
     return {"center": center} | ({"scale": spread} if scale is True else {})
 
 
-def _standardize(
-    x: np.ndarray, counts: np.ndarray, center: Any = True, rescale: Any = True, ddof: float = 0
-) -> CoefStatus:
+def _standardize(x: np.ndarray, counts: np.ndarray, center: Any = True, rescale: Any = True, ddof: float = 0) -> State:
     return _scale(x, counts, center, rescale, ddof)
 
 
-def _poly(x: np.ndarray, counts: np.ndarray, degree: int = 1, raw: bool = False) -> CoefStatus:
+def _poly(x: np.ndarray, counts: np.ndarray, degree: int = 1, raw: bool = False) -> State:
     """Stieltjes' recurrence for orthogonal polynomials."""
     alpha, norms, before, now = {}, dict[int, float](), 0 * x, np.ones(len(x))
     for k in range(degree + 1):
@@ -39,8 +39,8 @@ def _quantiles(x: np.ndarray, counts: np.ndarray, shares: np.ndarray) -> np.ndar
     return low + place % 1 * (high - low)
 
 
-def _b_spline(x: np.ndarray, counts: np.ndarray, **options: Any) -> CoefStatus:
-    state: CoefStatus = {}
+def _b_spline(x: np.ndarray, counts: np.ndarray, **options: Any) -> State:
+    state: State = {}
     TRANSFORMS["bs"](x[counts > 0], _state=state, **options)
     inside = (x >= state["lower_bound"]) & (x <= state["upper_bound"])
     if options.get("df"):
@@ -51,9 +51,14 @@ def _b_spline(x: np.ndarray, counts: np.ndarray, **options: Any) -> CoefStatus:
     return state | ({} if inside[counts == 0].all() else {"extend": True})
 
 
-def _cubic_spline(name: str, x: np.ndarray, counts: np.ndarray, **options: Any) -> CoefStatus:
+def _natural_spline(x: np.ndarray, counts: np.ndarray, **options: Any) -> State:
+    kept = splines.inside(x, options.get("bounds")) & (counts > 0)
+    return splines.learned(x[kept], _quantiles(x[kept], counts[kept], splines.knot_shares(**options)), **options)
+
+
+def _cubic_spline(name: str, x: np.ndarray, counts: np.ndarray, **options: Any) -> State:
     """Its knots come from the distinct values, so only its centre depends on how often they occur."""
-    state: CoefStatus = {}
+    state: State = {}
     TRANSFORMS[name](x[counts > 0], _state=state, **options)
     if isinstance(options.get("constraints"), str):
         free = TRANSFORMS[name](x, _state=state | {"constraints": None}, **options)
@@ -61,11 +66,12 @@ def _cubic_spline(name: str, x: np.ndarray, counts: np.ndarray, **options: Any) 
     return state
 
 
-LEARNERS: dict[str, Callable[..., CoefStatus]] = {
+LEARNERS: dict[str, Callable[..., State]] = {
     "center": partial(_scale, scale=False),
     "scale": _scale,
     "standardize": _standardize,
     "poly": _poly,
     "bs": _b_spline,
+    "ns": _natural_spline,
     **{name: partial(_cubic_spline, name) for name in ("cr", "cs", "cc")},
 }

@@ -16,6 +16,7 @@ from .grouping import coded
 from .model import Model, accepts
 from .model_data import ModelData, make_batch
 from .table import Table
+from .timeline import Step, Timeline
 
 # The argument that holds each part's design.
 DESIGN_ARGUMENTS = {"count": "X", "zero": "Z", "dispersion": "D"}
@@ -87,6 +88,16 @@ def named_groups(groups: Any) -> dict[str, Any]:
     return {} if groups is None else {"group": groups}
 
 
+def named_factors(absorb: Any) -> dict[str, Any]:
+    """From the labels of one absorbed factor, or a list, dict or table of several."""
+    if isinstance(absorb, Mapping | pd.DataFrame):
+        return {str(name): labels for name, labels in absorb.items()}
+    several = isinstance(absorb, list | tuple) and len(absorb) and np.ndim(absorb[0])
+    if not several:
+        return {} if absorb is None else {"absorb": absorb}
+    return {f"absorb {number}": labels for number, labels in enumerate(absorb, 1)}
+
+
 def random_design(bar: Bar, design: np.ndarray, names: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
     """The columns of X that a random effect names, on the last axis, and their names."""
     terms = [":".join(factor.expr for factor in term.factors) for term in bar.effects]
@@ -117,8 +128,9 @@ class ArrayInput:
         self.trials: np.ndarray | None = None
         self.gaps: dict[str, np.ndarray] = {}
         self.names: dict[str, tuple[str, ...]] = {}
+        self.step: Step | None = None
         for option, values in given.items():
-            self._add(option, values)
+            self._add(option, self._places(values) if option == "time" else values)
         for part, argument in DESIGN_ARGUMENTS.items():
             if part in given:
                 width = self.arrays[part].shape[2]
@@ -126,6 +138,16 @@ class ArrayInput:
                 self.names[part] = tuple(map(str, names.get(part, default)))
                 if len(set(self.names[part])) != width:
                     raise InputError(f"{argument} needs {width} different column names, not {self.names[part]}.")
+
+    def _places(self, time: Any) -> np.ndarray:
+        """The clusters come first among the options, so they are known."""
+        times = _fit_shape(np.asarray(time), "time", self.y.shape, False)
+        clusters = np.where(self.gaps.get("cluster", False), -1, self.arrays.get("cluster", np.zeros((1, 1), int)))
+        times, clusters = np.broadcast_arrays(times, clusters)
+        series = np.where(clusters < 0, -1, clusters + np.arange(len(times))[:, None] * (clusters.max() + 1))
+        timeline = Timeline(pd.Series(times.ravel()), "time", series.ravel())
+        self.step = timeline.step
+        return timeline.places.reshape(times.shape)
 
     def _add(self, option: str, values: Any) -> None:
         name = DESIGN_ARGUMENTS.get(option, option)
@@ -170,7 +192,7 @@ class ArrayInput:
         if "sampling_weights" in arrays:
             arrays["weights"] = arrays.pop("sampling_weights")
         family, levels, effects = model.distribution, {}, {}
-        for factor, group in model.groupings.items():
+        for factor, group in (model.groupings | model.absorbed).items():
             codes, levels[factor] = self._coded(group)
             y, arrays[factor] = np.where(codes < 0, np.nan, y) if (codes < 0).any() else y, codes.clip(0)
         for name, bar in model.bars.items():
@@ -186,4 +208,6 @@ class ArrayInput:
         if nominal not in range(len(names["count"]) + 1):
             raise InputError(f"With arrays, nominal is a number of X's first columns, not {self.nominal!r}.")
         batch = replace(make_batch(model, np.full(fits, rows), columns, {}, int(nominal)), checked=self.checked)
-        return ModelData(model, batch, names | effects, dropped, np.full(fits, "y", object), levels=levels)
+        return ModelData(
+            model, batch, names | effects, dropped, np.full(fits, "y", object), levels=levels, step=self.step
+        )

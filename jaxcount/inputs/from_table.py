@@ -17,11 +17,12 @@ from .design import Codings, Design, build, key_of
 from .expressions import SPLINES, calls
 from .formula import codes_of, variables
 from .grouping import coded
-from .groups import Groups, group
+from .groups import Groups, combined_codes, group
 from .model import Model
 from .model_data import ModelData, Source, make_batch
 from .names import as_typed
 from .table import Table
+from .timeline import Step, Timeline
 
 
 def offset_columns(model: Model, frame: Table, part: str, design: Design) -> dict[str, np.ndarray]:
@@ -64,6 +65,12 @@ def weights_of(model: Model, frame: Table) -> dict[str, np.ndarray]:
     return {"weights": values}
 
 
+def timeline_of(model: Model, frame: Table, groups: np.ndarray, step: Step | None = None) -> Timeline:
+    """Given each row's group, with -1 for none."""
+    series = combined_codes([(groups, pd.Index([])), *map(frame.labels, model.series)])
+    return Timeline(frame.raw(str(model.time)), str(model.time), series, step)
+
+
 def _ranks(frame: Table, name: str, order: Sequence[str]) -> np.ndarray:
     codes, labels = frame.labels(name)
     spelt = pd.Index([as_typed(label) for label in labels])
@@ -92,19 +99,28 @@ class TableInput:
         self.groups = group(self.frame, by) if sizes is None else Groups(pd.DataFrame(), sizes, None)
         if not len(self.groups.size):
             raise InputError(f"No row has a value for {', '.join(map(repr, by))}, so there are no groups to fit.")
+        self._timelines: dict[Any, Timeline] = {}
         self._designs: dict[Any, tuple[Design, np.ndarray]] = {}
         self._outcomes: dict[Any, tuple[np.ndarray, dict[str, tuple[str, ...]]]] = {}
 
+    def _timeline(self, model: Model) -> Timeline:
+        if (key := (model.time, model.series)) not in self._timelines:
+            self._timelines[key] = timeline_of(model, self.frame, self.groups.of_rows(self.frame.rows))
+        return self._timelines[key]
+
+    def _frame(self, model: Model) -> Table:
+        return self.frame.along(self._timeline(model)) if model.time else self.frame
+
     def _design(self, terms: SimpleFormula, model: Model) -> tuple[Design, np.ndarray]:
         reference, called = model.reference or {}, [name for code in codes_of(terms) for name, _ in calls(code)]
-        if (key := (key_of(terms, reference), model.weights)) not in self._designs:
+        if (key := (key_of(terms, reference), model.weights, model.time, model.series)) not in self._designs:
             counts = (
                 np.nan_to_num(weights_of(model, self.frame)["weights"]) if model.weights and codes_of(terms) else None
             )
             if self.by and len(self.groups.size) > 1 and {*called} & {*SPLINES}:
-                design = build(terms, self.frame, reference, self.groups.of_rows(self.frame.rows), counts)
+                design = build(terms, self._frame(model), reference, self.groups.of_rows(self.frame.rows), counts)
             else:
-                design = self._build(terms, self.frame, reference, frequencies=counts)
+                design = self._build(terms, self._frame(model), reference, frequencies=counts)
             # The design keeps the arranged matrix only, so that a large one is held once.
             self._designs[key] = replace(design, matrix=design.matrix[:0].copy()), self.groups.arrange(design.matrix)
         return self._designs[key]
@@ -160,11 +176,13 @@ class TableInput:
             columns |= offset_columns(model, self.frame, part, design)
         if model.cluster is not None:
             columns["cluster"] = self.frame.labels(model.cluster)[0]
+        if model.time is not None:
+            columns["time"] = self._timeline(model).places
         return columns
 
     def data_for(self, model: Model) -> ModelData:
         """Its fits run through the groups for the first outcome, then for the next."""
-        frame, groups, left = self.frame, self.groups, model.parsed().outcome
+        frame, groups, left = self._frame(model), self.groups, model.parsed().outcome
         if (left is None) == (self.outcomes is None):
             raise InputError(
                 f"Name the outcome once, either before '~' in the formula {model.formula!r} or in fit_many's outcomes=."
@@ -182,7 +200,7 @@ class TableInput:
 
         complete = np.logical_and.reduce([design.complete for design in designs.values()])
         values = {part: matrix[:, family.implied_ones(part) :] for part, (_, matrix) in built.items()}
-        factors = {name: coded(frame, group) for name, group in model.groupings.items()}
+        factors = {name: coded(frame, group) for name, group in (model.groupings | model.absorbed).items()}
         codes = {name: own for name, (own, _) in factors.items()}
         for name, column in (self._row_columns(model, designs) | codes).items():
             gaps = column < 0 if name in ("cluster", *codes) else np.isnan(column)
@@ -209,4 +227,5 @@ class TableInput:
             labels,
             groups=np.tile(np.arange(len(groups.size)), len(names)) if own_knots else None,
             levels={name: labels for name, (_, labels) in factors.items()},
+            step=self._timeline(model).step if model.time else None,
         )

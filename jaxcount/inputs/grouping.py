@@ -1,4 +1,4 @@
-"""The levels of a random effect's grouping factor."""
+"""The levels of a factor that is absorbed or has random effects."""
 
 from collections.abc import Sequence
 

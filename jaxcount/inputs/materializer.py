@@ -53,7 +53,8 @@ class Materializer(PandasMaterializer):
             if (count := len(values.categories)) > MAX_FACTOR_LEVELS:
                 raise InputError(
                     f"The factor {factor.expr!r} has {count:,} levels, and the limit is {MAX_FACTOR_LEVELS:,}. "
-                    "Is it an ID, or a number stored as text? To fit each level apart, use by=."
+                    "Is it a number stored as text? For an intercept in each level, leave it out and name it in "
+                    "absorb=. To fit each level apart, use by=."
                 )
             design_size(self.nrows, count - 1, f"The factor {factor.expr!r}")
             if (values.codes < 0).any():

@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 from formulaic import Formula, SimpleFormula
 
+from ..core.layout import Layout
 from ..core.random_effects import RandomTerm
 from ..engine.options import Options
-from ..errors import MAX_GRID_NODES, MAX_NODES, MAX_RANDOM_EFFECTS, InputError, unknown
+from ..errors import MAX_ABSORBED_FACTORS, MAX_GRID_NODES, MAX_LAG, MAX_NODES, MAX_RANDOM_EFFECTS, InputError, unknown
 from ..families.contract import Family
 from ..families.names import families, find
 from ..options import COLUMN_OPTIONS, OPTIONS, ModelOptions
-from . import checks
+from . import checks, combinations
 from .formula import Bar, Parsed, is_offset, parse, parse_part, variables
+from .lags import lag_of, unlagged
+from .names import listed
 
 
 def accepts(family: str, option: str, value: Any = None) -> bool:
@@ -86,22 +89,30 @@ class Model(ModelOptions):
         for option, value in (self.arguments() | ({"zero": True} if in_formula else {})).items():
             if not accepts(self.family, option, value):
                 raise _not_for(option, [self.family], value)
-        if (self.cov == "cluster") != (self.cluster is not None) and self.cov is not None:
-            raise InputError("cov='cluster' and cluster=COLUMN go together. Give the column, or drop the other option.")
-        if self.sampling_weights is not None and (self.weights is not None or self.cov == "model"):
-            raise InputError("sampling_weights need sandwich or cluster errors, and cannot be combined with weights.")
         if "." in str(self.nominal).replace("~", " ").split():
             raise InputError("Name the nominal terms. A '.' is not allowed there.")
         if any(map(is_offset, self._nominal_terms())):
             raise InputError("offset(...) belongs in the formula, not among the nominal terms.")
-        self.parts()
+        self._tidy_numbers_and_lists()
+        combinations.check(self.arguments(), bool(self.bars), self.lagged)
         self._check_random_effects()
 
+    def _tidy_numbers_and_lists(self) -> None:
+        for option, least, most in (("quadrature", 1, MAX_NODES), ("lags", 0, MAX_LAG)):
+            if (value := getattr(self, option)) is not None:
+                if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value <= most:
+                    what = "nodes" if option == "quadrature" else "steps"
+                    raise InputError(f"{option} is a number of {what} from {least} to {most:,}, not {value!r}.")
+                object.__setattr__(self, option, int(value))
+        if self.absorb is not None:
+            names = [self.absorb] if isinstance(self.absorb, str) else self.absorb
+            sound = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+            if not sound or len(names) > MAX_ABSORBED_FACTORS:
+                raise InputError(f"absorb is the name of a column, or a list of up to {MAX_ABSORBED_FACTORS} names.")
+            object.__setattr__(self, "absorb", listed(names, "absorb") or None)
+
     def _check_random_effects(self) -> None:
-        if (nodes := self.quadrature) is not None:
-            if isinstance(nodes, bool) or not isinstance(nodes, int | np.integer) or not 1 <= nodes <= MAX_NODES:
-                raise InputError(f"quadrature is a number of nodes from 1 to {MAX_NODES}, not {nodes!r}.")
-            object.__setattr__(self, "quadrature", int(nodes))
+        nodes = self.quadrature
         if not self.bars:
             if nodes is not None:
                 raise InputError("quadrature= is for a model with random effects, such as 'y ~ x + (1 | site)'.")
@@ -109,7 +120,7 @@ class Model(ModelOptions):
         if self.family in ("quasipoisson", "ols") or self.distribution.components > 1:
             instead = "Use negbin1, which has the same variance" if self.family == "quasipoisson" else "Use cluster="
             raise InputError(f"Random effects are not available for {self.family}. {instead}, or another family.")
-        if self.options.cov != "model" or self.solver != "newton":
+        if self.options.cov != "model" or self.cluster or self.solver != "newton":
             raise InputError(
                 "Random effects have their own errors and solver, so they do not go with cov=, cluster=, "
                 "sampling_weights= or solver=. Leave those out, or the random effects."
@@ -130,8 +141,31 @@ class Model(ModelOptions):
         distinct = {frozenset(bar.group): bar.group for bar in self.bars.values()}
         return {f"group {number}": group for number, group in enumerate(distinct.values())}
 
-    def random_terms(self, widths: Mapping[str, int]) -> tuple[RandomTerm, ...]:
+    @cached_property
+    def absorbed(self) -> dict[str, tuple[str, ...]]:
+        """As ``groupings``. Backticks keep a name with a colon whole."""
+        columns = ((name[1:-1],) if name[:1] == "`" else tuple(name.split(":")) for name in self.absorb or ())
+        return {f"absorbed {number}": own for number, own in enumerate(columns)}
+
+    @cached_property
+    def lagged(self) -> bool:
+        """Whether a term reads another time's row."""
+        terms = (term for part in self.parts().values() for term in part)
+        return any(lag_of(name)[1] is not None for name in variables(terms, ()))
+
+    @property
+    def series(self) -> tuple[str, ...]:
+        """The columns that tell one series in time from another: the cluster, or the first random effect's group."""
+        if self.time is None or not (groups := list(self.groupings.values())):
+            return (self.cluster,) if self.time and self.cluster else ()
+        return max((own for own in groups if {*own} >= {*groups[0]}), key=len)
+
+    def layout(self, widths: Mapping[str, int], nominal: int) -> Layout:
         """Given the width of each design."""
+        layout = Layout.of(self.distribution, widths, nominal, self._random_terms(widths))
+        return replace(layout, absorbed=tuple(self.absorbed), firth=self.penalty is not None)
+
+    def _random_terms(self, widths: Mapping[str, int]) -> tuple[RandomTerm, ...]:
         factors = {frozenset(group): name for name, group in self.groupings.items()}
         terms = tuple(
             RandomTerm(
@@ -171,12 +205,12 @@ class Model(ModelOptions):
 
     @property
     def group_columns(self) -> list[str]:
-        return list(dict.fromkeys(name for group in self.groupings.values() for name in group))
+        return list(dict.fromkeys(name for group in (self.groupings | self.absorbed).values() for name in group))
 
     def columns(self, known: Container[str]) -> list[str]:
         """Those that its right-hand sides and options name."""
         parts = *self.parts().values(), self.parsed().trials or ()
-        return variables((term for terms in parts for term in terms), known) + self.row_columns
+        return unlagged(variables((term for terms in parts for term in terms), known), known) + self.row_columns
 
     def removed(self, columns: tuple[str, ...] = ()) -> list[Any]:
         """The terms that its formulas subtract."""
@@ -211,6 +245,8 @@ class Model(ModelOptions):
             scale,
             "lbfgs" if self.solver == "lbfgs" else "newton",
             self.quadrature,
+            self.lags,
+            self.correlation,
             small_sample=self.small_sample,
         )
 

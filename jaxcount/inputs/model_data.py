@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core.layout import Layout
 from ..errors import InputError
 from ..runtime.batch import NO_ROWS, Batch, Column, span_rows
 from .checks import design_size, enough_trials
 from .design import Design
 from .model import Model
 from .table import COPIED_ROWS, Table
+from .timeline import Step
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,10 @@ class ModelData:
     groups: np.ndarray | None = None
     # For its fits' messages, if jaxcount chose this model in place of the one asked for: why.
     amendment: str = ""
-    # For each grouping factor, the labels that its codes stand for: a column for each of those behind it.
+    # For each grouping or absorbed factor, the labels that its codes stand for: a column for each of those behind it.
     levels: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    # What one step of time is, if the model has a time.
+    step: Step | None = None
 
     def take(self, fits: Any) -> ModelData:
         each = {name: getattr(self, name) for name in ("dropped", "outcomes", "supports", "groups")}
@@ -61,6 +63,8 @@ class ModelData:
     @property
     def cluster_column(self) -> str:
         """The batch's column of the units that are independent, if it has one: the factor with the fewest levels."""
+        if self.model.cluster:
+            return "cluster"
         return min(self.levels, key=lambda factor: len(self.levels[factor]), default="cluster")
 
     def table_rows(self) -> np.ndarray:
@@ -74,13 +78,14 @@ def make_batch(
 ) -> Batch:
     family = model.distribution
     widths = {name: column.values.shape[1] for name, column in columns.items() if column.values.ndim > 1}
-    layout = Layout.of(family, widths, nominal, model.random_terms(widths))
+    layout = model.layout(widths, nominal)
     if empty := [part for part in layout.designs if layout.spans[part].start == layout.spans[part].stop]:
         raise InputError(f"The {empty[0]} part has no columns. Give it an intercept or a covariate.")
     if "trials" in columns:
         enough_trials(columns["trials"].values, family)
     design_size(int(size.max()), layout.size, "The model")
-    # A change to borrowed rows is noticed by their likelihood, which for random effects is too costly to repeat.
-    if not (borrowed := any(len(own.values) > COPIED_ROWS for own in columns.values()) and not layout.random):
+    # A change to borrowed rows is noticed by their plain likelihood, which some models have not.
+    plain = not (layout.random or layout.absorbed or model.correlation)
+    if not (borrowed := plain and any(len(own.values) > COPIED_ROWS for own in columns.values())):
         columns = {name: column._replace(values=column.values.copy("K")) for name, column in columns.items()}
     return Batch(layout, size, columns, margins, borrowed=borrowed)

@@ -1,7 +1,8 @@
 """Read columns from any kind of table, as floats or as factors."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from copy import copy
 from typing import Any
 
 import narwhals as nw
@@ -11,6 +12,8 @@ import pyarrow as pa
 
 from ..errors import MAX_ROWS, InputError, unknown
 from . import arrow, checks, factors
+from .lags import lag_of
+from .timeline import Timeline
 
 # Input with up to this many rows is copied, so that its owner may change it. More is read in place, and checked later.
 COPIED_ROWS = 1 << 16
@@ -45,20 +48,34 @@ class Table:
         self.kinds: dict[str, Any] = {}
         self.read: set[str] = set()
         self._raw: dict[str, pd.Series] = {}
+        # For a lag: the table that its values come from, and the row there of each of these.
+        self._earlier: tuple[Table, Callable[[int], np.ndarray]] | None = None
+
+    def along(self, timeline: Timeline) -> Table:
+        """The same table, which also has each column's lags."""
+        found = copy(self)
+        found._earlier = self, timeline.earlier
+        return found
+
+    def _lag(self, name: str) -> tuple[str, int | None]:
+        return (name, None) if name in self.names or not self._earlier else lag_of(name)
 
     def take(self, rows: np.ndarray) -> Table:
         source = self._source
-        return Table(
-            source.take(rows).reset_index(drop=True) if isinstance(source, pd.DataFrame) else source[rows],
-            self._lacking,
-        )
+        rest = source.take(rows).reset_index(drop=True) if isinstance(source, pd.DataFrame) else source[rows]
+        found = Table(rest, self._lacking)
+        if self._earlier:
+            whole, earlier = self._earlier
+            found._earlier = whole, lambda steps: earlier(steps)[rows]
+        return found
 
     @property
     def borrowed(self) -> bool:
         return self.rows > COPIED_ROWS
 
     def raw(self, name: str) -> pd.Series:
-        if name not in self._raw:
+        """Of a lag, this is the column behind it."""
+        if (name := self._lag(name)[0]) not in self._raw:
             self._raw[name] = self._fetch(name).copy(deep=not self.borrowed)
         return self._raw[name]
 
@@ -81,6 +98,12 @@ class Table:
 
     def values(self, name: str) -> np.ndarray | pd.Categorical:
         """Floats with NaN for missing, so that no formula can overflow an integer, or a factor."""
+        column, steps = self._lag(name)
+        if self._earlier and steps is not None:
+            whole, earlier = self._earlier
+            values = pd.api.extensions.take(whole.values(column), earlier(steps), allow_fill=True)
+            self.kinds.update({name: whole.kinds[column]} if column in whole.kinds else {})
+            return values
         if name not in self._values:
             self._values[name] = self._convert(name, self.raw(name))
         return self._values[name]
@@ -107,7 +130,7 @@ class Table:
 
     def keep_exact(self, name: str) -> None:
         """Read dates, or integers too long for floats, as the labels that a formula takes them for."""
-        column = self.raw(name)
+        column = self.raw(name := self._lag(name)[0])
         kind = pd.api.types.infer_dtype(column, skipna=True)
         if kind.startswith(_DATES) or (kind == "integer" and (np.abs(self.numbers(name, "column")) >= 2**53).any()):
             self._values[name] = pd.Categorical(column)
@@ -144,7 +167,9 @@ class Table:
 
     def recast(self, name: str, numeric: bool) -> None:
         """Read a column of new rows as the kind that it was when fitted."""
-        if numeric:
+        if self._earlier and self._lag(name)[1] is not None:
+            self._earlier[0].recast(lag_of(name)[0], numeric)
+        elif numeric:
             self._values[name] = self.numbers(name, "covariate")
         elif pd.api.types.infer_dtype(self.raw(name), skipna=True) not in _TEXT:
             self._values[name] = pd.Categorical(self.raw(name))

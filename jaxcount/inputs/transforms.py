@@ -14,9 +14,11 @@ from ..errors import InputError
 from .checks import design_size
 from .expressions import SPLINES
 from .frequencies import LEARNERS
+from .splines import ns
 
 # Where a spline's state keeps that of each group.
 _GROUPS = "groups"
+_TRANSFORMS = {**TRANSFORMS, "ns": ns}
 
 
 def grouped(states: dict[str, Any]) -> list[str]:
@@ -38,7 +40,7 @@ def of_one_group(states: dict[str, Any], group: int) -> dict[str, Any]:
 
 @cache
 def _signature(name: str) -> inspect.Signature:
-    return inspect.signature(TRANSFORMS[name])
+    return inspect.signature(_TRANSFORMS[name])
 
 
 class Transforms:
@@ -77,7 +79,7 @@ class Transforms:
             state |= LEARNERS[name](np.asarray(x, float), self._frequencies[rows], **options)
         if name == "bs" and (self._extend or state.get("extend")):
             options = {"extrapolation": "extend"} | options
-        return TRANSFORMS[name](x, _state=state, **options)
+        return _TRANSFORMS[name](x, _state=state, **options)
 
     def _by_group(self, name: str, x: np.ndarray, states: dict[int, Any], options: dict[str, Any]) -> Any:
         found, refusals, example = dict[Any, np.ndarray](), [], None

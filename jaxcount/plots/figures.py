@@ -20,7 +20,7 @@ _KINDS: dict[str, Callable[..., Figure]] = {
 
 def draw(kind: str, count: int, fits: Iterable[tuple[str, FittedModel]], options: Mapping[str, Any]) -> Figure:
     if kind not in _KINDS:
-        raise unknown("kind of plot", kind, [*_KINDS, "forest", "heatmap", "poch_grid"])
+        raise unknown("kind of plot", kind, [*_KINDS, "curve", "funnel", "forest", "heatmap", "poch_grid"])
     check_options(_KINDS[kind], options, f"option of the {kind} plot")
     if count > _MOST_FITS:
         raise InputError(f"A picture shows at most {_MOST_FITS} fits, not {count:,}. Choose some with select().")

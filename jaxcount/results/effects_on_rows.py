@@ -1,4 +1,4 @@
-"""What a fit's random effects do to each row: a known level's move its predictors, and the others spread them."""
+"""What a fit's random or absorbed effects do to each row: a known level's move it, and the others spread it."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.random_effects import RandomEffects
+from ..engine.absorbed.intercepts import intercepts
 from ..engine.mixed.level_effects import LevelEffects, joined, level_effects
 from ..errors import unknown
 from ..families.averaged import spread_name
@@ -15,12 +16,14 @@ from .fitted import FittedModel
 RANDOM = ("fitted", "average", "zero")
 # The complex step, which gives a derivative exactly.
 _STEP = 1e-100
+# The most that rounding leaves of the second effects of absorbed levels that are linked.
+_LINKED = 1e-5
 
 
 def effects_of(fitted: FittedModel) -> dict[str, LevelEffects]:
     """By grouping factor. A saved model keeps them, and any other works them out from its rows."""
     if fitted.data.supports is None:
-        return level_effects(fitted.data.batch, fitted.estimates)
+        return (intercepts if fitted.layout.absorbed else level_effects)(fitted.data.batch, fitted.estimates)
     parts = [
         {factor: own._replace(fit=own.fit + fit) for factor, own in support.effects.items()}
         for fit, support in enumerate(fitted.data.supports)
@@ -48,17 +51,50 @@ class EffectsOnRows:
         # By factor: the rows on which its effects are averaged over.
         self.averaged = {factor: np.full(batch.size.sum(), random != "zero") for factor in fitted.layout.factors}
         self._known: list[_Known] = []
+        self._unknown = np.zeros(0, int)
         for factor, effects in effects_of(fitted).items() if random == "fitted" and self.blocks else ():
-            codes = batch.stacked(factor)
-            stride = max(codes.max(initial=0), effects.code.max(initial=0)) + 1
-            keys, wanted = np.r_[effects.fit * stride + effects.code, -1], batch.owners * stride + codes
-            places = keys[:-1].searchsorted(wanted)
-            rows = np.flatnonzero(keys[places] == wanted)
-            self.averaged[factor][rows] = False
-            own = [block for block in self.blocks if block.term.factor == factor]
-            for part in self.parts:
-                design = np.hstack([batch.stacked(block.name)[rows] * (block.term.part == part) for block in own])
-                self._known.append(_Known(part, rows, effects, places[rows], design))
+            self._known += (known := self._of_level(factor, effects))
+            self.averaged[factor][known[0].rows] = False
+        if fitted.layout.absorbed:
+            self._absorb()
+
+    def _places(self, factor: str, effects: LevelEffects) -> tuple[np.ndarray, np.ndarray]:
+        """The rows whose level was fitted, and its place among the effects."""
+        codes = self.batch.stacked(factor)
+        stride = max(codes.max(initial=0), effects.code.max(initial=0)) + 1
+        keys, wanted = np.r_[effects.fit * stride + effects.code, -1], self.batch.owners * stride + codes
+        places = keys[:-1].searchsorted(wanted)
+        return (rows := np.flatnonzero(keys[places] == wanted)), places[rows]
+
+    def _of_level(self, factor: str, effects: LevelEffects) -> list[_Known]:
+        rows, places = self._places(factor, effects)
+        own, found = [block for block in self.blocks if block.term.factor == factor], []
+        for part in self.parts:
+            design = np.hstack([self.batch.stacked(block.name)[rows] * (block.term.part == part) for block in own])
+            found.append(_Known(part, rows, effects, places, design))
+        return found
+
+    def _absorb(self) -> None:
+        """A row has no prediction if a level is new to its fit, or if no chain of fitted rows links its levels."""
+        seen, probe = np.zeros((2, self.batch.size.sum()))
+        for factor, effects in effects_of(self.fitted).items():
+            rows, places = self._places(factor, effects)
+            seen[rows], probe[rows] = seen[rows] + 1, probe[rows] + effects.estimate[places, 1]
+            intercept = LevelEffects(
+                *effects[:2], effects.estimate[:, :1], effects.covariance[:, :1, :1], effects.sensitivity[:, :1]
+            )
+            self._known.append(_Known("count", rows, intercept, places, np.ones((len(rows), 1))))
+        self._unknown = np.flatnonzero((seen < len(self.fitted.layout.absorbed)) | (np.abs(probe) > _LINKED))
+
+    def of_factor(self, factor: str) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """By part: what a random factor's fitted effects add to each row, and its error. NaN for a new level."""
+        shifts, errors = ({part: np.full(self.batch.size.sum(), np.nan) for part in self.parts} for _ in range(2))
+        effects = effects_of(self.fitted)[factor]
+        covariances = effects.covariance + effects.by_coefficients(self.fitted.estimates.covariance)
+        for part, rows, _, places, design in self._of_level(factor, effects):
+            shifts[part][rows] = np.einsum("ri,ri->r", design, effects.estimate[places])
+            errors[part][rows] = np.sqrt(np.einsum("ri,rij,rj->r", design, covariances[places], design).clip(0))
+        return shifts, errors
 
     def variance(self, block: RandomEffects, reported: np.ndarray | None = None) -> np.ndarray:
         """What one term adds to each row's predictor, where it is averaged over."""
@@ -77,6 +113,7 @@ class EffectsOnRows:
     def applied(self, at: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         for part, rows, effects, places, design in self._known:
             at[part][rows] += np.einsum("ri,ri->r", design, effects.estimate[places])
+        at["count"][self._unknown] = np.nan
         return at | {spread_name(part): own for part, own in self.spreads.items()}
 
     def taken(self) -> np.ndarray:

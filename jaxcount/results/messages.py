@@ -6,6 +6,7 @@ from ..core.status import FailureReason, Status
 from ..engine.estimates import CoefStatus
 from ..errors import MAX_COLUMNS, MAX_ORDINAL_LEVELS
 from ..families.negbin import NegBin
+from ..inputs.combinations import takes_firth
 from .fitted import FittedModel
 from .terms import terms
 
@@ -68,6 +69,10 @@ _CROSSED = (
     "At the maximum the cumulative curves cross, so some rows get a negative probability and the estimates describe no "
     "distribution. Merge sparse levels, make fewer terms nominal, or use continuation_ratio, whose curves cannot cross."
 )
+_GEE_NOT_CONVERGED = (
+    "The estimating equations reached no solution, as happens with few clusters and a wrong working correlation. The "
+    "estimates are only the last ones tried. Use cluster= without correlation=."
+)
 _NOT_CONVERGED = (
     "No maximum was reached, so the estimates are only the last ones tried and have no errors. Try fewer terms or a "
     "simpler family, and look for extreme covariate values. An offset must be a log: give raw times as the exposure."
@@ -117,6 +122,8 @@ def _separation(fitted: FittedModel, named: list[str], parts: set[str], dispersi
     advice = "Merge sparse levels or drop the term, or report it as infinite."
     if _tested(fitted)[0]:
         advice = "Report it as infinite, with its likelihood ratio p-value and the finite end of its interval."
+    if takes_firth(fitted.data.model.arguments(), bool(fitted.layout.random)):
+        advice += " For a finite estimate, use penalty='firth'."
     return f"{start} (separation): {cause}. {rest} {advice}"
 
 
@@ -179,6 +186,8 @@ def _message(fitted: FittedModel, fit: int, parts: list[str], names: list[str]) 
 
     failure = _CROSSED if estimates.failure[fit] == FailureReason.CROSSED else _NOT_CONVERGED
     found = {Status.CONVERGED: ["Converged."], Status.NOT_CONVERGED: [failure]}.get(status, [])
+    if status == Status.NOT_CONVERGED and estimates.correlation.size and np.isfinite(estimates.correlation[fit, 0]):
+        found = [_GEE_NOT_CONVERGED]
     if status == Status.NOT_CONVERGED and fitted.layout.family.when_stuck:
         found.append(fitted.layout.family.when_stuck)
     if status == Status.SEPARATED:
@@ -200,8 +209,12 @@ def _message(fitted: FittedModel, fit: int, parts: list[str], names: list[str]) 
             "Choose a reference level that every fit has."
         )
     if aliased := named(state == CoefStatus.ALIASED):
+        others = "the absorbed levels and earlier columns" if fitted.layout.absorbed else "earlier columns"
+        found.append(f"Not estimated, being absent, constant or a combination of {others} here: {_listed(aliased)}.")
+    if _held_correlation(fitted)[fit]:
         found.append(
-            f"Not estimated, being absent, constant or a combination of earlier columns here: {_listed(aliased)}."
+            "The working correlation is held at its limit. The estimates and errors remain valid, but cluster= alone "
+            "may be more precise."
         )
     if np.isfinite(estimates.runner_up[fit]):
         found.append(
@@ -234,6 +247,10 @@ def without_robust_error(fitted: FittedModel) -> np.ndarray:
     return usable & (estimates.state == CoefStatus.ESTIMATED) & np.isnan(estimates.jacobian)
 
 
+def _held_correlation(fitted: FittedModel) -> np.ndarray:
+    return (fitted.estimates.correlation[:, 1:] == 1).any(axis=1)
+
+
 def _tested(fitted: FittedModel) -> np.ndarray:
     """Whether an infinite coefficient has a test."""
     return np.isfinite(fitted.estimates.limits[..., :1]).any(axis=(1, 2))
@@ -251,7 +268,14 @@ def messages(fitted: FittedModel) -> tuple[list[str], np.ndarray]:
     """The distinct messages, and each fit's index into them."""
     estimates, (parts, names, codes) = fitted.estimates, terms(fitted)
     flags = [estimates.status, estimates.failure, np.isfinite(estimates.runner_up), _runs_up(fitted)]
-    flags += [estimates.clusters < 2, estimates.clusters <= estimates.k, _tested(fitted), estimates.nodes == 1]
+    flags += [
+        estimates.clusters < 2,
+        estimates.clusters <= estimates.k,
+        _tested(fitted),
+        estimates.nodes == 1,
+        _held_correlation(fitted),
+    ]
+    flags.append(np.isfinite(estimates.correlation).any(axis=1))
     mentioned = (
         (estimates.state != CoefStatus.ESTIMATED) & (estimates.state != CoefStatus.UNLISTED)
     ) | without_robust_error(fitted)

@@ -18,8 +18,15 @@ from ..families.contract import At, Family
 from ..families.ordinal import FAR, Ordinal
 from ..inputs import checks
 from ..inputs.design import rebuild
-from ..inputs.from_arrays import DESIGN_ARGUMENTS, named_groups, numeric, random_design, refuse_misaligned
-from ..inputs.from_table import offset_columns, trials_of
+from ..inputs.from_arrays import (
+    DESIGN_ARGUMENTS,
+    named_factors,
+    named_groups,
+    numeric,
+    random_design,
+    refuse_misaligned,
+)
+from ..inputs.from_table import offset_columns, timeline_of, trials_of
 from ..inputs.grouping import recoded
 from ..inputs.materializer import refuse_unseen
 from ..inputs.model_data import Source
@@ -115,6 +122,8 @@ def in_the_limit(fitted: FittedModel, batch: Batch, kind: str, values: np.ndarra
     family, recession_direction = fitted.layout.family, fitted.estimates.recession_direction
     if not (
         recession_direction.any()
+        # Absorbed intercepts may run the other way.
+        and not fitted.layout.absorbed
         and family.link == "log"
         and family.on_scale
         and kind in ("mean", "variance", "count_mean")
@@ -149,12 +158,16 @@ def _table_columns(
             complete & design.complete,
         )
         columns |= offset_columns(fitted.data.model, frame, part, design)
+    for name in (name for own in fitted.data.model.absorbed.values() for name in own):
+        frame.raw(name)
     return columns | {factor: recoded(frame, known) for factor, known in fitted.data.levels.items()}, complete
 
 
 def _array_columns(fitted: FittedModel, new: Any) -> tuple[dict[str, np.ndarray], np.ndarray]:
     given = dict(new) if isinstance(new, dict) else {"X": new}
-    groups = given.pop("groups", {}) if fitted.layout.random else {}
+    groups = named_groups(given.pop("groups", None)) if fitted.layout.random else {}
+    if fitted.layout.absorbed and not (groups := named_factors(given.pop("absorb", None))):
+        raise InputError("This fit came from arrays, so new rows are a dict with 'X' and the labels as 'absorb'.")
     arguments = {
         p.name: DESIGN_ARGUMENTS[p.like or p.name]
         for p in fitted.layout.family.predictors
@@ -184,8 +197,8 @@ def _array_columns(fitted: FittedModel, new: Any) -> tuple[dict[str, np.ndarray]
     if "trials" in arrays:
         columns["trials"] = np.zeros(rows) + arrays["trials"]
         checks.trials(columns["trials"], "trials")
-    if fitted.layout.random:
-        frame = Table(named_groups(groups) or {"X": np.zeros(rows)})
+    if fitted.data.levels:
+        frame = Table(groups or {"X": np.zeros(rows)})
         if frame.rows != rows:
             raise InputError(f"The new groups must have {rows} labels, one for each row of X, not {frame.rows}.")
         columns |= {factor: recoded(frame, known) for factor, known in fitted.data.levels.items()}
@@ -205,6 +218,16 @@ def determined(fitted: FittedModel, batch: Batch) -> Batch:
     return batch.with_stacked(offset=offset)
 
 
+def _with_lags(fitted: FittedModel, frame: Table, new: Any) -> Table:
+    """New rows bring their own past. Those that are not ``Matched`` are all of one group."""
+    if not fitted.data.model.lagged:
+        return frame
+    groups = np.full(frame.rows, -1 if isinstance(new, Matched) else 0)
+    if isinstance(new, Matched):
+        groups[new.order[span_rows(new.start, new.size)]] = new.start.repeat(new.size)
+    return frame.along(timeline_of(fitted.data.model, frame, groups, fitted.data.step))
+
+
 def new_rows(fitted: FittedModel, new: Any) -> Batch:
     """The same new rows for each fit, unless ``Matched``. A row that cannot be predicted has a NaN offset."""
     source, matched, groups = fitted.data.source, isinstance(new, Matched), fitted.data.groups
@@ -215,11 +238,13 @@ def new_rows(fitted: FittedModel, new: Any) -> Batch:
         # Among many fits, one that lacks a level gives NaN for it instead.
         seen = seen_levels(fitted) if len(fitted) == 1 and not matched else {}
         frame = Table(
-            new.table if matched else new, "New rows need every covariate, exposure, offset and trials column."
+            new.table if matched else new,
+            "New rows need every covariate, exposure, offset, trials and absorbed column, and for lags the time.",
         )
         order, start, size = (
             new[1:] if matched else (None, np.zeros(len(fitted), int), np.full(len(fitted), frame.rows))
         )
+        frame = _with_lags(fitted, frame, new)
         if groups is not None:
             # With their own knots, the groups cannot share the rows.
             _, first, own = np.unique(groups, return_index=True, return_inverse=True)

@@ -47,6 +47,9 @@ def how_inferred(model: Model) -> str:
             "sandwich": "the HC2 sandwich, with Satterthwaite's degrees of freedom",
             "cluster": "the CR2 cluster sandwich, with Bell and McCaffrey's degrees of freedom",
         }
+    errors["hac"] = "Newey and West's sandwich" + ", widened for its bias under an autoregression" * model.small_sample
+    if model.penalty and model.small_sample:
+        return "Estimates have Firth's penalty. Tests and 95% intervals are from the penalised likelihood ratio."
     if model.bars and model.small_sample:
         errors["model"] = "the observed information, with Satterthwaite's degrees of freedom for the random effects"
     return (
@@ -77,6 +80,25 @@ def _heading(fitted: FittedModel, part: str) -> str:
     return part.capitalize() + {"threshold": "s"}.get(part, " (log scale)" if part in fitted.layout.designs else "")
 
 
+def _of_design(fitted: FittedModel, glance: pd.Series) -> list[str]:
+    model, lines = fitted.data.model, []
+    if model.absorb and glance.n_absorbed > 0:
+        lines.append(f"Absorbed: {', '.join(model.absorb)} ({glance.n_absorbed:,.0f} intercepts)")
+        if glance.n_levels_aside:
+            lines.append(
+                f"Set aside: {glance.n_levels_aside:,.0f} levels with no events, in {glance.n_rows_aside:,.0f} rows"
+            )
+    if fitted.data.step is not None:
+        lines.append(f"One step of time: {fitted.data.step}")
+    if model.correlation and np.isfinite(glance.correlation):
+        lines.append(f"GEE with an {model.correlation} working correlation of {glance.correlation:.3f}")
+    if model.penalty:
+        lines.append(
+            "Firth's penalty" + ". Tests and intervals are from the penalised likelihood." * model.small_sample
+        )
+    return lines
+
+
 def describe(fitted: FittedModel, glance: pd.Series, tidy: pd.DataFrame, level: float, notes: list[str]) -> Text:
     model = fitted.data.model
     settings = ("zero", "dispersion", "nominal", *COLUMN_OPTIONS)
@@ -88,7 +110,11 @@ def describe(fitted: FittedModel, glance: pd.Series, tidy: pd.DataFrame, level: 
     measures = {"log-likelihood": glance.loglik, "AIC": glance.aic, "BIC": glance.bic, "scale": glance.scale}
     found = [f"{name} {value:.6g}" for name, value in measures.items() if np.isfinite(value)]
     lines.append(", ".join([f"n = {glance.n_obs:,}{dropped}", f"k = {glance.k}", *found]))
-    if model.options.cov != "model":
+    lines += _of_design(fitted, glance)
+    if model.cov == "hac":
+        widened = ". Tests and intervals allow for their bias." if model.small_sample else ""
+        lines.append(f"Standard errors: Newey-West, {glance.lags:.0f} lags{widened}")
+    elif model.options.cov != "model":
         clusters = f" ({glance.n_clusters:.0f} clusters)" if glance.n_clusters > 0 else ""
         correction = ", corrected for leverage" if model.small_sample else ""
         lines.append(f"Standard errors: {model.options.cov}{clusters}{correction}")

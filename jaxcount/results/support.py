@@ -19,7 +19,7 @@ class Support:
     levels: dict[str, list[Any]]
     # For each part with aliasing: a scale for its columns, and the directions of them that no row had.
     nonestimable: dict[str, tuple[np.ndarray, ...]]
-    # By grouping factor.
+    # By grouping or absorbed factor.
     effects: dict[str, LevelEffects]
 
 
@@ -71,5 +71,5 @@ def support(fitted: FittedModel) -> Support:
     return Support(
         seen_levels(fitted),
         {part: nonestimable(fitted, part) for part in fitted.layout.designs if aliased(fitted, part)[0]},
-        effects_of(fitted) if fitted.layout.random else {},
+        effects_of(fitted) if fitted.data.levels else {},
     )

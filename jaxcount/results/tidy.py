@@ -9,7 +9,7 @@ import pyarrow as pa
 from scipy import special
 
 from ..core.status import Status
-from ..engine.estimates import LIMIT_LEVELS, CoefStatus
+from ..engine.estimates import LIMIT_LEVELS, PROFILE_LEVEL, CoefStatus
 from ..errors import InputError, unknown
 from ..families.ordinal import Ordinal
 from .fitted import FittedModel
@@ -17,6 +17,8 @@ from .messages import STATUS_NAMES, messages
 from .terms import terms
 
 Columns = dict[str, Any]
+ABSORBED = ("n_absorbed", "n_levels_aside", "n_rows_aside")
+_PROFILE_COLUMNS = ("profile_statistic", "profile_low", "profile_high")
 _TEXT = pd.StringDtype("pyarrow", np.nan)
 
 
@@ -124,6 +126,7 @@ def always_listed(fitted: FittedModel) -> np.ndarray:
     layout = fitted.layout
     shown = layout.by_coefficient(lambda block: not block.predictor.nuisance and block is not layout.thresholds)
     shown[: layout.per_threshold] = not layout.ordinal
+    shown[0] &= not (layout.absorbed and fitted.data.names["count"][0] == "Intercept")
     return shown
 
 
@@ -154,6 +157,18 @@ def measures(fitted: FittedModel) -> list[str]:
     ]
 
 
+def entries(values: np.ndarray, count: int) -> np.ndarray:
+    """Those of an optional field of the estimates, one after another. They are NaN if no fit has the field."""
+    return np.moveaxis(values, -1, 0) if values.size else np.full((count, len(values)), np.nan)
+
+
+def _penalised(fitted: FittedModel, fit: np.ndarray, j: np.ndarray) -> Columns:
+    if not (fitted.layout.firth and fitted.data.model.small_sample):
+        return {}
+    found = fitted.estimates.profile[fit, j] if fitted.estimates.profile.size else np.zeros((len(fit), 0))
+    return dict(zip(_PROFILE_COLUMNS, entries(found, 3), strict=True))
+
+
 def bare(fitted: FittedModel) -> Columns:
     """The coefficients, with all that their tests and intervals are worked out from."""
     estimates, (parts, names, codes), (fit, j), layout = fitted.estimates, terms(fitted), listed(fitted), fitted.layout
@@ -172,6 +187,7 @@ def bare(fitted: FittedModel) -> Columns:
         "widening": estimates.widening.take(cells),
         "limits": limits,
         "log_interval": positive[j],
+        **_penalised(fitted, fit, j),
         "status": text(STATUS_NAMES, estimates.status[fit]),
     }
 
@@ -199,12 +215,27 @@ def _bound_intervals(table: Columns, columns: Columns, rows: np.ndarray, level: 
         table[name][rows] = np.where(is_sd, sd, np.tanh(np.arctanh(estimate) + side * margin))
 
 
+@np.errstate(all="ignore")
+def _by_profile(table: Columns, columns: Columns, level: float) -> None:
+    """At other levels, the log of an end's distance over Wald's is taken to grow in step with the critical value."""
+    rows = np.flatnonzero(np.isfinite(columns[_PROFILE_COLUMNS[0]]))
+    statistic, *ends = (columns[name][rows] for name in _PROFILE_COLUMNS)
+    estimate, error, df, widening = (columns[name][rows] for name in ("estimate", "std_error", "df", "widening"))
+    known, wanted = critical_value(PROFILE_LEVEL, df), critical_value(level, df)
+    table["statistic"][rows], table["p_value"][rows] = statistic, _two_sided(statistic, df)
+    for name, end in zip(("conf_low", "conf_high"), ends, strict=True):
+        stretch = np.abs(end - estimate) / (known * error * widening)
+        table[name][rows] = estimate + (end - estimate) * wanted / known * stretch ** np.minimum(wanted / known - 1, 1)
+
+
 def inference(columns: Columns, level: float) -> Columns:
     """The tidy table from the ``bare`` one."""
     table = wald(columns["estimate"], columns["std_error"], columns["df"], level, columns["widening"])
     infinite = np.flatnonzero(np.isinf(columns["estimate"]))
     if len(rows := infinite[pd.notna(columns["limits"][infinite])]):
         table = with_limits(table, rows, np.stack(columns["limits"][rows]), columns["df"][rows], level)
+    if _PROFILE_COLUMNS[0] in columns:
+        _by_profile(table, columns, level)
     # A positive parameter: its interval is on the log scale, and 0 is no null for a Wald test.
     rows = np.flatnonzero(columns["log_interval"])
     estimate = table["estimate"][rows]
@@ -247,7 +278,9 @@ def one_term(table: pd.DataFrame, part: str | None, term: str | None) -> pd.Data
 def criteria(fitted: FittedModel) -> Columns:
     estimates, options = fitted.estimates, fitted.data.model.options
     # Neither a quasi-likelihood nor a pseudo-likelihood is a probability of the data.
-    loglik = np.full(len(fitted), np.nan) if options.scale or options.sampling else estimates.loglik
+    loglik = (
+        np.full(len(fitted), np.nan) if options.scale or options.sampling or options.correlation else estimates.loglik
+    )
     deviance = np.where(estimates.status == Status.NOT_CONVERGED, np.nan, -2 * loglik)
     bic = deviance + estimates.k * np.log(np.maximum(estimates.n_obs, 1))
     return {"loglik": loglik, "aic": deviance + 2 * estimates.k, "bic": bic}
@@ -278,6 +311,9 @@ def overview(fitted: FittedModel) -> Columns:
         "second_loglik": estimates.runner_up,
         "evaluations": estimates.evaluations,
         **({"quadrature": estimates.nodes} if fitted.layout.random else {}),
+        **(dict(zip(ABSORBED, entries(estimates.absorbed, 3), strict=True)) if fitted.layout.absorbed else {}),
+        **({"correlation": entries(estimates.correlation, 2)[0]} if fitted.data.model.correlation else {}),
+        **({"lags": entries(estimates.lags, 1)[0]} if fitted.data.model.cov == "hac" else {}),
     }
 
 

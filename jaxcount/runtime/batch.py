@@ -42,7 +42,8 @@ class Batch:
     """Rows with a NaN outcome or a weight of 0 are left out. All else is finite.
 
     ``columns`` holds "y", a design under the name of each predictor that has one, the family's row
-    data, and optionally "weights", offsets and "cluster" (integer codes). An ordinal layout counts a first
+    data, and optionally "weights", offsets, "time", and integer codes: "cluster" and each factor's.
+    An ordinal layout counts a first
     column of ones that its design leaves out, and has 0 thresholds: the engine finds them.
     """
 
@@ -116,9 +117,24 @@ class Batch:
         columns = {name: column for name, column in self.columns.items() if name not in gone}
         return replace(self, layout=self.layout.without_random(), columns=columns)
 
+    def without_penalty(self) -> Batch:
+        return replace(self, layout=replace(self.layout, firth=False))
+
     def with_stacked(self, **columns: np.ndarray) -> Batch:
         start = np.cumsum(self.size) - self.size
         return replace(self, columns=self.columns | {name: Column(values, start) for name, values in columns.items()})
+
+
+def stacked_batches(batches: list[Batch]) -> Batch:
+    """The fits of all, with their rows one after another."""
+    if len(batches) == 1:
+        return batches[0]
+    whole = replace(batches[0], size=np.concatenate([batch.size for batch in batches]))
+    if whole.contrasts is not None:
+        whole = replace(whole, contrasts=np.concatenate([batch.contrasts for batch in batches]))
+    return whole.with_stacked(
+        **{name: np.concatenate([own.stacked(name) for own in batches]) for name in whole.columns}
+    )
 
 
 def pieces(sizes: np.ndarray, most: int = PIECE) -> Iterator[np.ndarray]:

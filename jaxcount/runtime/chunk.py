@@ -4,6 +4,7 @@ import threading
 import weakref
 from collections.abc import Hashable, Mapping
 from concurrent.futures import CancelledError
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -17,6 +18,7 @@ from .records import take
 
 # A call is cut short at about this many multiplications per evaluation, so that it can be interrupted.
 _WORK_PER_CALL = 1e8
+_FOR_THE_HOST = ("cluster", "time", "absorbed")
 
 
 def chunk_rows(batch: Batch, plan: Plan) -> int:
@@ -35,12 +37,16 @@ def chunk_fits(batch: Batch, plan: Plan) -> int:
 class Chunk:
     def __init__(self, batch: Batch, plan: Plan, cancelled: threading.Event) -> None:
         self.batch, self.layout, self.cancelled = batch, batch.layout, cancelled
+        if batch.layout.absorbed:
+            # A kernel sees only the slopes, so it shares their programs.
+            self.layout = replace(batch.layout, absorbed=())
         self.plan = plan = plan.suited(batch.size.sum()).shaped(batch.size.max())
         capacity = chunk_rows(batch, plan)
         while capacity < batch.size.sum():
             capacity *= 4
         # Shared rows are copied once.
-        columns = {name: column.trimmed(batch.size) for name, column in batch.columns.items() if name != "cluster"}
+        wanted = (name for name in batch.columns if not name.startswith(_FOR_THE_HOST))
+        columns = {name: batch.columns[name].trimmed(batch.size) for name in wanted}
         self._start = {name: column.start for name, column in columns.items()}
         self._data: dict[str, Any]
         if plan.tile:

@@ -73,9 +73,9 @@ def for_gpus(devices: list[Any], cpu: Any = None) -> Plan:
 
 
 def one_at_a_time(plan: Plan) -> Plan:
-    """For random effects, whose steps the host takes, and for jaxopt, whose line search branches."""
+    """For random and absorbed effects, whose steps the host takes, and for jaxopt, whose line search branches."""
     if plan.tile and host() is None:
-        raise InputError("solver='lbfgs' and random effects run on the CPU, which JAX_PLATFORMS leaves out. Add it.")
+        raise InputError("This model runs on the CPU, which JAX_PLATFORMS leaves out. Add it.")
     return for_cpu(host()) if plan.tile else plan
 
 

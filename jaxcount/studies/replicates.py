@@ -68,7 +68,11 @@ def checksums(frame: Table, names: Iterable[str], sizes: np.ndarray) -> np.ndarr
     start = np.cumsum(sizes) - sizes
     place = (2 * (np.arange(frame.rows) - np.repeat(start, sizes)) + 1).astype(np.uint64)
     total = np.zeros(len(sizes), np.uint64)
-    for values in map(frame.values, sorted(names)):
+    for name in sorted(names):
+        # Times may be dates.
+        if frame.raw(name).dtype.kind in "mM":
+            frame.keep_exact(name)
+        values = frame.values(name)
         if isinstance(values, pd.Categorical):
             labels = [zlib.crc32(str(level).encode()) for level in values.categories]
             bits = np.array([*labels, 0], np.uint64)[values.codes]

@@ -46,7 +46,11 @@ def _rows_of(fit: Fit) -> dict[str, Any]:
     names += variables(model.parsed().trials or (), model_data.source.frame.names)
     names += [name for name in model.row_columns if name != model.weights]
     rows = np.repeat(model_data.table_rows(), resample.frequencies(model_data.batch))
-    return {name: model_data.source.frame.raw(name).take(rows) for name in names} or {"row": rows}
+    frame = model_data.source.frame
+    # The rows that were fitted lack the first ones' past, so they bring their lags with them.
+    return {
+        name: (frame.raw(name) if name in frame.names else pd.Series(frame.values(name))).take(rows) for name in names
+    } or {"row": rows}
 
 
 def _codings_of(model_data: ModelData) -> list[Coding]:
@@ -102,12 +106,21 @@ class Simulator:
             raise InputError("Give n, or else clusters and cluster_size, and not both.")
         if self.model.family == "quasipoisson" or self.model.sampling_weights or self.model.weights:
             raise InputError("A simulator needs a distribution for each row: no quasipoisson, and no weights.")
+        if self.model.absorb or self.model.correlation or self.model.cov == "hac":
+            raise InputError(
+                "A simulator draws rows that are independent given any random effects, so it has no absorb=, "
+                "correlation= or cov='hac'. Give those to the sweep's models, and draw with (1 | name) or a function."
+            )
         left = self.model.parsed().outcome
         if left is None or [factor.eval_method.value for factor in left[0].factors] != ["lookup"]:
             raise InputError(f"The formula {self.model.formula!r} needs a plain name before '~', for the drawn column.")
         self.outcome = left[0].factors[0].expr
         if self.outcome in variables(self.model.parsed().trials or (), ()):
             raise InputError("A simulator needs trials that do not depend on the drawn column. Give them as trials=.")
+        if self.model.lagged and self.outcome in self.model.columns(()):
+            raise InputError(
+                "A simulator draws all rows at once, so it cannot have lags of the outcome. Write a function."
+            )
         self._latest: tuple[str, FittedModel, Codings] | None = None
 
     def _job(self, covariates: Stack, codings: Codings) -> ModelData:

@@ -100,6 +100,19 @@ def _matrix(total: Any, shape: tuple[int, int]) -> Array:
     return jnp.where(np.tri(shape[0], dtype=bool), matrix.T, matrix) if len(strips) > 1 else matrix
 
 
+def times(matrix: Array, design: Array) -> Array:
+    """``matrix @ design``, written out if the design is narrow, so that it vectorises along the rows."""
+    if len(design) > NARROW:
+        return matrix @ design
+    return reduce(jnp.add, (matrix[:, j, None] * design[j] for j in range(len(design))))
+
+
+def quadratic_forms(matrix: Array, design: Array) -> Array:
+    """x' matrix x, for each row's x."""
+    moved = times(matrix, design) * design
+    return moved.sum(axis=0) if len(moved) > NARROW else reduce(jnp.add, moved)
+
+
 def add_up(products: Callable[[Array], Any], tiles: Array) -> Any:
     """A tree of matrices: the totals of a tree of ``Products`` over tile numbers 0, 1, ..."""
     forms: list[Any] = []

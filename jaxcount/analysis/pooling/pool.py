@@ -23,13 +23,18 @@ from .sites import Sites, conditioned
 METHODS = ("joint", "fixed", "random")
 MARGINAL, ODDS = "the ratio of mean counts", "the odds ratio"
 # Past this share of sites without an estimate, those that have one are a biased sample.
-_MOST_LOST = 0.1
+MOST_LOST = 0.1
 _JOINT_ROWS = 1 << 20
 
 
 def estimand(fitted: FittedModel) -> str:
     if fitted.layout.random:
         return f"{_of_family(fitted)}, within a level of the random effects"
+    # A joint fit would know nothing of these.
+    if fitted.layout.absorbed:
+        return f"{_of_family(fitted)}, within the absorbed levels"
+    if fitted.data.model.cov == "hac":
+        return f"{_of_family(fitted)}, with errors that allow for time"
     return _of_family(fitted)
 
 
@@ -50,7 +55,7 @@ def _of_family(fitted: FittedModel) -> str:
     return {"logit": ODDS, "identity": "the difference of means"}.get(family.link, f"the slope of {name}")
 
 
-def _pools(results: KeyedFits, over: Sequence[str]) -> tuple[pd.DataFrame, np.ndarray]:
+def pools(results: KeyedFits, over: Sequence[str]) -> tuple[pd.DataFrame, np.ndarray]:
     """The keys that stay, and each fit's pool."""
     keys = results.keys
     over = over or [name for name in keys if name not in ("outcome", "model")]
@@ -66,7 +71,7 @@ def _pools(results: KeyedFits, over: Sequence[str]) -> tuple[pd.DataFrame, np.nd
     return keys[kept].iloc[np.unique(pool, return_index=True)[1]].reset_index(drop=True), pool
 
 
-def _estimands(results: KeyedFits, pool: np.ndarray) -> np.ndarray:
+def estimands(results: KeyedFits, pool: np.ndarray) -> np.ndarray:
     meanings: dict[int, tuple[FittedModel, tuple]] = {}
     for fitted, places in results._fitted_models:
         own = estimand(fitted), fitted.data.names["count"], fitted.data.model.exposure, fitted.data.model.offset
@@ -155,12 +160,12 @@ def _by_site(results: KeyedFits, pool: np.ndarray, terms: Sequence[str], random:
     return cells[[*labels, "measure"]].assign(**found, status=status, statistic=np.nan, limit=np.nan)
 
 
-def _methods(estimands: np.ndarray, method: str | None, cluster_sites: bool | None) -> np.ndarray:
+def _methods(meant: np.ndarray, method: str | None, cluster_sites: bool | None) -> np.ndarray:
     if method not in (None, *METHODS):
         raise unknown("method of pooling", method, METHODS)
-    able = np.isin(estimands, (MARGINAL, ODDS))
+    able = np.isin(meant, (MARGINAL, ODDS))
     methods = np.where(able, method or "joint", method or ("random" if cluster_sites in (None, True) else "fixed"))
-    if len(odd := estimands[(methods == "joint") & ~able]):
+    if len(odd := meant[(methods == "joint") & ~able]):
         raise InputError(
             f"A joint fit estimates {MARGINAL} or {ODDS}, but these fits give {odd[0]}. Use method='random'."
         )
@@ -192,8 +197,8 @@ def pooled_table(
     level: float,
     exponentiate: bool,
 ) -> pd.DataFrame:
-    keys, pool = _pools(results, over)
-    methods = _methods(_estimands(results, pool), method, cluster_sites)
+    keys, pool = pools(results, over)
+    methods = _methods(estimands(results, pool), method, cluster_sites)
     table = _by_site(results, pool, terms, methods == "random")
     table = table.assign(method=methods[table.pool])
     together = table[(table.method == "joint") & (table.term != "Intercept")]
@@ -207,7 +212,7 @@ def pooled_table(
         raise InputError("These fits have no slope in common to pool.")
     if method is None:
         # Only an explicit choice gets a figure from the sites that happen to have one.
-        sparse = (table.method != "joint") & (table.n_estimated < (1 - _MOST_LOST) * table.n_sites)
+        sparse = (table.method != "joint") & (table.n_estimated < (1 - MOST_LOST) * table.n_sites)
         table.loc[sparse.to_numpy(), ["estimate", "std_error", "status"]] = np.nan, np.nan, "too_sparse"
     labels = {name: table[name].array for name in ("part", "term")}
     rest = {

@@ -68,23 +68,27 @@ class Clusters:
     def __init__(self, problem: Problem, fits: np.ndarray) -> None:
         batch, self.count = by_cluster(problem.batch.take(fits))
         # A GPU's tile is many times the size of a cluster.
-        self._chunk = Chunk(batch, problem.chunk.plan.suited(0), problem.chunk.cancelled)
+        self.layout, self._chunk = batch.layout, Chunk(batch, problem.chunk.plan.suited(0), problem.chunk.cancelled)
+
+    def _of_clusters(self, numbers: np.ndarray, theta: np.ndarray, order: int) -> list[np.ndarray]:
+        """As ``cluster_terms``, for some clusters."""
+        return self._chunk.run(cluster_terms, (self.layout, order), numbers, {"theta": theta})
 
     def _groups(self) -> Iterator[np.ndarray]:
         """Fits with about the same number of clusters, few enough to work on together."""
         scale = np.frexp(np.maximum(self.count - 1, 1))[1]
         for own in np.unique(scale):
-            fits, step = np.flatnonzero(scale == own), max(_CELLS // self._chunk.layout.size**2 >> own, 1)
+            fits, step = np.flatnonzero(scale == own), max(_CELLS // self.layout.size**2 >> own, 1)
             yield from np.split(fits, range(step, len(fits), step))
 
     def _terms(self, fits: np.ndarray, theta: np.ndarray, order: int) -> Iterator[list[np.ndarray]]:
         """For some clusters at a time: (fits, clusters, ...), with zeros for those that a fit lacks."""
-        layout, first, most = self._chunk.layout, (np.cumsum(self.count) - self.count)[fits], self.count[fits].max()
+        layout, first, most = self.layout, (np.cumsum(self.count) - self.count)[fits], self.count[fits].max()
         step = max(_CELLS // layout.size**2, 1)
         for low in range(0, most, step):
             present = np.arange(low, min(low + step, most)) < self.count[fits, None]
             fit, number = np.nonzero(present)
-            found = self._chunk.run(cluster_terms, (layout, order), first[fit] + low + number, {"theta": theta[fit]})
+            found = self._of_clusters(first[fit] + low + number, theta[fit], order)
             padded = [np.zeros((*present.shape, *own.shape[1:])) for own in found]
             for target, own in zip(padded, found, strict=True):
                 target[present] = np.where(np.abs(own) < 1e150, own, 0)
@@ -121,7 +125,7 @@ class Clusters:
         self, fits: np.ndarray, theta: np.ndarray, root: np.ndarray, sets: np.ndarray, jackknife: bool
     ) -> tuple[_Sums, np.ndarray]:
         """Also each set's degrees of freedom."""
-        layout, sums = self._chunk.layout, None
+        layout, sums = self.layout, None
         cells = sets.shape[1] * (sets.shape[2] * layout.size) ** 2
         exact = (self.count[fits] <= _EXACT_CLUSTERS) & (cells <= _EXACT_CELLS)
         # The variance of least squares has no bearing on the slopes' leverages.

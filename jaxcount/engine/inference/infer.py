@@ -14,6 +14,7 @@ from ..mixed.problem import MixedProblem
 from ..null_space import null_space
 from ..problem import Problem, diagonal
 from . import sandwich
+from .gee_clusters import Marginal
 from .leverage import EXACT
 from .limits import Separated, limits
 
@@ -26,6 +27,7 @@ class Solved(NamedTuple):
     free: np.ndarray
     basis: np.ndarray
     influence: Influence | None = None
+    marginal: Marginal | None = None
 
 
 def reported(covariance: np.ndarray, basis: np.ndarray) -> np.ndarray:
@@ -50,16 +52,12 @@ def _dispersed(problem: Problem) -> np.ndarray:
 
 def _with_sandwich(problem: Problem, fits: np.ndarray, solved: Solved, out: Estimates, rows: np.ndarray) -> Estimates:
     """``rows`` are the coefficients or contrasts that need degrees of freedom, in the solved coordinates."""
-    options, theta, basis, by_model = (
-        problem.options,
-        solved.result.theta,
-        solved.basis,
-        diagonal(out.covariance).copy(),
-    )
+    options, basis, by_model = problem.options, solved.basis, diagonal(out.covariance).copy()
+    theta, bread, clusters = solved.marginal or (solved.result.theta, solved.bread, None)
     usable = (out.status < Status.NOT_CONVERGED)[:, None, None]
-    bread, hollow = np.where(usable, solved.bread, 0), np.zeros(by_model.shape, bool)
+    bread, hollow = np.where(usable, bread, 0), np.zeros(by_model.shape, bool)
     if options.small_sample:
-        found = sandwich.corrected(problem, fits, theta, bread, rows, options.joint)
+        found = sandwich.corrected(problem, fits, theta, bread, rows, options.joint, clusters)
         covariance, out.clusters[:] = found.covariance, found.clusters
         matrices = {name: reported(getattr(found, name), basis) for name in ("working", "spread", "lost")}
         if options.cov == "model":
@@ -67,10 +65,11 @@ def _with_sandwich(problem: Problem, fits: np.ndarray, solved: Solved, out: Esti
             df = np.where(np.isfinite(out.df), np.minimum(out.df, found.df), np.inf)
             out = out._replace(working=matrices["working"], spread=matrices["spread"])
             return out._replace(df=df, widening=np.maximum(out.widening, np.sqrt(1 + 1 / df)))
-        out = out._replace(df=found.df, widening=found.widening, **matrices)
+        out = out._replace(df=found.df, widening=found.widening, lags=found.lags, **matrices)
         hollow = diagonal(out.lost) > EXACT * diagonal(out.working)
     else:
-        covariance, out.clusters[:] = sandwich.plain(problem, fits, theta, bread)
+        covariance, out.clusters[:], lags = sandwich.plain(problem, fits, theta, bread, clusters)
+        out = out._replace(lags=lags)
     out.covariance[:] = np.where(usable, reported(covariance, basis), np.nan)
     # Where the model fits the rows or clusters exactly, only rounding is left.
     out.jacobian[hollow | ~(diagonal(out.covariance) >= 1e-14 * by_model)] = np.nan

@@ -17,7 +17,7 @@ from ...core import likelihood, tiles
 from ...core.layout import Layout
 from ...families.derivatives import RowTerms, derivatives
 from ...xla.fusion import NARROW, apart
-from ...xla.products import Products, add_up
+from ...xla.products import Products, add_up, times
 from ..problem import Problem
 
 # A unit whose leverage is this close to 1 is fitted exactly, and its residual says nothing.
@@ -42,12 +42,6 @@ class _Matrix(IntEnum):
     WORKING = 2
 
 
-def _times(matrix: Array, design: Array) -> Array:
-    if len(design) > NARROW:
-        return matrix @ design
-    return reduce(jnp.add, (matrix[:, j, None] * design[j] for j in range(len(design))))
-
-
 class _Pass:
     """One pass over a tile: its derivatives and, if wanted, its leverages."""
 
@@ -65,7 +59,7 @@ class _Pass:
 
     def along(self, matrix: Array, name: str) -> Array:
         """How each of the matrix's rows, as a change of the coefficients, moves a predictor."""
-        return apart(self.number, lambda: _times(matrix[:, self.span(name)], self.designs[name]))
+        return apart(self.number, lambda: times(matrix[:, self.span(name)], self.designs[name]))
 
     def leverages(self, bread: Array, sampling: bool) -> dict[str, Array]:
         def compute() -> dict[str, Array]:

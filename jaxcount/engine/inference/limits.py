@@ -146,7 +146,7 @@ def _robust_scale(profile: _Profile, null: _Point) -> tuple[np.ndarray, np.ndarr
     own = sandwich.corrected(problem, fits, null.theta, bread, cells.contrast[:, None])
     working, alone = _quadratic(cells.contrast, own.working), _quadratic(cells.contrast, own.lost)
     scale *= np.where(alone > EXACT * working, np.nan, working / _quadratic(cells.contrast, bread))
-    absorbed = _quadratic(level, rest.lost) > (1 - EXACT) * _quadratic(level, rest.working)
+    absorbed = _quadratic(level, rest.lost) >= (1 - EXACT) * _quadratic(level, rest.working)
     return scale, np.minimum(np.where(absorbed, np.inf, rest.df[:, 0]), own.df[:, 0])
 
 

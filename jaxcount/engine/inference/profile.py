@@ -17,15 +17,43 @@ from .infer import Solved
 
 # In units of the curvature at the maximum. A profile must bend up this sharply to slip the spring.
 _SPRING = 400.0
+# For a test. It leaves this share of the likelihood ratio out.
+_STIFF_SPRING = 1e7
 # An end is infinite if the profile levels off short of it, or it is further than this many standard errors.
 _FURTHEST = 1e3
 _ROUNDS = 40
 
 
-def profile(problem: Problem, fits: np.ndarray, solved: Solved, vanished: np.ndarray, out: Estimates) -> np.ndarray:
-    """The low and high ends on the reported scale: (2, fits, coefficients)."""
-    side, fit, j = np.nonzero(np.broadcast_to(np.isfinite(out.jacobian), (2, *out.jacobian.shape)))
-    scale, tail = np.nan_to_num(out.scale[fit], nan=1), 0.5 + (problem.options.profile or 0) / 2
+def _read_as_t(root: np.ndarray, df: np.ndarray, widening: np.ndarray) -> np.ndarray:
+    """Where the dispersion is profiled out: the t of least squares that has this root of a likelihood ratio."""
+    return np.where(widening > 1, np.sqrt(df * np.expm1((root / widening) ** 2 / df)), root)
+
+
+def tests(problem: Problem, fits: np.ndarray, solved: Solved, vanished: np.ndarray, out: Estimates) -> np.ndarray:
+    """Each count coefficient's likelihood ratio against 0, as a statistic to read like Wald's."""
+    fit, j = np.nonzero(np.isfinite(out.jacobian) & ~problem.layout.natural)
+    found, error = np.full(out.jacobian.shape, np.nan), np.sqrt(out.covariance[fit, j, j])
+    if len(fit):
+        spring = ProfilePenalty(solved.basis[fit, j] * (_STIFF_SPRING**0.5 / error)[:, None], np.zeros(len(fit)))
+        null = problem.maximize(fits[fit], solved.result.theta[fit], vanished[fit], profile_penalty=spring)
+        root = np.sqrt(np.maximum(2 * (out.loglik[fit] - null.loglik), 0))
+        statistic = np.sign(out.theta[fit, j]) * _read_as_t(root, out.df[fit, j], out.widening[fit, j])
+        found[fit, j] = np.where(null.finished, statistic, np.nan)
+    return found
+
+
+def profile(
+    problem: Problem,
+    fits: np.ndarray,
+    solved: Solved,
+    vanished: np.ndarray,
+    out: Estimates,
+    level: float,
+    wanted: np.ndarray | bool = True,
+) -> np.ndarray:
+    """The low and high ends of the ``wanted`` coefficients, on the reported scale: (2, fits, coefficients)."""
+    side, fit, j = np.nonzero(np.broadcast_to(np.isfinite(out.jacobian) & wanted, (2, *out.jacobian.shape)))
+    scale, tail = np.nan_to_num(out.scale[fit], nan=1), 0.5 + level / 2
     df, widening = out.df[fit, j], out.widening[fit, j]
     target = special.stdtrit(df, tail) * scale**0.5
     # Where the dispersion is profiled out, this is the likelihood ratio that Student's t has in least squares.

@@ -1,8 +1,9 @@
-"""Covariances that do not trust the family: the sandwich over rows or over clusters."""
+"""Covariances that do not trust the family: the sandwich over rows, over clusters or over time."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -10,10 +11,16 @@ from jax import Array
 from ...core import likelihood, tiles
 from ...core.layout import Layout
 from ...families.derivatives import derivatives
+from ...families.rowwise import SMALL_PIECE
+from ...runtime.batch import pieces
+from ...runtime.records import take
 from ...xla.products import Products, add_up
+from ..absorbed.leverage import restored, taken_information
 from ..problem import Problem, diagonal
+from ..series import Series
 from . import leverage
 from .clusters import Clusters, root_of
+from .hac import Hac, newey_west
 
 # With fewer rows than this with an event, for each slope, the fit bends to them and a sandwich is far too narrow.
 ENOUGH_EVENTS = 20
@@ -29,6 +36,7 @@ class Sandwich(NamedTuple):
     df: np.ndarray
     widening: np.ndarray
     clusters: np.ndarray
+    lags: np.ndarray
 
 
 def row_scatter(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any]) -> Array:
@@ -44,6 +52,7 @@ def row_scatter(layout: Layout, data: Mapping[str, Array], task: Mapping[str, An
 
 
 def scatter(problem: Problem, fits: np.ndarray, theta: np.ndarray) -> np.ndarray:
+    problem, fits = problem.given_intercepts(fits, theta)
     return problem.chunk.run(row_scatter, problem.layout, fits, {"theta": theta})
 
 
@@ -80,23 +89,51 @@ def _refined(problem: Problem, fits: np.ndarray, theta: np.ndarray, bread: np.nd
     return np.where(slight[:, None, None], bread + change, bread)
 
 
-def plain(problem: Problem, fits: np.ndarray, theta: np.ndarray, bread: np.ndarray) -> tuple[np.ndarray, Any]:
-    """The large-sample covariance, and the number of clusters."""
+def _over_time(problem: Problem, fits: np.ndarray, theta: np.ndarray, contrasts: np.ndarray | None) -> Hac:
+    found = [
+        newey_west(Series(problem.batch.take(fits[own])), theta[own], problem.options.lags, take(contrasts, own))
+        for own in pieces(problem.batch.size[fits], SMALL_PIECE)
+    ]
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *found)
+
+
+def plain(
+    problem: Problem, fits: np.ndarray, theta: np.ndarray, bread: np.ndarray, clusters: Clusters | None = None
+) -> tuple[np.ndarray, Any, np.ndarray]:
+    """The large-sample covariance, the number of clusters, and the lags."""
+    (problem, fits), none = problem.given_intercepts(fits, theta), np.zeros((len(fits), 0))
+    if problem.options.cov == "hac":
+        found = _over_time(problem, fits, theta, None)
+        return bread @ found.meat @ bread, np.nan, found.lags[:, None]
     if problem.options.cov == "cluster":
-        clusters = Clusters(problem, fits)
-        return bread @ clusters.scores(theta) @ bread, clusters.count
-    return bread @ leverage.scores(problem, fits, theta, bread, corrected=False) @ bread, np.nan
+        clusters = clusters or Clusters(problem, fits)
+        return bread @ clusters.scores(theta) @ bread, clusters.count, none
+    return bread @ leverage.scores(problem, fits, theta, bread, corrected=False) @ bread, np.nan, none
 
 
 def corrected(
-    problem: Problem, fits: np.ndarray, theta: np.ndarray, bread: np.ndarray, contrasts: np.ndarray, joint: bool = False
+    problem: Problem,
+    fits: np.ndarray,
+    theta: np.ndarray,
+    bread: np.ndarray,
+    contrasts: np.ndarray,
+    joint: bool = False,
+    clusters: Clusters | None = None,
 ) -> Sandwich:
     """For a model-based fit, only the degrees of freedom and what they come from."""
-    bread = _refined(problem, fits, theta, bread)
+    residual = 1 - problem.intercepts[fits] / problem.whole.weight[fits]
+    problem, fits = problem.given_intercepts(fits, theta)
+    bread, lags = bread if clusters else _refined(problem, fits, theta, bread), np.zeros((len(fits), 0))
     cov, sides, count = problem.options.cov, bread, np.full(len(fits), np.nan)
     if cov == "cluster":
-        clusters, sides = Clusters(problem, fits), root_of(bread)
+        clusters, sides = clusters or Clusters(problem, fits), root_of(bread)
         meat, count = clusters.corrected(theta, sides, contrasts, joint), clusters.count
+    elif cov == "hac":
+        found, sides = _over_time(problem, fits, theta, contrasts), root_of(bread)
+        df = np.broadcast_to(found.df.min(axis=1, keepdims=True), found.df.shape) if joint else found.df
+        spread = np.eye(bread.shape[1]) / df.min(axis=1)[:, None, None]
+        meat = leverage.Meat(sides.mT @ found.meat @ sides, bread[:, :0, :0], spread, 0 * spread, df, found.widening)
+        lags = found.lags[:, None]
     else:
         meat = leverage.freedom(problem, fits, theta, bread, contrasts, joint)
     if cov == "sandwich":
@@ -107,8 +144,12 @@ def corrected(
     working = sides @ meat.working @ sides.mT if meat.working.size else bread
     # What has no residual to go by keeps the model's variance.
     covariance = bread.copy() if cov == "model" else scores + lost
+    if (residual < 1).any():
+        taken = taken_information(problem.batch.take(fits), theta, cov == "cluster", not problem.options.sampling)
+        covariance = restored(covariance, root_of(bread), taken)
+        meat = meat if cov == "cluster" else meat._replace(df=meat.df * residual[:, None])
     if cov != "model" and len(few := np.flatnonzero(_few_events(problem, fits))):
         # Counts that vary less than the model says, as 0 and 1 do, lower the floor.
         least = np.nan_to_num(scatter(problem, fits[few], theta[few]), nan=1).clip(0, 1)
         covariance[few] = _floored(covariance[few], working[few], least)
-    return Sandwich(covariance, working, spread, lost, np.fmax(meat.df, 1), meat.widening, count)
+    return Sandwich(covariance, working, spread, lost, np.fmax(meat.df, 1), meat.widening, count, lags)

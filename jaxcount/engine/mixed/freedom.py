@@ -11,10 +11,10 @@ import numpy as np
 from ...families.rowwise import SMALL_PIECE
 from ...runtime.batch import pieces
 from ...runtime.records import take
+from ..rows import Rows
 from .laplace import AtMode, Influence
 from .precision import Pattern
 from .problem import MixedProblem
-from .rows import Rows
 
 # Beyond this a contrast lies within the groups, and only rounding ties it to their SDs.
 _MOST_DF = 1e7

@@ -16,9 +16,9 @@ from ...core.objective import Point
 from ...families.averaged import normal_rule
 from ...families.derivatives import RowTerms
 from ...runtime.records import put, take
+from ..rows import Grouped, Rows
 from .modes import curvature, find_modes
 from .precision import Pattern, Precision
-from .rows import Grouped, Rows
 
 # Of the central differences along a random predictor. They are right to about 1e-7.
 _NUDGE = 1e-3

@@ -12,10 +12,10 @@ from ...runtime.batch import Batch, pieces
 from ...runtime.records import take
 from ..estimates import Estimates
 from ..levels import recode
+from ..rows import Rows, grouped
 from .laplace import AtMode
 from .precision import Pattern
 from .reporting import reported_coordinates
-from .rows import Rows, grouped
 
 
 class LevelEffects(NamedTuple):
@@ -27,6 +27,13 @@ class LevelEffects(NamedTuple):
     # Given the coefficients: (levels, effects, effects). And the derivatives by those: (levels, effects, coefficients).
     covariance: np.ndarray
     sensitivity: np.ndarray
+
+    def by_coefficients(self, covariance: np.ndarray) -> np.ndarray:
+        """What the coefficients' own errors add to each level's covariance (Kass and Steffey, 1989)."""
+        found = np.zeros(self.covariance.shape)
+        for rows in np.split(np.arange(len(found)), np.flatnonzero(np.diff(self.fit)) + 1) if len(found) else ():
+            found[rows] = self.sensitivity[rows] @ covariance[self.fit[rows[0]]] @ self.sensitivity[rows].mT
+        return found
 
 
 def _solved(layout: Layout, reported: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -70,6 +77,7 @@ def _of_piece(batch: Batch, fits: np.ndarray, reported: np.ndarray) -> dict[str,
 
 def joined(layout: Layout, size: int, parts: list[dict[str, LevelEffects]]) -> dict[str, LevelEffects]:
     counts = {factor: sum(own.factor == factor for own in layout.dimensions) for factor in layout.factors}
+    counts |= dict.fromkeys(layout.absorbed, 2)
     empty = np.zeros(0, int)
     none = {
         factor: LevelEffects(empty, empty, np.zeros((0, q)), np.zeros((0, q, q)), np.zeros((0, q, size)))

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ...core import newton, stepwise
 from ...core.fit import Request, first_request
 from ...core.layout import Layout
 from ...core.newton import NewtonResult, Tolerance
@@ -15,11 +14,12 @@ from ...families.rowwise import SMALL_PIECE
 from ...runtime.batch import pieces
 from ...runtime.chunk import Chunk
 from ...runtime.records import put, take
+from .. import stepwise
+from ..rows import Grouped
 from .laplace import EXACT_MODE, LOOSE_MODE, Influence, Laplace
 from .nested import Nested, outer_term
 from .quadrature import Quadrature
 from .reporting import reported_coordinates
-from .rows import Grouped
 
 # Two rules in a row must agree on the log-likelihood within this. The finer one is reported.
 _AGREEMENT = 1e-3
@@ -36,8 +36,8 @@ _FAR_APART, _FEW_EVALUATIONS = 0.02, 6
 _FIRST_RADIUS = 0.4
 # How far a value may disagree with its derivatives, for each group.
 _GROUP_SLACK = 1e-2
-# The rows that are laid out in slabs at a time, for one factor and for two; and the runs in one call of a Newton step.
-_SLAB_ROWS, _NESTED_ROWS, _SLOTS = 1 << 18, 1 << 12, 128
+# The rows that are laid out in slabs at a time, for one factor and for two.
+_SLAB_ROWS, _NESTED_ROWS = 1 << 18, 1 << 12
 # Of the central difference that gives a profile penalty's curvature.
 _NUDGE = 1e-6
 
@@ -96,33 +96,22 @@ class _Runs:
         tolerance: Tolerance,
         most: Any,
     ) -> NewtonResult:
-        request, state = (
-            take(self.request, runs),
-            newton.begin(theta)._replace(trust_radius=np.full(len(runs), _FIRST_RADIUS)),
-        )
-        groups = sum(self.grouped.levels.values())[runs]  # type: ignore[index]
-        slack = _GROUP_SLACK * groups
-        given = {"scales": request.scales, "penalty_weight": request.penalty_weight}
-        given["limit"] = np.minimum(request.limit, most)
-        given["tolerance"] = Tolerance(*(np.zeros(len(runs)) + own for own in tolerance._replace(slack=slack)))
-        # Each field of ``begin`` needs memory of its own.
-        state, going, result = jax.tree.map(np.copy, state), np.arange(len(runs)), None
-        while len(going):
-            own = take(state, going)
-            trial = newton.trial_point(own)
-            point = integral.evaluate(runs[going], trial)
-            task = {
-                "state": own,
-                "integral": _penalised(self.layout, point, trial, take(request.profile_penalty, going)),
-            }
-            own, found = self.chunk.run(
-                stepwise.step, self.chunk.layout, self.fits[runs[going]], task | take(given, going), slots=_SLOTS
+        request = take(self.request, runs)
+
+        def evaluate(going: np.ndarray, trial: np.ndarray) -> Point:
+            return _penalised(
+                self.layout, integral.evaluate(runs[going], trial), trial, take(request.profile_penalty, going)
             )
-            put(state, going, own)
-            put(result := found if result is None else result, going, found)
-            going = going[found.left_behind & ~self.runaway(runs[going], found.theta)]
-        assert result is not None
-        return result
+
+        return stepwise.maximize(
+            self.chunk,
+            self.fits[runs],
+            request._replace(theta=theta, limit=np.minimum(request.limit, most)),
+            evaluate,
+            tolerance._replace(slack=_GROUP_SLACK * sum(self.grouped.levels.values())[runs]),  # type: ignore[index]
+            _FIRST_RADIUS,
+            lambda going, theta: ~self.runaway(runs[going], theta),
+        )
 
     def with_points(self, points: int, checked: bool) -> Integrated:
         chunk = self.chunk

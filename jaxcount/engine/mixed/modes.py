@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from ...families.derivatives import RowTerms
+from ..rows import Rows
 from .precision import Pattern, Precision
-from .rows import Rows
 
 _MOST_STEPS, _MOST_FAILURES = 60, 10
 # A step moves no level's predictors further than this, and one that fails is cut to this share.

@@ -16,10 +16,10 @@ from ...families.averaged import normal_rule
 from ...runtime.batch import Column, span_rows
 from ...runtime.plan import Plan
 from ...runtime.records import put
+from ..rows import Grouped, Rows, numbered
 from .laplace import FURTHEST_GUESS, AtMode, Influence, change_of
 from .precision import Pattern
 from .quadrature import Quadrature
-from .rows import Grouped, Rows, numbered
 
 # The outer nodes that go with each of the inner ladder's first rules.
 _LADDER = (5, 9, 13, 19)

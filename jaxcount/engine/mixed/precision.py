@@ -16,7 +16,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ...errors import MAX_CROSSED_CELLS, MAX_CROSSED_EFFECTS, InputError
-from .rows import Rows
+from ..rows import Rows
 
 # Keeps S invertible where huge weights have rounded its prior away.
 _JITTER = 1e-15

@@ -24,11 +24,11 @@ from ...runtime.workers import side_by_side
 from ..levels import Levels
 from ..options import Options
 from ..problem import Problem, Solving, diagonal
+from ..rows import Rows, grouped
 from .laplace import Influence
 from .maximize import Integrated, compiling, maximize
 from .nested import MOST_CELLS, nested_cells
 from .reporting import reported_coordinates
-from .rows import Rows, grouped
 from .setup import RandomSetup, set_up
 
 # Past this posterior precision, Louis's information has too few digits left, and Laplace's approximation is exact.
@@ -65,7 +65,7 @@ class MixedProblem(Problem):
         self.chunk, self.batch, self.options, self.levels = fixed.chunk, batch, options, levels
         self.layout, self.family, self.fits = batch.layout, fixed.family, fixed.fits
         self.sketch, self.whole, self.stats, self.positives = fixed.sketch, fixed.whole, fixed.stats, fixed.positives
-        random = self._set_up()
+        self.intercepts, random = fixed.intercepts, self._set_up()
         self.start, self.indicator = self._beside_effects(random), self.widened(fixed.indicator)
         pivots = self.widened(fixed.scales.pivots) + diagonal(semidefinite_root(random.metric)) ** 2
         self.scales = Scales(self.widened(fixed.scales.metric) + random.metric, pivots, fixed.scales.weight)

@@ -16,10 +16,10 @@ from ...runtime.chunk import Chunk
 from ...runtime.plan import Plan
 from ...runtime.records import put, take
 from ...runtime.workers import side_by_side
+from ..rows import Grouped, Rows
 from .laplace import EXACT_MODE, FURTHEST_GUESS, Influence, change_of
 from .modes import find_modes
 from .precision import Pattern
-from .rows import Grouped, Rows
 
 # In posterior SDs: the last step towards a mode, where the posterior's moments will take over.
 _ROUGH_MODE = 1.0

@@ -7,7 +7,7 @@ import numpy as np
 from ...core.layout import Layout
 from ...core.random_effects import RandomEffects, semidefinite_root
 from ...core.status import FailureReason
-from .rows import Rows
+from ..rows import Rows
 
 # The SDs that a start may have, in the units of the predictor, and the variance that weighs the levels for it.
 _LEAST_START, _MOST_START, _USUAL_VARIANCE = 0.2, 2.0, 0.25

@@ -1,22 +1,22 @@
-"""The rows of some mixed fits on the host, each with its level of every factor."""
+"""The rows of some fits on the host, each with its level of every factor."""
 
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jax import Array
 
-from ...core import likelihood, tiles
-from ...families import rowwise
-from ...families.contract import At, Family
-from ...families.derivatives import RowTerms, derivatives
-from ...families.ordinal import FAR
-from ...runtime.batch import Batch, Column
-from ...runtime.records import take
+from ..core import likelihood, tiles
+from ..families import rowwise
+from ..families.contract import At, Family
+from ..families.derivatives import RowTerms, derivatives
+from ..families.ordinal import FAR
+from ..runtime.batch import Batch, Column
+from ..runtime.records import take
 
 
 class Grouped(NamedTuple):
@@ -30,7 +30,7 @@ class Grouped(NamedTuple):
         return Grouped(self.batch.take(fits), {factor: count[fits] for factor, count in self.levels.items()})
 
 
-def _repeated(batch: Batch, times: np.ndarray) -> Batch:
+def repeated(batch: Batch, times: np.ndarray) -> Batch:
     size = np.bincount(batch.owners, times, len(batch)).astype(np.int64)
     start = np.cumsum(size) - size
     columns = {name: Column(batch.stacked(name).repeat(times, axis=0), start) for name in batch.columns}
@@ -43,20 +43,20 @@ def _with_thresholds(batch: Batch) -> Batch:
     stage = np.zeros(())
     if thresholds.stages > 1:
         times = np.minimum(batch.stacked("y") + 1, thresholds.stages).astype(int)
-        batch, stage = _repeated(batch, times), np.arange(times.sum()) - np.repeat(np.cumsum(times) - times, times)
+        batch, stage = repeated(batch, times), np.arange(times.sum()) - np.repeat(np.cumsum(times) - times, times)
     return batch.with_stacked(**thresholds.around({"y": batch.stacked("y"), "weights": batch.stacked_weights()}, stage))
 
 
 def grouped(batch: Batch) -> Grouped:
     if not (counted := batch.stacked_weights() > 0).all():
-        batch = _repeated(batch, counted)
+        batch = repeated(batch, counted)
     return numbered(_with_thresholds(batch) if batch.layout.ordinal else batch)
 
 
 def numbered(batch: Batch) -> Grouped:
     """In the order that the levels first appear."""
     owners, levels = batch.owners, {}
-    for factor in batch.layout.factors:
+    for factor in (*batch.layout.factors, *batch.layout.absorbed):
         codes = batch.stacked(factor)
         stride = int(codes.max(initial=0)) + 1
         numbers, keys = pd.factorize(owners * stride + codes)
@@ -65,9 +65,9 @@ def numbered(batch: Batch) -> Grouped:
     return Grouped(batch, levels)
 
 
-def _weighted_terms(static: tuple[Family, tuple[str, ...]], y: Array, weights: Array, at: At) -> RowTerms:
-    family, names = static
-    return tiles.weigh(weights, derivatives(lambda at: family.kernel(y, at), at, list(names)))
+def _weighted_terms(static: tuple[Family, tuple[str, ...], bool], y: Array, weights: Array, at: At) -> RowTerms:
+    family, names, whole = static
+    return tiles.weigh(weights, derivatives(partial(family.log_prob if whole else family.kernel, y), at, list(names)))
 
 
 class Rows:
@@ -122,10 +122,10 @@ class Rows:
             at[dimension.part] = at[dimension.part] + at[dimension.name] * u
         return at
 
-    def terms(self, at: Mapping[str, np.ndarray], names: tuple[str, ...]) -> RowTerms:
-        """Each row's weighted kernel, and its derivatives by the named predictors, with every pair both ways round."""
+    def terms(self, at: Mapping[str, np.ndarray], names: tuple[str, ...], whole: bool = False) -> RowTerms:
+        """Each row's weighted kernel, or ``whole`` log-probability, and its derivatives, with pairs both ways round."""
         own = self._given | {name: at[name] for name in self.names}
-        found = rowwise.on_rows(_weighted_terms, (self.layout.family, names), self.y, self.weights, own)
+        found = rowwise.on_rows(_weighted_terms, (self.layout.family, names, whole), self.y, self.weights, own)
         return found._replace(second=found.second | {(b, a): term for (a, b), term in found.second.items()})
 
     def only(self, some: np.ndarray) -> Rows:
@@ -143,5 +143,21 @@ class Rows:
         if (self.size == self.size[0]).all():
             left, right = (own.reshape(len(own), len(self.size), -1).swapaxes(0, 1) for own in (left, right))
             return left @ right.mT
-        spans = (slice(low, low + size) for low, size in zip(self.start, self.size, strict=True))
-        return np.stack([left[:, span] @ right[:, span].T for span in spans])
+        return np.stack([left[:, span] @ right[:, span].T for span in self._spans])
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        return list(map(slice, self.start.tolist(), (self.start + self.size).tolist(), strict=True))
+
+    def times(self, columns: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """Each row of ``columns`` times its fit's coefficients. Here and below, rows are on the first axis."""
+        return np.concatenate([columns[span] @ own for span, own in zip(self._spans, theta, strict=True)])
+
+    def squares(self, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Each fit's X'WX."""
+        return self.products(columns.T * weights, columns.T)
+
+    def sums_of_squares(self, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Its diagonal."""
+        squares = columns * columns
+        return np.stack([weights[span] @ squares[span] for span in self._spans])
