@@ -201,7 +201,7 @@ def interrupted_series(trial, term, n=100, correlation=0.5, level=4.0, check=Non
     if trial.family not in ("poisson", "quasipoisson", "negbin"):
         y = trial.draw(1 + normal)
     columns = {"t": t, "after": 1 * (t >= n // 2), "since": np.maximum(t - n // 2, 0)}
-    formula = "~ t + after + " + ("since" if check is None else "ns(since, 2)")
+    formula = "~ t + after + since" if check is None else "~ after + ns(t, 2)"
     return (check or rejected_in(term))(trial.fit(formula, y, columns, cov="hac", time="t"))
 
 
@@ -375,9 +375,7 @@ BY_FAMILY = {
     "time series, 100 points, correlation 0": partial(interrupted_series, term="after", correlation=0.0),
     "time series, 100 points, correlation 0.8": partial(interrupted_series, term="after", correlation=0.8),
     "time series, 100 points, mean 1": partial(interrupted_series, term="after", level=0.0),
-    "time series, 100 points, term test": partial(
-        interrupted_series, term="", check=rejected_in("ns(since, 2)", "wald")
-    ),
+    "time series, 100 points, term test": partial(interrupted_series, term="", check=rejected_in("ns(t, 2)", "wald")),
     **{f"time series, {n} points": partial(interrupted_series, term="after", n=n) for n in (36, 500)},
     **{
         f"GEE, {kind}, {name}": partial(gee, correlation=kind, **design)

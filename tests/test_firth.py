@@ -24,12 +24,12 @@ def test_an_empty_arm_gains_half_an_event(tmp_path):
         return 2 * (6.5 * np.log(6.5 / 7 * (1 + np.exp(slope))) + 0.5 * np.log(0.5 / 7 * (1 + np.exp(-slope))))
 
     assert row.p_value == pytest.approx(stats.chi2.sf(ratio(0), 1), 1e-4)
-    assert_allclose(ratio(np.array([row.conf_low, row.conf_high])), stats.chi2.isf(0.05, 1), 1e-3)
-    for level in (0.8, 0.9, 0.99):
-        ends = [fit.tidy(level=level, interval=kind).loc[1, ["conf_low", "conf_high"]] for kind in ("wald", "profile")]
-        assert_allclose(*(np.array(own, float) - row.estimate for own in ends), 0.03)
     fit.save(tmp_path / "m.json")
-    pd.testing.assert_frame_equal(jc.load(tmp_path / "m.json").tidy(), fit.tidy())
+    pd.testing.assert_frame_equal((saved := jc.load(tmp_path / "m.json")).tidy(), fit.tidy())
+    for level in (0.8, 0.95, 0.99):
+        ends, without_rows = (own.tidy(level=level)[["conf_low", "conf_high"]].to_numpy()[1] for own in (fit, saved))
+        assert_allclose(ratio(ends), stats.chi2.ppf(level, 1), 1e-3)
+        assert_allclose(without_rows - row.estimate, ends - row.estimate, 0.04)
 
 
 @pytest.mark.slow

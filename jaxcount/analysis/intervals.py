@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from ..engine.estimates import PROFILE_LEVEL
 from ..errors import InputError, unknown
 from ..results import tidy
 from ..results.fitted import FittedModel
 from .refit import refit
 from .resample import bootstrap_interval
+from .unchanged import refuse_changed
 
 KINDS = ("wald", "profile", "bootstrap")
 
@@ -25,6 +27,13 @@ def coefficients(
     if bootstrap is not None and interval != "bootstrap":
         raise InputError("bootstrap= goes with interval='bootstrap'.")
     table = tidy.coefficients(fitted, level)
+    if interval == "wald" and fitted.estimates.profile.size and level != PROFILE_LEVEL and fitted.data.supports is None:
+        refuse_changed(fitted)
+        exact, slopes = (
+            coefficients(fitted, level, "profile", None, replicates, seed),
+            np.asarray(table["part"] == "count"),
+        )
+        return _with_ends(table, *(np.where(slopes, exact[end], table[end]) for end in ("conf_low", "conf_high")))
     if interval == "wald":
         return table
     cells = tidy.listed(fitted)

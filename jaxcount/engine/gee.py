@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
+from jax import Array, lax
 
 from ..families import rowwise
 from ..families.contract import At, Family
@@ -36,13 +36,13 @@ class Gee(NamedTuple):
     # Each fit's clusters, and the rows of each of those.
     clusters: np.ndarray
     lengths: np.ndarray
-    # For each row, whitened: the count design, the residual, and then the score of any dispersion.
+    # The whitened design and residuals, and then the scores of any dispersion, with the rows on the last axis.
     rows: np.ndarray
 
 
 def _pearson(family: Family, y: Array, at: At) -> tuple[Array, Array]:
     mean, slope, variance = mean_and_slope(family, at)
-    unit = jnp.where(variance > 0, variance**-0.5, 0)
+    unit = jnp.where(variance > 0, lax.rsqrt(variance), 0)
     return slope * unit, (y - mean) * unit
 
 
@@ -55,14 +55,17 @@ class _Exchangeable:
         )
 
     def estimate(self, residuals: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        squares = np.bincount(self.owners, np.add.reduceat(residuals, self.series.first) ** 2)
+        squares = np.bincount(self.owners, self.series.sums(residuals) ** 2)
         return np.where(self.pairs > 0, (squares / scale - self.series.size) / self.pairs, 0)
 
     def whitened(self, rows: np.ndarray, correlation: np.ndarray) -> np.ndarray:
         lengths, own = self.series.lengths, correlation[self.owners]
         share = (1 - np.sqrt((1 - own) / (1 + (lengths - 1) * own))) / lengths
-        rows -= (np.add.reduceat(rows, self.series.first, axis=1) * share).repeat(lengths, axis=1)
-        return np.multiply(rows, ((1 - correlation) ** -0.5).repeat(self.series.size), out=rows)
+        stretch = ((1 - correlation) ** -0.5).repeat(self.series.size)
+        for row in rows:
+            row -= (self.series.sums(row) * share).take(self.series.codes)
+            row *= stretch
+        return rows
 
     def reported(self, correlation: np.ndarray) -> np.ndarray:
         return correlation
@@ -74,6 +77,7 @@ class _Autoregressive:
     def __init__(self, series: Series) -> None:
         self.series, (gaps, self.usual), owners = series, series.gaps(), series.batch.owners
         self.gaps = np.where(series.begins, 1, gaps / self.usual[owners])
+        self._uneven = np.flatnonzero(self.gaps != 1)
         place = np.arange(len(gaps)) - series.first.repeat(series.lengths)
         later = [np.flatnonzero(place >= back) for back in range(1, min(series.lengths.max(), _FURTHEST_PAIR + 1))]
         self.later = np.concatenate([place[:0], *later])
@@ -85,7 +89,7 @@ class _Autoregressive:
         self.owners, self.pairs = keys % len(series.size), np.bincount(self.cell)
         self.distance = distances[keys // len(series.size)] / self.usual[self.owners]
         # A negative correlation has only whole powers.
-        self.least = np.where(series.total(self.gaps % 1) > 0, 1e-6, -_HIGHEST)
+        self.least = np.where(series.total(self.gaps != self.gaps.round()) > 0, 1e-6, -_HIGHEST)
         self._last = np.full(len(series.size), 0.3)
 
     def estimate(self, residuals: np.ndarray, scale: np.ndarray) -> np.ndarray:
@@ -100,9 +104,10 @@ class _Autoregressive:
         return np.where(np.bincount(self.owners, minlength=len(scale)) > 0, self._last, 0)
 
     def whitened(self, rows: np.ndarray, correlation: np.ndarray) -> np.ndarray:
-        links = np.where(self.series.begins, 0, correlation.repeat(self.series.size) ** self.gaps)
+        links = correlation.repeat(self.series.size) * ~self.series.begins
+        links[self._uneven] **= self.gaps[self._uneven]
         rows[:, 1:] -= links[1:] * rows[:, :-1]
-        return np.divide(rows, np.sqrt(1 - links**2), out=rows)
+        return np.multiply(rows, 1 / np.sqrt(1 - links**2), out=rows)
 
     def reported(self, correlation: np.ndarray) -> np.ndarray:
         """Across one step of time."""
@@ -143,4 +148,4 @@ def solve(batch: Batch, kind: str, theta: np.ndarray, root: np.ndarray, metric: 
     held = (correlation == _HIGHEST) | ((correlation == working.least) & (correlation < 0))
     found = np.column_stack([working.reported(correlation), held])
     clusters = series.total(1 * series.begins)
-    return Gee(theta, bread, finished, found, clusters, series.lengths, np.vstack([rows, *scores]).T)
+    return Gee(theta, bread, finished, found, clusters, series.lengths, np.vstack([rows, *scores]))

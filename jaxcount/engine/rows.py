@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from jax import Array
+lazy from scipy import sparse
 
 from ..core import likelihood, tiles
 from ..families import rowwise
@@ -63,6 +64,12 @@ def numbered(batch: Batch) -> Grouped:
         levels[factor] = count = np.bincount(keys // stride, minlength=len(batch))
         batch = batch.with_stacked(**{factor: numbers - np.repeat(np.cumsum(count) - count, batch.size)})
     return Grouped(batch, levels)
+
+
+def incidence(codes: np.ndarray, levels: int) -> sparse.csc_array:
+    """(levels, rows), to sum rows by their codes. Its data can be set to their weights."""
+    index = np.arange(len(codes) + 1, dtype=np.int32)
+    return sparse.csc_array((np.ones(len(codes)), codes.astype(np.int32), index), (levels, len(codes)))
 
 
 def _weighted_terms(static: tuple[Family, tuple[str, ...], bool], y: Array, weights: Array, at: At) -> RowTerms:

@@ -1,12 +1,14 @@
 """Some fits' rows in order of cluster and time."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
+lazy from scipy import sparse
 
 from ..runtime.batch import Batch, Column
-from .rows import Grouped, Rows, grouped
+from .rows import Grouped, Rows, grouped, incidence
 
 
 def _in_order(batch: Batch) -> Batch:
@@ -31,6 +33,18 @@ class Series(Rows):
         self.begins[self.start] = True
         self.first = np.flatnonzero(self.begins)
         self.lengths = np.diff(self.first, append=len(self.y))
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        return np.cumsum(self.begins) - 1
+
+    @cached_property
+    def _incidence(self) -> sparse.csr_array:
+        return incidence(self.codes, len(self.first)).tocsr()
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """For each series."""
+        return self._incidence @ values
 
     def gaps(self) -> tuple[np.ndarray, np.ndarray]:
         """The steps of time since each row's last, which is infinite for a series' first; and each fit's median."""

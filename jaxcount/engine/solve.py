@@ -7,11 +7,11 @@ import numpy as np
 
 from ..core import firth
 from ..core.status import FailureReason, FirstStatus, Status
-from ..families.rowwise import SMALL_PIECE
-from ..runtime.batch import Batch, pieces, stacked_batches
+from ..runtime.batch import Batch, stacked_batches
 from ..runtime.chunk import Chunk
 from ..runtime.plan import Plan
 from ..runtime.records import take
+from .absorbed.blocks import pieces
 from .absorbed.prepare import prepared
 from .absorbed.problem import AbsorbedProblem
 from .bound import maximize_within_bound
@@ -108,7 +108,7 @@ def _absorbed(batch: Batch, options: Options, plan: Plan, cancelled: threading.E
     out.failure[:] = np.where(out.n_obs > 0, FailureReason.ALL_ZERO, FailureReason.NO_ROWS)
     if not len(fits := np.flatnonzero(batch.highest(batch.stacked("y")) > 0)):
         return out
-    parts = [prepared(batch.take(fits[piece])) for piece in pieces(batch.size[fits], SMALL_PIECE)]
+    parts = [prepared(batch.take(fits[piece])) for piece in pieces(batch.size[fits])]
     levels, counts, indicator, intercept = jax.tree.map(
         lambda *own: np.concatenate(own), *((part.grouped.levels, *part[1:]) for part in parts)
     )

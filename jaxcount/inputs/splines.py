@@ -39,6 +39,9 @@ def inside(x: np.ndarray, bounds: Any) -> np.ndarray:
 def learned(x: np.ndarray, quantiles: np.ndarray, knots: Any = None, bounds: Any = None, **_: Any) -> dict[str, Any]:
     low, high = (x.min(), x.max()) if bounds is None else sorted(bounds)
     inner = quantiles if knots is None else np.sort(np.ravel(knots).astype(float))
+    if knots is None and len(within := inner[(inner > low) & (inner < high)]):
+        # As R does, a quantile that ties with an end is moved an eighth of the way to the next knot.
+        inner = inner.clip(low + (within[0] - low) / 8, high - (high - within[-1]) / 8)
     if not (np.diff(np.r_[low, inner][:2]) > 0).all() or not np.r_[low, inner][-1] < high:
         raise ValueError(
             f"its knots must lie between {low:g} and {high:g}. For a column with few distinct values, use a smaller df"

@@ -1,14 +1,17 @@
 """The likelihood of the slopes, with each level's intercept at its best. For Poisson that is the conditional one."""
 
+from functools import partial
+
 import numpy as np
 
 from ...core.objective import Point
 from ...runtime.batch import Batch
-from ..rows import Grouped, Rows
+from ..rows import Grouped
+from .blocks import Block
 from .indicators import Indicators
 
 # Root mean square moves of the predictor: the least and most that may be left to the intercepts after an evaluation.
-EXACT, _ROUGH = 1e-6, 3e-2
+_EXACT, _ROUGH = 1e-6, 3e-2
 # The most that one round moves any row, and the rounds that intercepts on their way to infinity may take.
 _LONGEST_MOVE, _ROUNDS = 3.0, 60
 
@@ -17,60 +20,103 @@ class Concentrated:
     """Some fits' rows. It holds their predictors, and what the levels leave of their designs, and moves both along."""
 
     def __init__(self, grouped: Grouped) -> None:
-        self.rows = rows = Rows(grouped)
-        self.indicators, design = Indicators(rows), rows.batch.stacked("count")
-        # The last column is for the working residuals.
-        self._columns = np.zeros((len(rows.y), design.shape[1] + 1))
-        self._columns[:, :-1] = design
-        self.predictor = rows.batch.stacked("offset").copy()
-        self._theta, self._fresh = np.zeros((len(rows.size), design.shape[1])), True
-        self._events = self.indicators.sums(self.indicators.first, rows.weights * rows.y)
+        self._batch, self.indicators, design = grouped.batch, Indicators(grouped), grouped.batch.stacked("count")
+        self._theta, self._size = (
+            np.zeros((len(grouped.batch), design.shape[1])),
+            np.full((len(grouped.batch), 1), np.nan),
+        )
+        # The intercept's column is zeros. A last one is for the working residuals.
+        self._used = np.flatnonzero([column.any() for column in design.T])
+        self._columns, (self._weights, self._residuals) = (
+            np.zeros((len(design), len(self._used) + 1)),
+            np.zeros((2, len(design))),
+        )
+        self.indicators.each(lambda block: np.copyto(self._columns[block.span, :-1], design[block.span, self._used]))
+        self.predictor = grouped.batch.stacked("offset").copy()
+        self._events = {
+            factor: self.indicators.sums(factor, lambda block: block.rows.weights * block.rows.y)
+            for factor in self.indicators.others
+        }
+        self._own_events = {own: own.sums(own.first, own.rows.weights * own.rows.y) for own in self.indicators.blocks}
 
-    def _linear(self, theta: np.ndarray) -> np.ndarray:
-        return self.rows.times(self._columns, np.pad(theta, ((0, 0), (0, 1))))
+    def _linear(self, theta: np.ndarray, block: Block) -> np.ndarray:
+        return block.rows.times(self._columns[block.span], np.pad(theta[:, self._used], ((0, 0), (0, 1))))
 
-    def _matched(self, predictor: np.ndarray) -> np.ndarray:
-        """So that each level of the first factor has as many events as are expected, which is its maximum."""
-        first = self.indicators.first
-        expected = self.indicators.sums(first, self.rows.weights * np.exp(predictor))
-        return predictor + np.log(self._events / expected)[self.indicators.codes[first]]
+    def _expected(self, block: Block) -> np.ndarray:
+        return block.rows.weights * np.exp(self.predictor[block.span])
 
-    def _round(self, predictor: np.ndarray, tolerance: np.ndarray) -> tuple[Point, np.ndarray, np.ndarray]:
-        """The point after a Newton step of the intercepts, that step on each row, and each fit's length of it."""
-        rows, columns = self.rows, self._columns
-        value, first, second = rows.terms({"count": predictor}, ("count",))
-        value, weights = rows.total(value), -second["count", "count"]
+    def _add(self, moves: np.ndarray, factor: str, block: Block) -> None:
+        self.predictor[block.span] += moves[block.codes[factor]]
+
+    def _match_first(self, block: Block) -> None:
+        """Give each level as many events as it has, which is its maximum given all else."""
+        self._add(np.log(self._own_events[block] / block.sums(block.first, self._expected(block))), block.first, block)
+
+    def _match_others(self) -> None:
+        self.indicators.each(self._match_first)
+        for factor, events in self._events.items():
+            moves = np.log(events / self.indicators.sums(factor, self._expected))
+            self.indicators.each(partial(self._add, moves, factor))
+
+    def _terms(self, block: Block) -> np.ndarray:
+        self._match_first(block)
+        value, first, second = block.rows.terms({"count": self.predictor[block.span]}, ("count",))
+        value, weights = block.rows.total(value), -second["count", "count"]
         residuals = first["count"] / np.maximum(weights, 1e-200)
-        if len(lost := np.flatnonzero(~(np.abs(value) < 1e200))):
+        if (lost := ~(np.abs(value) < 1e200)).any():
             # A trial that overflowed must leave the designs as they were.
-            some = np.isin(rows.batch.owners, lost)
+            some = lost.repeat(block.rows.size)
             weights[some], residuals[some], value[lost] = 1, 0, np.nan
-        columns[:, -1] = residuals
-        converged = self.indicators.remove(columns, weights, tolerance[:, None] / 10).converged
-        sums, move, gain = rows.squares(columns, weights), residuals - columns[:, -1], np.zeros(len(value))
-        if self.indicators.others:
-            gain = rows.total(weights * move**2) / 2
-        point = Point(np.where(converged, value + gain, np.nan), sums[:, :-1, -1], sums[:, :-1, :-1])
-        return point, move, np.sqrt(2 * gain / rows.total(weights))
+        self._weights[block.span] = weights
+        self._columns[block.span, -1] = self._residuals[block.span] = residuals
+        return value
+
+    def _move(self, block: Block) -> np.ndarray:
+        """By what the levels explained of the residuals. It gives the weighted sum of squares of that."""
+        move = self._residuals[block.span] - self._columns[block.span, -1]
+        self.predictor[block.span] += move.clip(-_LONGEST_MOVE, _LONGEST_MOVE)
+        return block.rows.total(block.weights * move**2)
+
+    def _round(self, tolerance: np.ndarray) -> tuple[Point, np.ndarray]:
+        """The point after a Newton step of the intercepts, and each fit's length of that step."""
+        indicators, columns = self.indicators, self._columns
+        value, squares = indicators.total(self._terms), np.zeros(len(tolerance))
+        weight = indicators.total(lambda block: block.rows.total(self._weights[block.span]))
+        if indicators.others and np.isnan(self._size).any():
+            self._size = indicators.sums_of_squares(columns, self._weights)
+        size = np.column_stack([self._size[:, :-1], weight])
+        value[~indicators.remove(columns, self._weights, size * (tolerance[:, None] / 10) ** 2).converged] = np.nan
+        sums = indicators.total(lambda block: block.rows.squares(columns[block.span], block.weights))
+        if indicators.others:
+            squares, self._size = indicators.total(self._move), np.maximum(sums.diagonal(0, 1, 2), 1e-14 * self._size)
+        gradient, information = np.zeros(self._theta.shape), np.zeros((*self._theta.shape, self._theta.shape[1]))
+        gradient[:, self._used], information[:, *np.ix_(self._used, self._used)] = sums[:, :-1, -1], sums[:, :-1, :-1]
+        return Point(value + squares / 2, gradient, information), np.sqrt(squares / weight)
 
     def evaluate(self, theta: np.ndarray, rough: bool = False) -> Point:
         """If ``rough``, the intercepts are only as exact as a step of this length needs."""
-        rows, tolerance = self.rows, np.full(len(theta), EXACT)
-        change = self._linear(theta - self._theta)
+        change, fresh = (
+            np.concatenate(self.indicators.each(partial(self._linear, theta - self._theta))),
+            np.isnan(self._size).any(),
+        )
+        start, tolerance, size = self.predictor + change, np.full(len(theta), _EXACT), self._batch.size
+        self.predictor, self._theta = start.copy(), theta.copy()
         if rough and self.indicators.others:
-            tolerance = (rows.total(change**2) / rows.size + self._fresh).clip(EXACT, _ROUGH)
-        start = predictor = self.predictor + change
+            tolerance = (np.add.reduceat(change**2, np.cumsum(size) - size) / size + fresh).clip(_EXACT, _ROUGH)
+        # These sweeps cost far less than a round, and save some.
+        for _ in range(bool(self.indicators.others) * (1 + 2 * fresh)):
+            self._match_others()
         for _ in range(_ROUNDS):
-            point, move, length = self._round(predictor := self._matched(predictor), tolerance)
-            predictor += move.clip(-_LONGEST_MOVE, _LONGEST_MOVE)
+            point, length = self._round(tolerance)
             if not (unfinished := length > tolerance).any():
                 break
         if (lost := unfinished | np.isnan(point.value)).any():
-            predictor, point.value[lost] = np.where(lost.repeat(rows.size), start, predictor), np.nan
-        self.predictor, self._theta, self._fresh = predictor, theta.copy(), False
+            self.predictor, point.value[lost] = np.where(lost.repeat(size), start, self.predictor), np.nan
         return point
 
     def batch(self) -> Batch:
         """Ordinary rows with the same predictors, scores and information at the last coefficients."""
-        offset = self.predictor - self._linear(self._theta)
-        return self.rows.batch.with_stacked(count=self._columns[:, :-1], offset=offset)
+        design = np.zeros((self._theta.shape[1], len(self.predictor)))
+        design[self._used] = self._columns[:, :-1].T
+        offset = self.predictor - np.concatenate(self.indicators.each(partial(self._linear, self._theta)))
+        return self._batch.with_stacked(count=design.T, offset=offset)

@@ -3,14 +3,16 @@
 The factor with the most levels is solved exactly, by its means. The others are then found by conjugate gradients.
 """
 
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from ..rows import Rows
+from ...runtime.workers import side_by_side
+from ..rows import Grouped, incidence
+from .blocks import Block, blocks, by_size
 
 _MOST_ITERATIONS = 10_000
 # So many rows for each level nearly always link them all, which saves a look at the rest.
@@ -24,101 +26,99 @@ class Projection(NamedTuple):
     converged: np.ndarray
 
 
-def _incidence(codes: np.ndarray, levels: int) -> sparse.csc_array:
-    """(levels, rows). Its data can be set to the rows' weights."""
-    index = np.arange(len(codes) + 1, dtype=np.int32)
-    return sparse.csc_array((np.ones(len(codes)), codes.astype(np.int32), index), (levels, len(codes)))
-
-
 class Indicators:
-    def __init__(self, rows: Rows) -> None:
-        self.rows, self.codes = rows, rows.level
-        self.sizes = {factor: int(count.sum()) for factor, count in rows.levels.items()}
-        self.first, *self.others = sorted(self.sizes, key=lambda factor: -self.sizes[factor])
-        self.owners = {factor: np.arange(len(count)).repeat(count) for factor, count in rows.levels.items()}
+    def __init__(self, grouped: Grouped) -> None:
+        self.levels, self.blocks, self.fits = grouped.levels, blocks(grouped), len(grouped.batch)
+        self.first, *self.others = by_size(self.levels)
+        self.owners = {factor: np.arange(self.fits).repeat(count) for factor, count in self.levels.items()}
 
-    def sums(self, factor: str, values: np.ndarray) -> np.ndarray:
-        return np.bincount(self.codes[factor], values, self.sizes[factor])
+    def each[Value](self, function: Callable[[Block], Value]) -> list[Value]:
+        return side_by_side(function, self.blocks)
 
-    @cached_property
-    def _matrices(self) -> dict[str, sparse.csc_array]:
-        return {factor: _incidence(codes, self.sizes[factor]) for factor, codes in self.codes.items()}
+    def total(self, function: Callable[[Block], np.ndarray]) -> np.ndarray:
+        first, *rest = self.each(function)
+        return sum(rest, first)
 
-    @cached_property
-    def _crossings(self) -> dict[tuple[str, str], sparse.coo_array]:
-        """For each pair of factors, an entry for each row. Its data too are set to the weights."""
-        order, index = [self.first, *self.others], {name: own.indices for name, own in self._matrices.items()}
-        return {
-            (a, b): sparse.coo_array((self.rows.weights, (index[a], index[b])), (self.sizes[a], self.sizes[b]))
-            for place, a in enumerate(order)
-            for b in order[place + 1 :]
-        }
+    def sums(self, factor: str, values: Callable[[Block], np.ndarray]) -> np.ndarray:
+        found = self.each(lambda block: block.sums(factor, values(block)))
+        return np.concatenate(found) if factor == self.first else sum(found)
 
-    def remove(self, columns: np.ndarray, weights: np.ndarray, tolerance: float | np.ndarray) -> Projection:
-        """Take off ``columns``, which is (rows, columns), all that the levels explain. The tolerance is relative."""
-        for matrix in (*self._matrices.values(), *self._crossings.values()):
-            matrix.data = weights
-        totals = {factor: np.maximum(self.sums(factor, weights), 1e-300)[:, None] for factor in self.sizes}
-        effects = {self.first: self._matrices[self.first] @ columns / totals[self.first]}
-        converged = np.ones(len(self.rows.size), bool)
-        if self.others:
-            size = self.rows.sums_of_squares(columns, weights)
-            found, converged = self._of_others(columns, effects[self.first], totals, size * np.square(tolerance))
-            effects = found | {self.first: effects[self.first] - self._through_first(found) / totals[self.first]}
-        for factor, own in effects.items():
-            columns -= own.take(self.codes[factor], axis=0)
-        return Projection(effects, converged)
+    def sums_of_squares(self, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return self.total(lambda block: block.rows.sums_of_squares(columns[block.span], weights[block.span]))
 
-    def _through_first(self, effects: dict[str, np.ndarray]) -> np.ndarray:
-        return sum(self._crossings[self.first, factor] @ own for factor, own in effects.items())
+    def remove(self, columns: np.ndarray, weights: np.ndarray, target: Any) -> Projection:
+        """Take off ``columns``, which is (rows, columns), what the levels explain.
 
-    def _of_others(
-        self, columns: np.ndarray, means: np.ndarray, totals: dict[str, np.ndarray], target: np.ndarray
-    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        Each fit's and column's ``target`` is about the weighted sum of squares that may be left of that.
+        """
+        self.each(lambda block: block.weigh(weights[block.span]))
+        means = dict(zip(self.blocks, self.each(lambda block: block.means(columns[block.span])), strict=True))
+        found = self._of_others(columns, means, target) if self.others else Projection({}, np.ones(self.fits, bool))
+
+        def take_off(block: Block) -> np.ndarray:
+            own = means[block] - block.means_of(found.effects) if self.others else means[block]
+            for factor, effects in (found.effects | {self.first: own}).items():
+                columns[block.span] -= effects.take(block.codes[factor], axis=0)
+            return own
+
+        return found._replace(effects=found.effects | {self.first: np.concatenate(self.each(take_off))})
+
+    def _of_others(self, columns: np.ndarray, means: dict[Block, np.ndarray], target: Any) -> Projection:
         """On the equations that are left once the first factor is solved for. Each fit and column has its own steps."""
-        ends, fits = np.cumsum([self.sizes[factor] for factor in self.others])[:-1], len(self.rows.size)
-        back = {pair: matrix.T for pair, matrix in self._crossings.items()}
-        owners, diagonal = (np.concatenate([own[name] for name in self.others]) for own in (self.owners, totals))
-        by_fit = _incidence(owners, fits)
+        ends, first = np.cumsum([len(self.owners[factor]) for factor in self.others])[:-1], self.first
+        owners = np.concatenate([self.owners[factor] for factor in self.others])
+        by_fit = incidence(owners, self.fits)
 
-        def apart(stacked: np.ndarray) -> dict[str, np.ndarray]:
-            return dict(zip(self.others, np.split(stacked, ends), strict=True))
+        def stacked(sums: Callable[[Block, str], np.ndarray]) -> np.ndarray:
+            return self.total(lambda block: np.concatenate([sums(block, factor) for factor in self.others]))
 
-        def times(stacked: np.ndarray) -> np.ndarray:
-            effects, found = apart(stacked), apart(product := diagonal * stacked)
-            effects[self.first] = -self._through_first(effects) / totals[self.first]
-            for (a, b), matrix in self._crossings.items():
-                found[b] += back[a, b] @ effects[a]
-                if a != self.first:
-                    found[a] += matrix @ effects[b]
-            return product
+        def apart(values: np.ndarray) -> dict[str, np.ndarray]:
+            return dict(zip(self.others, np.split(values, ends), strict=True))
 
-        residual = np.concatenate([self._matrices[b] @ columns - back[self.first, b] @ means for b in self.others])
+        def crossed(effects: dict[str, np.ndarray]) -> np.ndarray:
+            def of_block(block: Block) -> np.ndarray:
+                every = effects | {first: -block.means_of(effects)}
+                return np.concatenate([block.crossed(factor, every) for factor in self.others])
+
+            return self.total(of_block)
+
+        diagonal = np.maximum(stacked(lambda block, own: block.sums(own, block.weights)), 1e-300)[:, None]
+        residual = stacked(
+            lambda block, own: block.matrices[own] @ columns[block.span] - block.crossed(own, {first: means[block]})
+        )
         solution, direction = np.zeros_like(residual), residual / diagonal
         left = by_fit @ (residual * direction)
         for _ in range(_MOST_ITERATIONS):
             if not (going := left > target).any():
                 break
-            bend = by_fit @ (direction * (moved := times(direction)))
+            moved = diagonal * direction + crossed(apart(direction))
+            bend = by_fit @ (direction * moved)
             step = np.where(going & (bend > 0), left / bend, 0)[owners]
             solution += step * direction
             residual -= step * moved
             before, left = left, np.where(bend > 0, by_fit @ (residual**2 / diagonal), 0)
             direction = residual / diagonal + np.where(going, left / before, 0)[owners] * direction
-        return apart(solution), ~(left > target).any(axis=1)
+        return Projection(apart(solution), ~(left > target).any(axis=1))
 
-    def _linked_sets(self, a: str, b: str) -> np.ndarray:
-        """For each fit: the sets of two factors' levels that share no row."""
-        size, owners = self.sizes[a] + self.sizes[b], np.r_[self.owners[a], self.owners[b]]
-        for rows in (slice(_LINKING_ROWS * size), slice(None)):
-            ends = self.codes[a][rows], self.codes[b][rows] + self.sizes[a]
+
+def rank(codes: dict[str, np.ndarray], levels: dict[str, np.ndarray]) -> np.ndarray:
+    """Each fit's intercepts that are not redundant. Past two factors, only redundancy between pairs is seen.
+
+    The ``codes`` are numbered across the fits.
+    """
+
+    def linked_sets(a: str, b: str) -> np.ndarray:
+        """Two levels of the smaller factor are linked if they share one of the larger."""
+        (many, few), fits = by_size({a: levels[a], b: levels[b]}), len(levels[a])
+        size, partner = levels[few].sum(), np.zeros(levels[many].sum(), int)
+        partner[codes[many]] = codes[few]
+        for step in (max(len(codes[a]) // (_LINKING_ROWS * size), 1), 1):
+            ends = partner[codes[many][::step]], codes[few][::step]
             count, labels = connected_components(sparse.coo_array((np.ones(len(ends[0]), bool), ends), (size, size)))
-            if count == len(self.rows.size) or len(ends[0]) == len(self.rows.y):
+            if count == fits or step == 1:
                 break
-        return np.bincount(owners[np.unique(labels, return_index=True)[1]], minlength=len(self.rows.size))
+        return np.bincount(np.arange(fits).repeat(levels[few])[np.unique(labels, return_index=True)[1]])
 
-    def rank(self) -> np.ndarray:
-        """Each fit's intercepts that are not redundant. Past two factors, only redundancy between pairs is seen."""
-        order = list(self.sizes)
-        spare = (np.max([self._linked_sets(a, b) for a in order[:k]], axis=0) for k, b in enumerate(order) if k)
-        return sum(self.rows.levels.values()) - sum(spare)
+    order = list(levels)
+    spare = (np.max([linked_sets(a, b) for a in order[:place]], axis=0) for place, b in enumerate(order) if place)
+    return sum(levels.values()) - sum(spare)

@@ -8,8 +8,7 @@ from ...core.fit import Request, first_request
 from ...core.newton import NewtonResult, Tolerance
 from ...core.objective import Point, penalised
 from ...core.status import FailureReason, FirstStatus
-from ...families.rowwise import SMALL_PIECE
-from ...runtime.batch import Batch, pieces, stacked_batches
+from ...runtime.batch import Batch, stacked_batches
 from ...runtime.chunk import Chunk
 from ...runtime.plan import Plan
 from ...runtime.records import put, take
@@ -17,6 +16,7 @@ from .. import stepwise
 from ..options import Options
 from ..problem import Problem, Solving
 from ..rows import Grouped
+from .blocks import pieces
 from .concentrated import Concentrated
 
 _FIRST_RADIUS = 2.0
@@ -52,7 +52,7 @@ class AbsorbedProblem(Problem):
         )
 
     def _pieces(self, fits: np.ndarray) -> list[tuple[np.ndarray, Concentrated]]:
-        chosen = pieces(self.grouped.batch.size[fits], SMALL_PIECE)
+        chosen = pieces(self.grouped.batch.size[fits])
         return [(runs, Concentrated(self.grouped.take(fits[runs]))) for runs in chosen]
 
     def _maximized(self, fits: np.ndarray, request: Request) -> NewtonResult:

@@ -11,6 +11,7 @@ from ...runtime.batch import pieces, span_rows
 from .. import gee
 from ..estimates import CoefStatus, Estimates
 from ..problem import Problem
+from ..rows import incidence
 from .clusters import Clusters, root_of
 
 
@@ -25,13 +26,12 @@ class Whitened(Clusters):
 
     def _of_clusters(self, numbers: np.ndarray, theta: np.ndarray, order: int) -> list[np.ndarray]:
         lengths, width, size = self._found.lengths[numbers], self._width, self.layout.size
-        rows = np.ascontiguousarray(self._found.rows[span_rows(self._start[numbers], lengths)].T)
-        start, information = np.cumsum(lengths) - lengths, np.zeros((len(numbers), size, size))
-        score = np.add.reduceat(np.vstack([rows[:width] * rows[width], rows[width + 1 :]]), start, axis=1).T
-        for j in range(width * (order - 1)):
-            information[:, j, j:width] = information[:, j:width, j] = np.add.reduceat(
-                rows[j] * rows[j:width], start, axis=1
-            ).T
+        rows = self._found.rows.take(span_rows(self._start[numbers], lengths), axis=1)
+        sums = incidence(np.arange(len(numbers)).repeat(lengths), len(numbers)).tocsr()
+        score = np.column_stack([sums @ own for own in (*rows[:width] * rows[width], *rows[width + 1 :])])
+        information = np.zeros((len(numbers), size, size))
+        for j, k in zip(*np.triu_indices(width * (order - 1)), strict=True):
+            information[:, j, k] = information[:, k, j] = sums @ (rows[j] * rows[k])
         information[:, range(width, size), range(width, size)] = self._others[numbers]
         return [score, information][:order]
 
@@ -60,7 +60,9 @@ def estimated(
         )
         for own in pieces(problem.batch.size[fits[some]], SMALL_PIECE)
     ]
-    found, bread = jax.tree.map(lambda *own: np.concatenate(own), *parts), bread * np.eye(theta.shape[1])
+    rows = np.hstack([part.rows for part in parts])
+    found = jax.tree.map(lambda *own: np.concatenate(own), *(part._replace(rows=None) for part in parts))
+    found, bread = found._replace(rows=rows), bread * np.eye(theta.shape[1])
     theta[some], bread[some, span, span] = found.theta, found.bread
     out = out._replace(correlation=np.full((len(fits), 2), np.nan))
     out.theta[:], out.correlation[some] = np.einsum("fij,fj->fi", basis, theta), found.correlation

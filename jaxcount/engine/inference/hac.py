@@ -131,11 +131,13 @@ def newey_west(series: Series, theta: np.ndarray, lags: int | None, contrasts: n
     if contrasts is None:
         return Hac(half + half.mT, times.lags, *np.zeros((2, len(theta), 0)))
 
-    # The working model is that of the count part. Its observed weights can be negative where there is a zero part.
+    # The working model is that of the count part.
     score, weights = (
         np.add.reduceat(own, times.rows) for own in (terms.first["count"], terms.second["count", "count"])
     )
-    root, span = np.sqrt(np.abs(weights)), layout.spans["count"]
+    # With a zero part or thresholds, a row's observed weight says more of its own outcome than of its variance.
+    erratic = layout.family.zero_link or layout.ordinal or layout.family.components > 1
+    root, span = np.ones(len(weights)) if erratic else np.sqrt(np.abs(weights)), layout.spans["count"]
     design = series.jacobians["count"][:, times.rows] * root
     gram = times.products(design, design)
     unit = np.maximum(gram.diagonal(0, 1, 2), 1e-300)[..., None] ** -0.5

@@ -22,11 +22,22 @@ _STIFF_SPRING = 1e7
 # An end is infinite if the profile levels off short of it, or it is further than this many standard errors.
 _FURTHEST = 1e3
 _ROUNDS = 40
+# In the root of the likelihood ratio: a point this near its end leaves the rest to a step that is not evaluated.
+# The second is under Firth's penalty, whose profiles are smooth.
+_NEAR = 1e-4, 2e-2
+# In standard errors: how far a parabola is followed for a start.
+_FAR = 10
 
 
 def _read_as_t(root: np.ndarray, df: np.ndarray, widening: np.ndarray) -> np.ndarray:
     """Where the dispersion is profiled out: the t of least squares that has this root of a likelihood ratio."""
     return np.where(widening > 1, np.sqrt(df * np.expm1((root / widening) ** 2 / df)), root)
+
+
+def _wald_path(solved: Solved, fit: np.ndarray, j: np.ndarray) -> np.ndarray:
+    """How all the coordinates follow one unit of a coefficient, where the likelihood is a parabola."""
+    way = np.einsum("tij,tj->ti", solved.bread[fit], solved.basis[fit, j])
+    return way / np.einsum("ti,ti->t", way, solved.basis[fit, j])[:, None]
 
 
 def tests(problem: Problem, fits: np.ndarray, solved: Solved, vanished: np.ndarray, out: Estimates) -> np.ndarray:
@@ -35,7 +46,11 @@ def tests(problem: Problem, fits: np.ndarray, solved: Solved, vanished: np.ndarr
     found, error = np.full(out.jacobian.shape, np.nan), np.sqrt(out.covariance[fit, j, j])
     if len(fit):
         spring = ProfilePenalty(solved.basis[fit, j] * (_STIFF_SPRING**0.5 / error)[:, None], np.zeros(len(fit)))
-        null = problem.maximize(fits[fit], solved.result.theta[fit], vanished[fit], profile_penalty=spring)
+        start = (
+            solved.result.theta[fit]
+            - _wald_path(solved, fit, j) * out.theta[fit, j].clip(-_FAR * error, _FAR * error)[:, None]
+        )
+        null = problem.maximize(fits[fit], start, vanished[fit], profile_penalty=spring)
         root = np.sqrt(np.maximum(2 * (out.loglik[fit] - null.loglik), 0))
         statistic = np.sign(out.theta[fit, j]) * _read_as_t(root, out.df[fit, j], out.widening[fit, j])
         found[fit, j] = np.where(null.finished, statistic, np.nan)
@@ -65,6 +80,9 @@ def profile(
     # How far an SD or a correlation can go.
     room = (ranges(problem.layout)[side, j] - out.theta[fit, j]) / unit
     theta, aim = solved.result.theta[fit], np.minimum(target * (1 + 1 / _SPRING), room)
+    near = _NEAR[problem.layout.firth]
+    if problem.layout.firth:
+        theta = theta + _wald_path(solved, fit, j) * (aim * unit)[:, None]
     inside, outside, ends = np.zeros(len(fit)), np.full(len(fit), np.inf), np.full(len(fit), np.nan)
     going = np.arange(len(fit))
     for _ in range(_ROUNDS):
@@ -86,7 +104,7 @@ def profile(
         theta[going[short]] = found.theta[short]
         # The signed root of the likelihood ratio is nearly straight, so Newton's method on it is quick.
         move = (target[going] - root) * root / (-strain * _SPRING**0.5)
-        done = found.finished & (np.abs(root - target[going]) < 1e-4)
+        done = found.finished & (np.abs(root - target[going]) < near)
         ends[going[done]] = (reached + move)[done]
         levelled = short & (np.abs(strain) < 1e-8) & (reached > 3 * target[going])
         endless = levelled | (inside[going] > _FURTHEST * scale[going] ** 0.5)
