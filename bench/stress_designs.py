@@ -46,7 +46,7 @@ def against_columns(data):
     )
     differ = both[~alike & both.estimate.notna() | (both.status == "not_converged")]
     return (
-        f"absorbed slopes that differ from those beside columns: {len(differ)} of {len(both):,} {list(differ.index[:9])}",
+        f"absorbed slopes unlike those beside columns: {len(differ)} of {len(both):,} {list(differ.index[:9])}",
         differ.empty,
     )
 

@@ -1,7 +1,8 @@
 """How the wrong family finds a pollutant that does nothing. Simulated data.
 
 Stand-ins for "Towards Improving Transparency of Count Data Regression Models for Health Impacts of
-Air Pollution". It writes pollution_poch.png, pollution_mean.png and asthma_poch.png.
+Air Pollution". It writes pollution_poch.png, pollution_mean.png and asthma_poch.png. air_pollution_cities.py goes on
+to lags and a pooled curve.
 """
 
 import numpy as np

@@ -44,3 +44,14 @@ print("\nChange in the chance of any order:\n", best.marginal_effects(kind="prob
 
 comparison.fits.plot("difference").savefig("ehr.png")
 comparison.report("ehr.html")
+
+# A staggered roll-out: 24 clinics go live in turn over three years, while orders rise anyway. The true ratio is 1.1.
+clinic, month = np.divmod(np.arange(24 * 36), 36)
+months = pd.DataFrame({"clinic": clinic, "month": month, "live": month >= 6 + clinic, "visits": 200 + 20 * clinic})
+rate = np.exp(rng.normal(0, 0.3, 24)[clinic] + 0.015 * month + rng.normal(0, 0.05, len(months))) * 1.1**months.live
+months["labs"] = rng.poisson(months.visits * rate)
+designs = {"before and after": ["clinic"], "against the clinics still waiting": ["clinic", "month"]}
+models = {name: jc.Model("labs ~ live", family="poisson", absorb=absorb) for name, absorb in designs.items()}
+ratios = jc.fit_many(models, months, exposure="visits", cluster="clinic").tidy(exponentiate=True)
+print("\nA staggered roll-out:\n", ratios[["model", "estimate", "conf_low", "conf_high"]])
+# One ratio assumes that the effect is the same in every clinic, and however long it has been live.

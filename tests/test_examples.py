@@ -10,6 +10,7 @@ import jaxcount as jc
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parent.parent
+PAGES = ("fitting", "tutorial", "across-fits", "sweeps", "random-effects", "time", "designs")
 SAYS = {
     "ehr_lab_orders": "Use the zero-inflated negative binomial model",
     "hpv_cohort": "no evidence that zinb fits better than negbin",
@@ -17,6 +18,7 @@ SAYS = {
     "hospital_sites": "of 54 hospitals stand apart",
     "cluster_trial_power": "needs a size outside those tried",
     "air_pollution": "Use the zero-inflated Poisson model",
+    "air_pollution_cities": "which the pooled interval covers",
     "generalized_poisson_or_ordinal": "Use the generalized Poisson model",
     "study_generalized_poisson_or_ordinal": "bias grows to -0.3",
     "study_misspecified_poisson": "BIC keeps x3 under negbin in 0.0%",
@@ -34,9 +36,7 @@ def test_example_reaches_its_conclusion(script, tmp_path, monkeypatch, capsys):
     assert {path.name for path in tmp_path.iterdir()} == set(re.findall(r"\w+\.(?:png|html)", script.read_text()))
 
 
-@pytest.mark.parametrize(
-    "page", ["README", "docs/fitting", "docs/tutorial", "docs/across-fits", "docs/sweeps", "docs/random-effects"]
-)
+@pytest.mark.parametrize("page", ["README", *(f"docs/{name}" for name in PAGES)])
 def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks, names = re.findall(r"```python\n(.*?)```", (ROOT / f"{page}.md").read_text(), re.DOTALL), {}

@@ -20,12 +20,12 @@ def taken_information(batch: Batch, theta: np.ndarray, by_cluster: bool, frequen
         else:
             pulls = design * weights / (rows.weights if frequencies else 1)
         found += rows.products(design * (weights * share), pulls)
-    return found
+    return np.nan_to_num(found, posinf=0, neginf=0)
 
 
 def restored(covariance: np.ndarray, root: np.ndarray, taken: np.ndarray) -> np.ndarray:
     """Stretched in each direction by the root of what is left there. ``root`` is that of the model's covariance."""
-    shares, vectors = np.linalg.eigh(root.mT @ np.nan_to_num(taken) @ root)
+    shares, vectors = np.linalg.eigh(root.mT @ taken @ root)
     # Shares of several factors overlap, so their sum can reach 1.
     left, directions = np.sqrt(1 - shares.clip(0, 0.75)), root @ vectors
     stretch = (

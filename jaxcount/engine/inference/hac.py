@@ -2,7 +2,7 @@
 
 In a short series they are far too small: the weights cut the correlation off, and the fit has taken up much of it.
 So, as Bell and McCaffrey do for clusters, their mean and degrees of freedom are worked out under a working model.
-That is a first-order autoregression, whose correlation is corrected for the same bias.
+That is a first-order autoregression plus independent noise, such as a count's own, fitted free of the same bias.
 """
 
 from collections.abc import Iterator
@@ -15,8 +15,11 @@ from scipy.linalg import lapack
 from ..series import Series
 
 # The default reach, in usual gaps between rows: this multiple of the root of the rows, and no more than that.
-_REACH, _MOST_REACH = 0.6, 100
-_MOST_CORRELATION, _ROUNDS = 0.95, 3
+_REACH, _MOST_REACH = 0.75, 100
+# The autoregression's correlations that are tried, and the least share of the variance that it may have.
+_CORRELATIONS, _LEAST_SHARE = np.linspace(0.01, 0.95, 48), 0.3
+# The residuals' autocorrelations that it is fitted to, and the rounds of correcting them.
+_FITTED_LAGS, _ROUNDS = 4, 4
 
 
 class Hac(NamedTuple):
@@ -66,48 +69,76 @@ class _Times:
 class _Working:
     """The covariance of the residuals, where the errors are autoregressive. The design is orthonormal in each fit."""
 
-    def __init__(self, times: _Times, design: np.ndarray, correlation: np.ndarray) -> None:
-        self.times, self.design = times, design
+    def __init__(self, times: _Times, design: np.ndarray, correlation: np.ndarray, share: np.ndarray) -> None:
+        self.times, self.design, self.fitted, self._share = times, design, (correlation, share), times.each(share)
         self.links = times.each(correlation) ** (times.gaps / times.usual)
         band = np.stack([np.ones(len(self.links)), np.append(-self.links[1:], 0)])
         backward = lapack.dtbtrs(band, design.T, "L", "T", "U")[0]
         smooth = lapack.dtbtrs(band, backward * (1 - self.links**2)[:, None], "L", "N", "U")[0].T
+        smooth = design + self._share * (smooth - design)
         self.covariance = times.products(design, smooth)
         self._half = smooth - times.by_fit(self.covariance, design) / 2
 
-    def between(self, back: int, correlation: np.ndarray | float) -> np.ndarray:
-        """Of each residual from the ``back``-th on with the one so many before it, given their errors' correlation."""
-        now, then = slice(back, None), slice(len(self.links) - back)
-        crossed = np.einsum("ir,ir->r", self.design[:, now], self._half[:, then])
-        return correlation - crossed - np.einsum("ir,ir->r", self._half[:, now], self.design[:, then])
+    def by_lag(self) -> Iterator[np.ndarray]:
+        """For 0, 1, ... entries back: that of each residual from there on with the one so many before it."""
+        count, correlation = len(self.links), np.ones(len(self.links))
+        for back in range(count):
+            now, then = slice(back, None), slice(count - back)
+            taken = np.einsum("ir,ir->r", self.design[:, now], self._half[:, then])
+            taken += np.einsum("ir,ir->r", self._half[:, now], self.design[:, then])
+            yield (self._share[now] * correlation if back else 1) - taken
+            correlation = correlation[1:] * self.links[1 : count - back]
+
+
+def _orthonormal(times: _Times, design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each fit's basis, and the design in it."""
+    gram = times.products(design, design)
+    unit = np.maximum(gram.diagonal(0, 1, 2), 1e-300)[..., None] ** -0.5
+    values, vectors = np.linalg.eigh(gram * unit * unit.mT)
+    basis = unit * vectors * np.where(values > 1e-10, values**-0.5, 0)[:, None]
+    return basis, times.by_fit(basis.mT, design)
+
+
+def _nearest(autocorrelations: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The correlation and share whose autocorrelations are closest to these, which are (lags, fits)."""
+    powers = _CORRELATIONS[:, None] ** np.arange(1, len(pairs) + 1)
+    pull, size = powers @ (pairs * autocorrelations), powers**2 @ pairs + 1e-300
+    shares = (pull / size).clip(_LEAST_SHARE, 1)
+    best = (shares * (shares * size - 2 * pull)).argmin(axis=0)
+    return _CORRELATIONS[best], shares[best, range(len(best))]
 
 
 def _working(times: _Times, design: np.ndarray, residuals: np.ndarray) -> _Working:
-    """With the correlation that would give, on average, the one that the residuals have."""
-    linked = np.isfinite(times.gaps)
-    share = times.total(1.0 * linked) / times.size
+    """The one that would give, on average, the autocorrelations that the residuals have."""
+    count, place = len(residuals), np.arange(len(residuals))
+    place -= np.maximum.accumulate(place * np.isinf(times.gaps))
+    linked = place >= np.arange(1 + min(_FITTED_LAGS, count - 1))[:, None]
+    pairs = times.total(1.0 * linked)
 
-    def ratio(neighbouring: np.ndarray, own: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(times.total(np.append(0, neighbouring) * linked) / times.total(own) / share)
+    def autocorrelations(products: Iterator[np.ndarray]) -> np.ndarray:
+        padded = [np.pad(own, (count - len(own), 0)) for _, own in zip(linked, products, strict=False)]
+        means = times.total(padded * linked) / pairs
+        return np.nan_to_num(means[1:] / means[0], posinf=0, neginf=0)
 
     # A ratio's mean is below the ratio of the means.
-    seen = ratio(residuals[1:] * residuals[:-1], residuals**2) * (1 + 2 / times.size)
-    working = _Working(times, design, correlation := seen.clip(0, _MOST_CORRELATION))
+    target = seen = autocorrelations(residuals[back:] * residuals[: count - back] for back in range(count)) * (
+        1 + 2 / times.size
+    )
     for _ in range(_ROUNDS):
-        expected = ratio(working.between(1, working.links[1:]), working.between(0, 1.0))
-        working = _Working(times, design, correlation := (correlation + seen - expected).clip(0, _MOST_CORRELATION))
+        correlation, share = _nearest(target, pairs[1:])
+        working = _Working(times, design, correlation, share)
+        target = seen + share * correlation ** np.arange(1, len(linked))[:, None] - autocorrelations(working.by_lag())
     return working
 
 
 def _freedom(working: _Working, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each contrast's degrees of freedom and widening. They are in the coordinates of the orthonormal design."""
     times, pulls = working.times, working.times.by_fit(contrasts, working.design)
-    mean, variance = pulls**2 * working.between(0, 1.0), pulls**4
-    correlation = np.ones(len(working.links))
+    covariances = working.by_lag()
+    mean, variance = pulls**2 * next(covariances), pulls**4
     for back, weights in times.neighbours():
-        correlation = correlation[1:] * working.links[1 : len(correlation)]
         pairs = pulls[:, back:] * pulls[:, :-back] * weights[back:]
-        mean[:, back:] += pairs * (2 * working.between(back, correlation))
+        mean[:, back:] += pairs * (2 * next(covariances))
         variance[:, back:] += 2 * pairs**2
     true = np.einsum("fki,fki->fk", contrasts @ working.covariance, contrasts)
     df = times.total(pulls**2).T ** 2 / times.total(variance).T
@@ -135,16 +166,18 @@ def newey_west(series: Series, theta: np.ndarray, lags: int | None, contrasts: n
     score, weights = (
         np.add.reduceat(own, times.rows) for own in (terms.first["count"], terms.second["count", "count"])
     )
-    # With a zero part or thresholds, a row's observed weight says more of its own outcome than of its variance.
+    span, root = layout.spans["count"], np.sqrt(np.abs(weights))
+    # With a zero part or thresholds, a row's weight says much of its own outcome. Equal weights then show the
+    # correlation better, and the observed ones the leverage.
     erratic = layout.family.zero_link or layout.ordinal or layout.family.components > 1
-    root, span = np.ones(len(weights)) if erratic else np.sqrt(np.abs(weights)), layout.spans["count"]
-    design = series.jacobians["count"][:, times.rows] * root
-    gram = times.products(design, design)
-    unit = np.maximum(gram.diagonal(0, 1, 2), 1e-300)[..., None] ** -0.5
-    values, vectors = np.linalg.eigh(gram * unit * unit.mT)
-    basis = unit * vectors * np.where(values > 1e-10, values**-0.5, 0)[:, None]
-    working = _working(times, times.by_fit(basis.mT, design), score / (root + 1e-150))
-    df, widening = _freedom(working, np.concatenate([contrasts[..., span] @ basis, basis], axis=1))
+    found, working = [], None
+    for own in [np.ones(len(root))] * bool(erratic) + [root]:
+        basis, design = _orthonormal(times, series.jacobians["count"][:, times.rows] * own)
+        working = (
+            _Working(times, design, *working.fitted) if working else _working(times, design, score / (own + 1e-150))
+        )
+        found.append(_freedom(working, np.concatenate([contrasts[..., span] @ basis, basis], axis=1)))
+    df, widening = np.fmin(found[0][0], found[-1][0]), np.fmax(found[0][1], found[-1][1])
     # What involves another part takes the worst of the count coefficients'.
     count = contrasts.shape[1]
     elsewhere = np.delete(contrasts, np.arange(layout.size)[span], axis=2).any(axis=2) | np.isnan(df[:, :count])
