@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from datasets import assert_pinned, assert_same_fit, assert_same_table, cities, public, slow
 from numpy.testing import assert_allclose
 
@@ -61,6 +62,17 @@ def test_they_are_the_model_with_a_column_for_each_level(family):
         assert_same_table(
             one.assign(term=0), jc.fit("y ~ x + z + C(ward)", kept, family=family).predictions().assign(term=0)
         )
+
+
+def test_huge_effects_of_levels_that_are_barely_linked():
+    rng, row = np.random.default_rng(0), np.arange(180)
+    data = pd.DataFrame(
+        {"ward": row // 12, "year": (row + 6) // 12, "x": rng.normal(size=180), "z": rng.normal(size=180)}
+    )
+    data["y"] = rng.poisson(np.exp(9 + 2 * data.x + rng.normal(0, 2, 15)[data.ward] + rng.normal(0, 2, 16)[data.year]))
+    whole = sm.GLM.from_formula("y ~ x + z + C(ward) + C(year)", data, family=sm.families.Poisson()).fit(tol=1e-12)
+    assert fitted(data).loglik == pytest.approx(whole.llf, abs=1e-5)
+    assert_allclose(fitted(data).predict(), whole.fittedvalues, 1e-6)
 
 
 def test_what_the_levels_explain_is_aliased():

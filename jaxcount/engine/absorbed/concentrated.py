@@ -12,8 +12,10 @@ from .indicators import Indicators
 
 # Root mean square moves of the predictor: the least and most that may be left to the intercepts after an evaluation.
 _EXACT, _ROUGH = 1e-6, 3e-2
-# The most that one round moves any row, and the rounds that intercepts on their way to infinity may take.
+# The most that a round raises the log of a mean past 0, and the rounds that intercepts may take if they run off.
 _LONGEST_MOVE, _ROUNDS = 3.0, 60
+# Below what Newton's method takes for no information. It stops intercepts that run off from spoiling the others.
+_LEAST_WEIGHT = 1e-17
 
 
 class Concentrated:
@@ -61,8 +63,8 @@ class Concentrated:
     def _terms(self, block: Block) -> np.ndarray:
         self._match_first(block)
         value, first, second = block.rows.terms({"count": self.predictor[block.span]}, ("count",))
-        value, weights = block.rows.total(value), -second["count", "count"]
-        residuals = first["count"] / np.maximum(weights, 1e-200)
+        value, weights = block.rows.total(value), np.maximum(-second["count", "count"], _LEAST_WEIGHT)
+        residuals = first["count"] / weights
         if (lost := ~(np.abs(value) < 1e200)).any():
             # A trial that overflowed must leave the designs as they were.
             some = lost.repeat(block.rows.size)
@@ -71,11 +73,19 @@ class Concentrated:
         self._columns[block.span, -1] = self._residuals[block.span] = residuals
         return value
 
-    def _move(self, block: Block) -> np.ndarray:
-        """By what the levels explained of the residuals. It gives the weighted sum of squares of that."""
-        move = self._residuals[block.span] - self._columns[block.span, -1]
-        self.predictor[block.span] += move.clip(-_LONGEST_MOVE, _LONGEST_MOVE)
-        return block.rows.total(block.weights * move**2)
+    def _explained(self, block: Block) -> np.ndarray:
+        """Put the Newton step in the residuals' place. It gives its weighted sum of squares, and its overreach."""
+        move = np.subtract(self._residuals[block.span], self._columns[block.span, -1], out=self._residuals[block.span])
+        reach = move / np.maximum(-self.predictor[block.span], _LONGEST_MOVE)
+        return np.array([block.rows.total(block.weights * move**2), np.maximum.reduceat(reach, block.rows.start)])
+
+    def _step(self) -> np.ndarray:
+        """Take as much of it as is safe, and give the weighted sum of squares of the whole."""
+        squares, reach = np.stack(self.indicators.each(self._explained), axis=1)
+        if (share := 1 / np.maximum(reach.max(axis=0), 1)).min() < 1:
+            self._residuals *= share.repeat(self._batch.size)
+        self.predictor += self._residuals
+        return squares.sum(axis=0)
 
     def _round(self, tolerance: np.ndarray) -> tuple[Point, np.ndarray]:
         """The point after a Newton step of the intercepts, and each fit's length of that step."""
@@ -85,13 +95,13 @@ class Concentrated:
         if indicators.others and np.isnan(self._size).any():
             self._size = indicators.sums_of_squares(columns, self._weights)
         size = np.column_stack([self._size[:, :-1], weight])
-        value[~indicators.remove(columns, self._weights, size * (tolerance[:, None] / 10) ** 2).converged] = np.nan
+        solved = indicators.remove(columns, self._weights, size * (tolerance[:, None] / 10) ** 2).converged
         sums = indicators.total(lambda block: block.rows.squares(columns[block.span], block.weights))
         if indicators.others:
-            squares, self._size = indicators.total(self._move), np.maximum(sums.diagonal(0, 1, 2), 1e-14 * self._size)
+            squares, self._size = self._step(), np.fmax(sums.diagonal(0, 1, 2), 1e-3 * self._size)
         gradient, information = np.zeros(self._theta.shape), np.zeros((*self._theta.shape, self._theta.shape[1]))
         gradient[:, self._used], information[:, *np.ix_(self._used, self._used)] = sums[:, :-1, -1], sums[:, :-1, :-1]
-        return Point(value + squares / 2, gradient, information), np.sqrt(squares / weight)
+        return Point(value + squares / 2, gradient, information), np.where(solved, np.sqrt(squares / weight), np.inf)
 
     def evaluate(self, theta: np.ndarray, rough: bool = False) -> Point:
         """If ``rough``, the intercepts are only as exact as a step of this length needs."""
@@ -113,6 +123,11 @@ class Concentrated:
         if (lost := unfinished | np.isnan(point.value)).any():
             self.predictor, point.value[lost] = np.where(lost.repeat(size), start, self.predictor), np.nan
         return point
+
+    def only(self, fits: np.ndarray) -> Concentrated:
+        """Some of the fits, from where they are."""
+        levels = {factor: count[fits] for factor, count in self.indicators.levels.items()}
+        return Concentrated(Grouped(self.batch().take(fits), levels))
 
     def batch(self) -> Batch:
         """Ordinary rows with the same predictors, scores and information at the last coefficients."""

@@ -14,7 +14,8 @@ from ...runtime.workers import side_by_side
 from ..rows import Grouped, incidence
 from .blocks import Block, blocks, by_size
 
-_MOST_ITERATIONS = 10_000
+# Without rounding, one iteration for each level would do.
+_ITERATIONS_EACH, _MOST_ITERATIONS = 2, 10_000
 # So many rows for each level nearly always link them all, which saves a look at the rest.
 _LINKING_ROWS = 10
 
@@ -88,7 +89,7 @@ class Indicators:
         )
         solution, direction = np.zeros_like(residual), residual / diagonal
         left = by_fit @ (residual * direction)
-        for _ in range(_MOST_ITERATIONS):
+        for _ in range(min(_ITERATIONS_EACH * (np.bincount(owners).max() + 2), _MOST_ITERATIONS)):
             if not (going := left > target).any():
                 break
             moved = diagonal * direction + crossed(apart(direction))

@@ -20,8 +20,12 @@ from .blocks import pieces
 from .concentrated import Concentrated
 
 _FIRST_RADIUS = 2.0
+# The fits of a piece move together, until only one in so many is unfinished.
+_FEW_LEFT = 3
 # In log-likelihood: how far a value may disagree with its derivatives while the intercepts are rough.
 _SLACK = 1e-3
+# The evaluations in which they may be. A fit that takes more is a hard one.
+_ROUGH_STEPS = 4
 
 
 class AbsorbedProblem(Problem):
@@ -56,14 +60,21 @@ class AbsorbedProblem(Problem):
         return [(runs, Concentrated(self.grouped.take(fits[runs]))) for runs in chosen]
 
     def _maximized(self, fits: np.ndarray, request: Request) -> NewtonResult:
-        parts, theta, rough = self._pieces(fits), request.theta.copy(), bool((request.limit > 1).any())
+        parts, theta, rough = (
+            self._pieces(fits),
+            request.theta.copy(),
+            iter(range(_ROUGH_STEPS * (request.limit > 1).any())),
+        )
         point = Point(np.zeros(len(fits)), np.zeros(theta.shape), np.zeros((*theta.shape, theta.shape[1])))
 
         def evaluate(going: np.ndarray, trial: np.ndarray) -> Point:
+            early = next(rough, None) is not None
             theta[going], wanted = trial, np.bincount(going, minlength=len(fits))
-            for runs, concentrated in parts:
-                if wanted[runs].any():
-                    put(point, runs, concentrated.evaluate(theta[runs], rough))
+            for place, (runs, concentrated) in enumerate(parts):
+                if 0 < len(left := np.flatnonzero(wanted[runs])) <= len(runs) // _FEW_LEFT:
+                    parts[place] = runs, concentrated = runs[left], concentrated.only(left)
+                if len(left):
+                    put(point, runs, concentrated.evaluate(theta[runs], early))
             return penalised(take(point, going), trial, take(request.profile_penalty, going))
 
         return stepwise.maximize(self.chunk, fits, request, evaluate, Tolerance(slack=_SLACK), _FIRST_RADIUS)
