@@ -40,7 +40,7 @@ def against_columns(data):
     ours, theirs = (
         own.tidy().loc[lambda own: own.term.isin(terms)].set_index(["id", "term"]) for own in (absorbed, whole)
     )
-    both = ours.join(theirs, rsuffix="_whole").query("std_error_whole < 1e3")
+    both = ours.join(theirs.add_suffix("_whole")).query("std_error_whole < 1e3")
     alike = (abs(both.estimate - both.estimate_whole) < 1e-3 * both.std_error) & (
         abs(both.std_error / both.std_error_whole - 1) < 1e-3
     )

@@ -50,6 +50,9 @@ def test_a_saved_model_judges_new_rows(tmp_path):
     pd.testing.assert_frame_equal(
         jc.load(tmp_path / "m.json").observed_expected("provnum", data), fits.observed_expected("provnum")
     )
+    # A rise in every site is no difference between them.
+    later = fits.observed_expected("provnum", data.assign(los=2 * data.los))
+    assert later.sd_between.max() < 1.2 * fits.observed_expected("provnum").sd_between.max()
     with pytest.raises(jc.InputError, match="adjusts for 'hmo' itself"):
         fits.observed_expected("hmo")
 

@@ -39,7 +39,17 @@ def lagged(data, term="lag(x, 1)", by=(), **options):
             DAYS.astype(str),
             DAYS.strftime("%d/%m/%Y"),
         ),
-        *(MONTHS, MONTHS.to_period("M"), MONTHS.strftime("%Y-%m"), pd.Categorical(MONTHS.strftime("%d%b%Y"))),
+        *(
+            MONTHS,
+            MONTHS.to_period("M"),
+            MONTHS.strftime("%Y-%m"),
+            MONTHS.strftime("%b %Y"),
+            DAYS.strftime("%d-%b-%y"),
+            DAYS.tz_localize("Europe/Paris").astype(str),
+            ["2023Q3", "2023Q4", "2024Q1", "2024Q3", "2024Q4"],
+            pd.Categorical([*"edcAB"], [*"edcbAB"], True),
+            pd.Categorical(MONTHS.strftime("%d%b%Y")),
+        ),
     ],
 )
 def test_a_lag_stops_at_a_gap_however_time_is_written(times):
@@ -105,6 +115,26 @@ def test_a_pooled_curve_matches_metafor():
     assert list(found.df) == [5, 5]
     assert list(own.curve("temp", reference=18, at=25, lag="each", pool=True).lag) == list(range(8))
     assert len(own.plot("curve", x="temp", pool=True).axes[0].lines) == 2 + 6
+
+
+@pytest.mark.slow
+def test_cities_with_unlike_ranges_each_inform_their_own_part():
+    rng, city = np.random.default_rng(1), np.arange(8).repeat(3000)
+    temp, at = rng.normal(5 + 3 * city, 4), np.array([0, 25, 30])
+    data = {"city": city, "temp": temp, "y": rng.poisson(100 * np.exp(0.002 * (temp - 18) ** 2))}
+    pooled = jc.fit_many("y ~ ns(temp, df=4)", data, family="poisson", by="city").curve(
+        "temp", reference=18, at=at, pool=True
+    )
+    assert_allclose(pooled.estimate, np.exp(0.002 * (at - 18) ** 2), 0.02)
+
+
+@pytest.mark.parametrize(
+    ("times", "words"),
+    [([*range(201545, 201553), 201601], "a year and a week"), ([*range(0, 200, 2), 201], "row 101 does not")],
+)
+def test_times_that_would_make_lags_wrong_are_refused(times, words):
+    with pytest.raises(jc.InputError, match=words):
+        lagged(pd.DataFrame({"y": 1, "x": 1, "t": times}))
 
 
 def test_a_curve_sums_plain_lags_and_follows_interactions():
@@ -191,6 +221,7 @@ def test_gee_in_a_batch_with_hard_fits(kind, tmp_path):
     whole = pd.concat(own.assign(site=number) for number, own in enumerate(tables))
     fits = jc.fit_many("y ~ lbase + trt + V4", whole, by="site", **options)
     assert list(fits.status) == ["converged", "separated", "degenerate", "converged", "boundary"]
+    assert set(fits[:2].pool().method) == {"random"}
     assert "held at its limit" in fits[4].message
     for number in (0, 1):
         assert_same_table(fits[number].tidy(), jc.fit("y ~ lbase + trt + V4", tables[number], **options).tidy())

@@ -245,7 +245,8 @@ def pearson_dispersion(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     separated = estimates.status == Status.SEPARATED
     exact = rows.total(rows.predicted("variance") < 1e-9) * separated if separated.any() else 0
     if rows.fitted.layout.absorbed:
-        exact = np.fmax(exact - tidy.entries(estimates.absorbed, 3)[2], 0)
+        _, levels, aside = tidy.entries(estimates.absorbed, 3)
+        exact = np.fmax(exact, aside) - levels
     if rows.family.smallest_count and "trials" in rows.at:
         # So is a truncated count out of one trial.
         exact = np.maximum(exact, rows.total(rows.at["trials"] == 1))

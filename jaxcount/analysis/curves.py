@@ -71,10 +71,10 @@ def observed(fitted: FittedModel, x: str) -> np.ndarray:
     return found
 
 
-def grid(fitted_models: list[FittedModel], x: str) -> np.ndarray:
+def grid(fitted_models: list[FittedModel], x: str, points: int = _POINTS) -> np.ndarray:
     """From the lowest value of any fit to the highest. It is empty if they are not known."""
     low, _, high = np.hstack([observed(fitted, x) for fitted in fitted_models])
-    return np.zeros(0) if np.isnan(low).all() else np.linspace(np.nanmin(low), np.nanmax(high), _POINTS)
+    return np.zeros(0) if np.isnan(low).all() else np.linspace(np.nanmin(low), np.nanmax(high), points)
 
 
 def asked(fitted_models: list[FittedModel], x: str, reference: Any, at: Any, lag: Any, part: str) -> Asked:

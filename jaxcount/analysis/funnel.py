@@ -41,8 +41,12 @@ class Totals(NamedTuple):
 
 
 def between_sites(observed: np.ndarray, totals: Totals, fit: np.ndarray) -> tuple[Totals, np.ndarray]:
-    """With the variance of the sites' true ratios added. Also its root, for each site's fit."""
-    (mean, within, _), sites = totals, np.bincount(fit, totals.mean > 0)[fit]
+    """About each fit's overall ratio, and with the variance of the sites' true ratios added. Also its root."""
+    overall, sites = (
+        (np.bincount(fit, observed) / np.bincount(fit, totals.mean))[fit],
+        np.bincount(fit, totals.mean > 0)[fit],
+    )
+    mean, within = overall * totals.mean, overall * totals.variance
     low, high = (np.full(len(fit), np.log(end)) for end in (_LEAST_SD, _MOST_SD))
     for _ in range(_HALVINGS):
         sd = np.exp(middle := (low + high) / 2)
@@ -53,5 +57,5 @@ def between_sites(observed: np.ndarray, totals: Totals, fit: np.ndarray) -> tupl
         larger = np.bincount(fit, weights * np.nan_to_num(squares - _MEAN_CUT))[fit] > 0
         low, high = np.where(larger, middle, low), np.where(larger, high, middle)
     df = _EFFICIENCY * np.bincount(fit, weights**2)[fit] / weights**2 * (sites - 1) / sites
-    sd = np.where(sd > 1.01 * _LEAST_SD, sd, 0)
+    sd = np.where(sites > 1, sd * (sd > 1.01 * _LEAST_SD), np.nan)
     return Totals(mean, within + (sd * mean) ** 2, np.where(sites > 1, np.maximum(df, 1), np.nan)), sd

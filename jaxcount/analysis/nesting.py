@@ -37,7 +37,11 @@ def need_same_rows(a: FittedModel, b: FittedModel) -> None:
         sizes = (f"{fitted.estimates.n_obs[same.argmin()]:,.0f}" for fitted in (a, b))
         raise InputError(
             f"Only fits to the same rows can be compared, and these differ (n = {' and '.join(sizes)}). "
-            "Drop the rows that are incomplete for either model, and fit both again."
+            + (
+                "Make the outcome missing on the rows that either model lacks, such as those before the longer lag."
+                if a.data.model.lagged or b.data.model.lagged
+                else "Drop the rows that are incomplete for either model, and fit both again."
+            )
         )
 
 

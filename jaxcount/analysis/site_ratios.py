@@ -25,7 +25,7 @@ def _labels(fitted: FittedModel, by: Any, new: Any) -> tuple[str, np.ndarray, pd
     """The column's name, each row's code, and the codes' labels."""
     source, named = fitted.data.source, isinstance(by, str)
     if named == (source is None):
-        raise InputError("by= is a column's name for a fit from a table, and an array of labels for one from arrays.")
+        raise InputError("by= is one column's name for a fit from a table, and an array of labels for one from arrays.")
     frame = (
         Table({"site": by})
         if source is None
@@ -138,6 +138,10 @@ def observed_expected(
         if overdispersion is None and not fitted.layout.family.row_data:
             variance = mean
         observed, expected = sites.total(rows.y), sites.total(mean)
+        if fitted.layout.absorbed and len(expected) > len(fits) and np.allclose(observed, expected, 1e-5):
+            raise InputError(
+                f"The absorbed levels lie within those of {name!r}, so each is expected to have its own count."
+            )
         scale = _within_sites(rows, sites, mean, variance) if overdispersion else 1
         totals, sd = Totals(expected, scale * sites.total(variance), np.full(len(expected), np.inf)), np.nan
         if overdispersion == "sites":
@@ -145,6 +149,7 @@ def observed_expected(
         p_value = totals.p_values(observed)
         low, high = totals.limits(threshold := _threshold(p_value, sites.fit, share, adjust))
         shrunken = {} if factor is None else _shrunken(rows, sites, at, factor, level)
+        statuses = np.array(STATUS_NAMES)[rows.fitted.estimates.status]
         return {
             "fit": sites.fit,
             name: labels.array.take(sites.code),
@@ -156,7 +161,7 @@ def observed_expected(
             "flagged": p_value <= threshold,
             **{key: own / expected for key, own in shrunken.items()},
             "sd_between": sd,
-            "status": np.array(STATUS_NAMES)[rows.fitted.estimates.status[sites.fit]],
+            "status": np.where(np.isnan(p_value) & rows.usable[sites.fit], "too_sparse", statuses[sites.fit]),
         }
 
     return in_pieces(fitted, columns, None if batch is None else batch.size)

@@ -94,6 +94,10 @@ class Fit(Results):
         """Outcomes drawn from the fit, for the rows used or for new ones: (rows,) or (replicates, rows)."""
         if replicates is not None and replicates < 1:
             raise InputError(f"replicates must be at least 1, not {replicates}.")
+        if self.model.correlation:
+            raise InputError(
+                "GEE gives a mean and a correlation, but no distribution to draw from. Fit random effects."
+            )
         self._refuse_changed(new)
         batch = self._fitted.data.batch if new is None else predict.new_rows(self._fitted, new)
         rng, draws = np.random.default_rng(seed), []

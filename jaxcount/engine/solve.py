@@ -118,6 +118,8 @@ def _absorbed(batch: Batch, options: Options, plan: Plan, cancelled: threading.E
     problem.indicator = indicator
     found = _by_status(problem)._replace(absorbed=counts)
     found.state[intercept, 0] = CoefStatus.UNLISTED
+    # An intercept at minus infinity counts, as any coefficient there does, so that AICs can be compared.
+    found.k[:], found.n_obs[:] = found.k + counts[:, 1], out.n_obs[fits]
     return merged(out, fits, found)
 
 

@@ -207,7 +207,9 @@ def _natural_knots(
             table, complete = _complete_rows(frame, expressions.columns_in(call.args[0], frame.names))
             own = _learning(complete, groups, frequencies)
             if name == "crossbasis":
-                table = table.assign(**dict.fromkeys(expressions.lagged_columns(call, frame.names), table.iloc[:, 0]))
+                table = pd.DataFrame(
+                    dict.fromkeys(expressions.lagged_columns(call, frame.names), table.iloc[:, 0]), copy=False
+                )
             # A fault is left to the whole term's evaluation, which names it.
             with suppress(ValueError, TypeError), np.errstate(all="ignore"):
                 Evaluator(table, frame.kinds, own).value(call)

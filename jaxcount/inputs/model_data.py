@@ -54,6 +54,8 @@ class ModelData:
     levels: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     # What one step of time is, if the model has a time.
     step: Step | None = None
+    # The keys of a study's replicates or a screen's predictors. Their fits are not groups, and are never pooled.
+    apart: tuple[str, ...] = ()
 
     def take(self, fits: Any) -> ModelData:
         each = {name: getattr(self, name) for name in ("dropped", "outcomes", "supports", "groups")}

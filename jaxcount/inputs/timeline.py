@@ -1,5 +1,6 @@
 """Each row's place in time within its series, and the row that came so many steps before it."""
 
+import re
 import warnings
 from functools import cached_property
 from typing import NamedTuple
@@ -14,6 +15,9 @@ from ..errors import MAX_LAG, InputError
 _OFF_GRID = 0.1
 # Whole numbers that are all in one of these ranges, and all valid, are dates.
 _CODED_DATES = {"%Y%m%d": (1900_01_01, 2200_12_31), "%Y%m": (1900_01, 2200_12)}
+_CODED_PERIODS = (100, 53, "week"), (10, 4, "quarter")
+# With so many of the gaps a multiple of a longer step, the others are taken for slips.
+_NEARLY_ALL = 0.95
 _DAY = 86_400
 
 
@@ -31,10 +35,16 @@ class Step(NamedTuple):
 def _parsed(text: pd.Index, name: str) -> pd.Index:
     if (numbers := pd.to_numeric(text, errors="coerce")).notna().all():
         return numbers
+    if text.str.fullmatch(r"\d{4}-?Q[1-4]").all():
+        return pd.PeriodIndex(text, freq="Q").to_timestamp()
+    # Local midnights are a day apart, even when the clocks change.
+    local = text.str.replace(r"[ T]00:00:00[+-][\d:]+$", "", regex=True)
     with warnings.catch_warnings(action="ignore"):
-        guessed = {guess_datetime_format(text[0], dayfirst) for dayfirst in (False, True)}
-    forms = {"ISO8601"} if text[0][:4].isdecimal() else guessed - {None}
-    readings = [pd.to_datetime(text, format=form, errors="coerce") for form in forms]
+        guessed = {guess_datetime_format(local[0], dayfirst) for dayfirst in (False, True)} - {None}
+    if local.str.contains(r"(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec").all() and not guessed:
+        guessed = {"mixed"}
+    forms = {"ISO8601"} if re.match(r"\d{4}[-/.]\d", local[0]) else guessed
+    readings = [pd.to_datetime(local, format=form, errors="coerce", utc=True) for form in forms]
     if len(sound := [own for own in readings if own.notna().all()]) == 1:
         return sound[0]
     if sound:
@@ -57,13 +67,27 @@ def _typed(values: pd.Index, name: str) -> pd.Index:
         for form, (least, most) in _CODED_DATES.items():
             if least <= values.min() and values.max() <= most:
                 dates = pd.to_datetime(values.astype(np.int64).astype(str), format=form, errors="coerce")
-                return dates if dates.notna().all() else values
+                if dates.notna().all():
+                    return dates
+        for base, most, what in _CODED_PERIODS:
+            years, periods = np.divmod(values.to_numpy(), base)
+            if (
+                len(values) > 8
+                and 1900 <= years.min() < years.max() <= 2200
+                and 1 <= periods.min() <= periods.max() <= most
+            ):
+                raise InputError(
+                    f"The time {name!r} looks like a year and a {what}, as in {values[0]:.0f}, which would leave a gap "
+                    f"at each new year. Give dates, or count the {what}s from the first."
+                )
     return values
 
 
 def as_numbers(column: pd.Series, name: str, unit: str | None = None) -> tuple[np.ndarray, str]:
     """With NaN for missing, and their unit. New rows are given the ``unit`` of the fitted ones."""
-    if column.dtype.kind in "iuf" and not column.max() >= _CODED_DATES["%Y%m"][0]:
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered and column.cat.categories.dtype == "str":
+        column = column.cat.codes.where(column.notna())
+    if column.dtype.kind in "iuf" and not column.max() >= 1900_0:
         codes, values = None, pd.Index(column)
     else:
         codes, values = pd.factorize(column.replace("", None) if column.dtype == "str" else column)
@@ -116,6 +140,7 @@ class Timeline:
                 f"Rows {one + 1} and {other + 1} have the same time, {name} = {column.iloc[one]}. Each time may occur "
                 "once in a series. If there are several series, name them with cluster= or by=."
             )
+        self._inferred = step is None
         self.step = step or Step(unit, _step(gaps[~self._first]))
         gaps = np.where(self._first, 1, gaps / self.step.size)
         self.regular = bool(_on_grid(gaps).all())
@@ -134,6 +159,13 @@ class Timeline:
             raise InputError(
                 f"A lag needs times that are a whole number of steps apart, and those of {self.name!r} are not. "
                 "Number the visits, and give that column as time=."
+            )
+        gaps = np.where(self._first, 0, self._gaps)
+        usual = np.median(gaps[~self._first]) if not self._first.all() else 1
+        if self._inferred and usual > 1 and 0 < (odd := gaps % usual > 0).sum() < (1 - _NEARLY_ALL) * len(gaps):
+            raise InputError(
+                f"Nearly all of {self.name!r} moves in steps of {self.step._replace(size=usual * self.step.size)}, but "
+                f"row {self._order[odd.argmax()] + 1} does not, so a lag has no clear length. Correct that time."
             )
         return np.cumsum(np.where(self._first, MAX_LAG + 1, self._gaps.clip(max=MAX_LAG + 1)))
 

@@ -43,6 +43,11 @@ class KeyedFits:
         """A row for each fit. It is a copy, because sorting it would relabel them."""
         return self._keys.copy(deep=False)
 
+    @property
+    def _not_groups(self) -> set[str]:
+        """The keys that are not ``by`` columns."""
+        return {"outcome", "model", *(name for fitted, _ in self._fitted_models for name in fitted.data.apart)}
+
     def _table(self, columns: Callable[..., tidy.Columns], *arguments: Any) -> pd.DataFrame:
         return keyed_table(self.keys, ((columns(fitted, *arguments), places) for fitted, places in self._fitted_models))
 

@@ -53,6 +53,12 @@ def _rows_of(fit: Fit) -> dict[str, Any]:
     } or {"row": rows}
 
 
+def _numbered(table: Any, time: str) -> dict[str, Any]:
+    """A fit's rows may be drawn twice. They hold their own lags, so their times need only differ."""
+    columns, rows = columns_of(table)
+    return columns if pd.Index(columns[time]).is_unique else columns | {time: np.arange(rows)}
+
+
 def _codings_of(model_data: ModelData) -> list[Coding]:
     assert model_data.source is not None
     codings = [design.coding for design in model_data.source.designs.values()]
@@ -92,6 +98,7 @@ class Simulator:
         **options: Any,
     ) -> None:
         self.coefficients, self.n, self._fitted = coefficients or {}, n, None
+        self._brings_lags = isinstance(model, Fit) and covariates is None and model.model.time is not None
         if isinstance(model, Fit):
             if family or options:
                 raise InputError("A fit brings its own family and options. To change them, state a model instead.")
@@ -130,8 +137,10 @@ class Simulator:
 
     def _sampler(self, scenario: Scenario) -> Draw:
         if self.clusters.asked(scenario):
-            return clustered(self.clusters, self.covariates, scenario)
-        return sampler(self.covariates, scenario, self.n)
+            draw = clustered(self.clusters, self.covariates, scenario)
+        else:
+            draw = sampler(self.covariates, scenario, self.n)
+        return (lambda rng: _numbered(draw(rng), str(self.model.time))) if self._brings_lags else draw
 
     def _pilot(self, scenario: Scenario, codings: Codings) -> ModelData:
         draw, rng = self._sampler(scenario), np.random.default_rng(0)

@@ -33,6 +33,8 @@ def estimand(fitted: FittedModel) -> str:
     # A joint fit would know nothing of these.
     if fitted.layout.absorbed:
         return f"{_of_family(fitted)}, within the absorbed levels"
+    if fitted.data.model.correlation:
+        return f"{_of_family(fitted)}, by GEE"
     if fitted.data.model.cov == "hac":
         return f"{_of_family(fitted)}, with errors that allow for time"
     return _of_family(fitted)
@@ -58,9 +60,9 @@ def _of_family(fitted: FittedModel) -> str:
 def pools(results: KeyedFits, over: Sequence[str]) -> tuple[pd.DataFrame, np.ndarray]:
     """The keys that stay, and each fit's pool."""
     keys = results.keys
-    over = over or [name for name in keys if name not in ("outcome", "model")]
+    over = over or [name for name in keys if name not in results._not_groups]
     if not over:
-        raise InputError("There is nothing to pool over. Fit with by=, or name a key with over=.")
+        raise InputError("There is nothing to pool over. Fit with by=, or name the keys to pool over.")
     if odd := [name for name in over if name not in keys or name == "model"]:
         raise unknown("key to pool over", odd[0], keys.columns.drop("model", errors="ignore"))
     kept = [name for name in keys if name not in over]
@@ -209,7 +211,7 @@ def pooled_table(
         found = _joint(results, pool, together, cluster_sites in (None, True), tidy.checked_level(level))
         table = pd.concat([table, found]).sort_values("pool", kind="stable")
     if table.empty:
-        raise InputError("These fits have no slope in common to pool.")
+        raise InputError("These fits have no slope in common to pool. For a spline, use curve(x, pool=True).")
     if method is None:
         # Only an explicit choice gets a figure from the sites that happen to have one.
         sparse = (table.method != "joint") & (table.n_estimated < (1 - MOST_LOST) * table.n_sites)
