@@ -193,3 +193,13 @@ def test_a_pipe_and_the_strict_status():
     done = subprocess.run([*command, "--strict"], input=gzip.compress(data.to_csv().encode()), capture_output=True)
     assert (done.returncode, b"1 degenerate" in done.stderr) == (3, True)
     assert pd.read_csv(io.BytesIO(done.stdout)).status.value_counts().to_dict() == {"converged": 10, "degenerate": 2}
+
+
+@pytest.mark.parametrize(
+    "options", [{"absorb": "site"}, {"penalty": "firth"}, {"correlation": "exchangeable", "cluster": "site"}]
+)
+def test_designs_have_flags(file, options):
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    assert run("fit", file, "y ~ x", "--family", "poisson", "--out", file.with_name("out.csv"), *flags) == 0
+    want = jc.fit("y ~ x", simulated(n=900), family="poisson", **options).tidy()
+    pd.testing.assert_frame_equal(pd.read_csv(file.with_name("out.csv")), want, check_dtype=False)

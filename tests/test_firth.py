@@ -80,3 +80,23 @@ def test_the_negative_binomial_maximises_its_penalised_likelihood():
         fits.params[1, :2], jc.fit("I(y > 0) ~ arm", data, family="poisson", penalty="firth").tidy().estimate, 1e-5
     )
     assert_same_fit(fits[0], jc.fit("y ~ arm", data, family="negbin", penalty="firth"))
+
+
+@pytest.mark.slow
+def test_one_event_does_not_send_the_dispersion_away():
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"id": np.arange(520) // 13, "y": 1 * (np.arange(520) % 13 == 0)})
+    data[["a", "b", "c", "d"]] = rng.normal(size=(520, 4))
+    table = jc.fit_many("y ~ a + b + c + d", data, family="negbin", penalty="firth", by="id").tidy()
+    assert table.query("term == 'alpha'").estimate.max() < 2
+    assert np.isfinite(table.query("part == 'count'")[["conf_low", "conf_high"]]).all(axis=None)
+
+
+def test_a_sweep_is_summarised_by_the_penalised_tests():
+    def generate(rng):
+        return {"arm": ARMS.arm, "y": rng.poisson(0.3 - 0.27 * ARMS.arm)}
+
+    study = jc.sweep(generate, "y ~ arm", family="poisson", penalty="firth", replicates=100)
+    rows = study.tidy().query("term == 'arm'")
+    assert study.performance().rejection_rate[1] == pytest.approx((rows.p_value <= 0.05).mean())
+    assert (rows.p_value <= 0.05).sum() > (abs(rows.estimate) > 1.96 * rows.std_error).sum()

@@ -18,17 +18,26 @@ from ..xla.products import Products, add_up, quadratic_forms
 from ..xla.special import log, reciprocal
 from . import likelihood, tiles
 from .layout import Layout
-from .objective import Objective, Point
+from .objective import Objective, Point, ProfilePenalty, penalised
 from .sweep_operator import solve_by_sweeping
 
 # Columns that a batch may have: the dispersion that the penalty takes, and a larger model's design.
 DISPERSION, DESIGN = "penalty dispersion", "penalty design"
+# A spring ties the dispersion beyond this, plus so many times the penalty's. Otherwise, with an event or two, a huge
+# dispersion would excuse huge means, and the penalty rewards those without end.
+_FREE_DISPERSION, _FREE_MULTIPLE, _SPRING = 1.0, 10.0, 3.0
 
 
 def _weight(family: Family, tile: tiles.Tile, at: At) -> Array:
     """A row's expected information on its predictor."""
     _, slope, variance = mean_and_slope(family, {**at, "dispersion": tile.get(DISPERSION)})
     return slope * (slope * reciprocal(jnp.maximum(variance, 1e-300)))
+
+
+def _tied(point: Point, theta: Array, given: Array) -> Point:
+    limit = _FREE_DISPERSION + _FREE_MULTIPLE * given
+    stiffness = jnp.where(theta[-1] > limit, _SPRING, 0.0)
+    return penalised(point, theta, ProfilePenalty(jnp.zeros_like(theta).at[-1].set(stiffness), stiffness * limit))
 
 
 def with_penalty(objective: Objective, layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any]) -> Objective:
@@ -57,7 +66,8 @@ def with_penalty(objective: Objective, layout: Layout, data: Mapping[str, Array]
 
         penalty = likelihood.total(layout, data, task, theta, tangent)
         value = jnp.sum(jnp.log(jnp.where(present, pivots, 1))) / 2
-        return jax.tree.map(jnp.add, objective(theta), penalty._replace(value=value))
+        point = jax.tree.map(jnp.add, objective(theta), penalty._replace(value=value))
+        return _tied(point, theta, data[DISPERSION][task["start"][DISPERSION]]) if DISPERSION in data else point
 
     return evaluate
 

@@ -97,8 +97,7 @@ def _rejected(p_values: np.ndarray, level: float) -> np.ndarray:
 
 def performance(store: Store, entry: Entry, manifest: Manifest, level: float) -> list[Row]:
     keys, found = ["model", "part", "term"], dict[tuple[str, str, str], _Coefficient]()
-    columns = [*keys, "estimate", "std_error", "df", "log_interval", *("widening", "limits") * (manifest.version > 1)]
-    for key, values in _groups(store.windows(entry.name, range(entry.replicates), "tidy", columns), keys):
+    for key, values in _groups(store.windows(entry.name, range(entry.replicates), "tidy"), keys):
         if key not in found:
             found[key] = _Coefficient(entry.truth.get(key[0], {}).get(key[1:], math.nan))
         found[key].add(

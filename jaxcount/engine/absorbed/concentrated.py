@@ -16,6 +16,8 @@ _EXACT, _ROUGH = 1e-6, 3e-2
 _LONGEST_MOVE, _ROUNDS = 3.0, 60
 # Below what Newton's method takes for no information. It stops intercepts that run off from spoiling the others.
 _LEAST_WEIGHT = 1e-17
+# For each row, the most weight that those mean squares are over. Huge counts would hide the levels with small ones.
+_MOST_WEIGHT = 100
 
 
 class Concentrated:
@@ -92,6 +94,7 @@ class Concentrated:
         indicators, columns = self.indicators, self._columns
         value, squares = indicators.total(self._terms), np.zeros(len(tolerance))
         weight = indicators.total(lambda block: block.rows.total(self._weights[block.span]))
+        weight = np.minimum(weight, _MOST_WEIGHT * self._batch.size)
         if indicators.others and np.isnan(self._size).any():
             self._size = indicators.sums_of_squares(columns, self._weights)
         size = np.column_stack([self._size[:, :-1], weight])

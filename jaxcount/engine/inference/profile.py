@@ -106,6 +106,10 @@ def profile(
         move = (target[going] - root) * root / (-strain * _SPRING**0.5)
         done = found.finished & (np.abs(root - target[going]) < near)
         ends[going[done]] = (reached + move)[done]
+        if problem.layout.firth:
+            # The penalty can have several maxima, so a profile may jump over its end.
+            jumped = ~done & (outside - inside < near / 10)[going]
+            ends[going[jumped]], done = outside[going[jumped]], done | jumped
         levelled = short & (np.abs(strain) < 1e-8) & (reached > 3 * target[going])
         endless = levelled | (inside[going] > _FURTHEST * scale[going] ** 0.5)
         endless |= short & (aim[going] >= room[going])
