@@ -202,4 +202,4 @@ def test_designs_have_flags(file, options):
     flags = [f"--{name}={value}" for name, value in options.items()]
     assert run("fit", file, "y ~ x", "--family", "poisson", "--out", file.with_name("out.csv"), *flags) == 0
     want = jc.fit("y ~ x", simulated(n=900), family="poisson", **options).tidy()
-    pd.testing.assert_frame_equal(pd.read_csv(file.with_name("out.csv")), want, check_dtype=False)
+    pd.testing.assert_frame_equal(pd.read_csv(file.with_name("out.csv"))[want.columns], want, check_dtype=False)

@@ -17,7 +17,7 @@ _LONGEST_MOVE, _ROUNDS = 3.0, 60
 # Below what Newton's method takes for no information. It stops intercepts that run off from spoiling the others.
 _LEAST_WEIGHT = 1e-17
 # For each row, the most weight that those mean squares are over. Huge counts would hide the levels with small ones.
-_MOST_WEIGHT = 100
+_MOST_WEIGHT = 10
 
 
 class Concentrated:
