@@ -106,13 +106,13 @@ class Concentrated:
         gradient[:, self._used], information[:, *np.ix_(self._used, self._used)] = sums[:, :-1, -1], sums[:, :-1, :-1]
         return Point(value + squares / 2, gradient, information), np.where(solved, np.sqrt(squares / weight), np.inf)
 
-    def evaluate(self, theta: np.ndarray, rough: bool = False) -> Point:
+    def evaluate(self, theta: np.ndarray, rough: bool = False, exact: float = _EXACT) -> Point:
         """If ``rough``, the intercepts are only as exact as a step of this length needs."""
         change, fresh = (
             np.concatenate(self.indicators.each(partial(self._linear, theta - self._theta))),
             np.isnan(self._size).any(),
         )
-        start, tolerance, size = self.predictor + change, np.full(len(theta), _EXACT), self._batch.size
+        start, tolerance, size = self.predictor + change, np.full(len(theta), exact), self._batch.size
         self.predictor, self._theta = start.copy(), theta.copy()
         if rough and self.indicators.others:
             tolerance = (np.add.reduceat(change**2, np.cumsum(size) - size) / size + fresh).clip(_EXACT, _ROUGH)

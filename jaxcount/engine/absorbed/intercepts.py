@@ -15,6 +15,8 @@ from .indicators import Indicators
 from .prepare import centred_offset, with_events
 
 _TOLERANCE = 1e-11
+# Finer than slopes need, since a level's small counts may be all that links huge ones.
+_PREDICTIONS = 1e-7
 # The mean of a level with no events is 0. Its log stays finite, so that rows of zeros keep their probability of 1.
 NO_EVENTS = -100.0
 
@@ -26,7 +28,7 @@ def _of_piece(batch: Batch, fits: np.ndarray, theta: np.ndarray, scale: np.ndarr
     indicators, rows = Indicators(grouped), Rows(grouped)
     known, design = rows.batch.stacked("offset"), np.array(rows.batch.stacked("count"), float, order="C")
     alone = rows.batch.with_stacked(offset=centred_offset(indicators, known, rows.weights), count=design[:, :0])
-    (concentrated := Concentrated(grouped._replace(batch=alone))).evaluate(theta[:, :0])
+    (concentrated := Concentrated(grouped._replace(batch=alone))).evaluate(theta[:, :0], exact=_PREDICTIONS)
     rng, weights = np.random.default_rng(0), rows.weights * np.exp(concentrated.predictor)
     probes = {factor: rng.random(count.sum()) for factor, count in rows.levels.items()}
     probed = sum(probes[factor][codes] for factor, codes in rows.level.items())
