@@ -10,7 +10,20 @@ import jaxcount
 ROOT = Path(jaxcount.__file__).parent
 # Each may import itself and those after it.
 LAYERS = [
-    *("__main__", "cli", "studies", "api", "pure", "reports", "plots", "analysis", "files", "results", "inputs"),
+    *(
+        "__main__",
+        "cli",
+        "sklearn",
+        "studies",
+        "api",
+        "pure",
+        "reports",
+        "plots",
+        "analysis",
+        "files",
+        "results",
+        "inputs",
+    ),
     *("engine", "runtime", "core", "families", "xla", "options", "errors", "source"),
 ]
 MODULES = {

@@ -69,13 +69,16 @@ def residuals(rows: Rows, kind: str, seed: int | None = None) -> np.ndarray:
     return special.ndtri(below + np.random.default_rng(seed).random(len(below)) * (upto - below)).clip(-8, 8)
 
 
-def residual_table(fitted: FittedModel, kind: str, seed: int | None) -> Columns:
+def residual_table(fitted: FittedModel, kind: str, seed: int | None, means: bool = False) -> Columns:
+    """With the ``means``, both are given each level's own random effects."""
     rng = np.random.default_rng(seed)
 
     def columns(rows: Rows) -> Columns:
+        rows = Rows(rows.fitted, random="fitted") if means else rows
         values = {
             "fit": rows.owners,
             "row": rows.numbers(),
+            **({"fitted": rows.reported("mean")} if means else {}),
             "residual": residuals(rows, kind, int(rng.integers(2**62))),
         }
         return {name: column[rows.present] for name, column in values.items()}

@@ -23,7 +23,11 @@ def _varying(fits: Results) -> tuple[list[str], list[str]]:
     names = [name for name in fits.keys if fits.keys[name].nunique() > 1]
     if "model" in names and not fits.keys.drop(columns="model").duplicated().any() and len(names) > 1:
         names.remove("model")
-    return [name for name in names if name not in ("outcome", "model")], [n for n in names if n in ("outcome", "model")]
+    if "outcome" in names and "outcome" not in fits._not_groups:
+        names.remove("fit")
+    return [name for name in names if name not in fits._not_groups], [
+        name for name in names if name in fits._not_groups
+    ]
 
 
 def forest(fits: Results, term: str | None = None, part: str | None = None, pool: str | bool = True) -> Figure:

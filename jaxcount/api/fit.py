@@ -18,6 +18,9 @@ from ..results.terms import terms
 from ..runtime.batch import pieces
 from .results import Results
 
+# Parts whose terms say what they are, such as "alpha".
+_UNPREFIXED = ("dispersion", "threshold", "random")
+
 
 class Fit(Results):
     """One fitted model."""
@@ -63,6 +66,22 @@ class Fit(Results):
     def k(self) -> int:
         """The number of parameters, less the aliased."""
         return int(np.nan_to_num(self._fitted.estimates.k[0]))
+
+    def _by_coefficient(self, column: str) -> Any:
+        table = self.tidy()
+        if self._fitted.data.source is None:
+            return table[column].to_numpy()
+        own = (table.part == "count") | ~table.term.duplicated(keep=False) & table.part.isin(_UNPREFIXED)
+        return pd.Series(table[column].to_numpy(), [*table.term.where(own, table.part + ":" + table.term)], name=column)
+
+    @property
+    def params(self) -> Any:
+        """The estimates of ``tidy()``: a Series with names such as "age" and "zero:age", or an array for arrays."""
+        return self._by_coefficient("estimate")
+
+    @property
+    def std_errors(self) -> Any:
+        return self._by_coefficient("std_error")
 
     def vcov(self) -> pd.DataFrame:
         """The covariance of the rows of ``tidy()``, indexed by part and term."""

@@ -47,7 +47,7 @@ class Fits(Results):
     def _index(self) -> np.ndarray:
         """Each fit's fitted model, and its place in that."""
         index = np.zeros((len(self), 2), int)
-        for number, (_, places) in enumerate(self._fitted_models):
+        for number, (_, places) in enumerate(self._batches):
             index[places, 0], index[places, 1] = number, np.arange(len(places))
         return index
 
@@ -61,7 +61,8 @@ class Fits(Results):
         if not isinstance(place, int | np.integer):
             return self._chosen(place)
         number, fit = self._index[place]
-        return Fit(self._fitted_models[number][0].take([fit]), self.keys.iloc[[place]].reset_index(drop=True))
+        ((fitted, _),) = self._batches[number][0].take([fit]).by_candidate()
+        return Fit(fitted, self.keys.iloc[[place]].reset_index(drop=True))
 
     def _chosen(self, which: Any) -> Fits:
         if isinstance(which, str | tuple) or not (isinstance(which, slice) or np.ndim(which) == 1):
@@ -75,8 +76,7 @@ class Fits(Results):
             raise InputError("That chooses none of the fits.")
         number, fit = self._index[places].T
         fitted_models = [
-            (fitted.take(fit[number == n]), np.flatnonzero(number == n))
-            for n, (fitted, _) in enumerate(self._fitted_models)
+            (fitted.take(fit[number == n]), np.flatnonzero(number == n)) for n, (fitted, _) in enumerate(self._batches)
         ]
         return Fits(self.keys.take(places).reset_index(drop=True), fitted_models)
 
@@ -162,13 +162,13 @@ class Fits(Results):
         """
         terms = listed(term, "term")
         table = pooled_table(self, method, listed(over, "over"), terms, cluster_sites, level, exponentiate)
-        return table if adjust is None else adjusted(table, adjust, None, count_untested=False)
+        return table if adjust is None else adjusted(table, adjust, None, False, self._apart)
 
     @property
     def group_keys(self) -> list[str]:
         """The ``by`` columns."""
-        tables = all(fitted.data.source for fitted, _ in self._fitted_models)
-        return [name for name in self.keys if name not in ("outcome", "model") and tables]
+        tables = all(fitted.data.source for fitted, _ in self._batches)
+        return [name for name in self.keys if name not in self._not_groups and tables]
 
     def _at(self, new: Any, columns: Callable[..., tidy.Columns], *arguments: Any) -> pd.DataFrame:
         """New rows that name their group go to that group's fits. Others go to every fit."""
@@ -201,7 +201,7 @@ class Fits(Results):
         if len(slopes) and term not in (None, *slopes.term):
             raise unknown("term", term, slopes.term.unique())
         pooled: pd.DataFrame | str | None = None
-        if len(slopes) and set(self.keys) - {"outcome", "model"}:
+        if len(slopes) and set(self.keys) - self._not_groups:
             try:
                 pooled = batch_page.slopes_of(self.pool(exponentiate=True), fitted_models)
             except InputError as error:
@@ -232,10 +232,10 @@ class Fits(Results):
         return self._from_rows(checks.residual_table, kind, seed)
 
     def _gather(self, values: Callable[[FittedModel], np.ndarray]) -> np.ndarray:
-        pieces = [values(fitted) for fitted, _ in self._fitted_models]
+        pieces = [values(fitted) for fitted, _ in self._batches]
         if len({piece.shape[1:] for piece in pieces}) > 1 or (pieces[0].ndim > 1 and len(pieces) > 1):
             raise InputError("These fits have different models, so their coefficients form no array. Use tidy().")
-        return np.concatenate(pieces)[np.argsort(np.concatenate([places for _, places in self._fitted_models]))]
+        return np.concatenate(pieces)[np.argsort(np.concatenate([places for _, places in self._batches]))]
 
     def _by_coefficient(self, values: Callable[[FittedModel], np.ndarray]) -> np.ndarray:
         return self._gather(lambda fitted: values(fitted)[:, np.unique(tidy.listed(fitted)[1])])
@@ -258,7 +258,7 @@ class Fits(Results):
         return np.array(STATUS_NAMES)[self._gather(lambda fitted: fitted.estimates.status)]
 
     def status_counts(self) -> dict[str, int]:
-        counts = np.bincount(np.concatenate([fitted.estimates.status for fitted, _ in self._fitted_models]))
+        counts = np.bincount(np.concatenate([fitted.estimates.status for fitted, _ in self._batches]))
         return {name: int(count) for name, count in zip(STATUS_NAMES, counts, strict=False) if count}
 
     def summary(self) -> str:

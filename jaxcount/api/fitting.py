@@ -12,12 +12,13 @@ from ..core.status import FailureReason
 from ..engine.batches import fit_batches
 from ..engine.estimates import CoefStatus
 from ..errors import FitWarning, InputError
-from ..inputs.formula import parse
+from ..inputs.formula import parse, variables
 from ..inputs.from_arrays import ArrayInput, named_factors, named_groups
 from ..inputs.from_table import TableInput
 from ..inputs.model import Model, named_models, one_model
 from ..inputs.model_data import ModelData
-from ..inputs.names import listed, outcomes_among
+from ..inputs.names import columns_among, listed
+from ..inputs.screen import KEY, screened
 from ..options import COLUMN_OPTIONS
 from ..results.fitted import FittedModel
 from ..results.messages import MANY_LEVELS, without_robust_error
@@ -61,11 +62,11 @@ def _crossed(keys: pd.DataFrame, name: str, values: Sequence[Any]) -> pd.DataFra
 
 
 def collect(
-    keys: pd.DataFrame, places: np.ndarray, names: list[Any], fitted_models: list[FittedModel], notes: list[str]
+    keys: pd.DataFrame, names: list[Any], placed: list[tuple[FittedModel, np.ndarray]], notes: list[str]
 ) -> Fits:
-    if names != [None]:
-        keys = _crossed(keys, "model", names)
-    fits = Fits(keys, [(fitted, places * len(fitted_models) + number) for number, fitted in enumerate(fitted_models)])
+    """The places are among the keys crossed with the models' ``names``."""
+    fits = Fits(keys if names == [None] else _crossed(keys, "model", names), placed)
+    fitted_models = [fitted for fitted, _ in placed]
     if hard := {status: count for status, count in fits.status_counts().items() if status != "converged"}:
         counts = ", ".join(f"{count:,} {status}" for status, count in hard.items())
         notes.append(f"Of {len(fits):,} fits: {counts}. glance() has each one's status and message.")
@@ -99,6 +100,7 @@ def fit_many(
     family: str | Sequence[str] | None = None,
     outcomes: str | Sequence[str] | None = None,
     by: str | Sequence[str] | None = None,
+    screen: str | Sequence[str] | None = None,
     executor: Any = None,
     progress: bool | None = None,
     **options: Any,
@@ -111,26 +113,40 @@ def fit_many(
         family: One family, or a list. With a list, each option goes to the families that have it.
         outcomes: Columns, or patterns such as "hpv*", to use in turn as the outcome of a formula such as "~ age".
         by: Columns whose values define the groups. Factors are coded once, for all groups.
+        screen: Columns, or patterns such as "snp*", to add to the formula in turn. They make the key "predictor".
         executor: A ``dask.distributed.Client`` to fit on. Each worker is sent only the rows that it needs.
         progress: Whether to show a bar. By default long calls show one at a terminal or in a notebook.
         options: Those of ``Model``.
     """
     named, by = named_models(models, family, options), listed(by, "by")
     outcomes = None if outcomes is None else listed(outcomes, "outcomes")
-    if outcomes == []:
-        raise InputError("The list of outcomes is empty.")
-    if clash := [name for name in by if name in (*RESULT_COLUMNS, "outcome", "model")]:
+    screen = None if screen is None else listed(screen, "screen")
+    if [] in (outcomes, screen):
+        raise InputError(f"The list of {'outcomes' if outcomes == [] else 'columns to screen'} is empty.")
+    if clash := [name for name in by if name in (*RESULT_COLUMNS, "outcome", "model", *[KEY] * bool(screen))]:
         raise InputError(f"The by column {clash[0]!r} has the name of a result column. Rename it in the data.")
     table = TableInput(data, by, outcomes)
+    if outcomes or screen:
+        taken = {name for model in named.values() for name in model.columns(table.frame.names)} | set(by)
     if outcomes:
-        taken = {name for model in named.values() for name in model.columns(table.frame.names)}
-        table.outcomes = outcomes = outcomes_among(outcomes, table.frame.names, taken | set(by))
-    fitted_models = fit_all([table.data_for(model) for model in named.values()], progress, executor)
+        table.outcomes = outcomes = columns_among(outcomes, table.frame.names, taken)
     keys = _crossed(table.groups.keys, "outcome", outcomes) if outcomes else table.groups.keys
     places = np.arange(len(keys)).reshape(len(table.groups.size), -1).T.ravel()
+    if screen:
+        left = (term for model in named.values() for term in model.parsed().outcome or ())
+        responses = {*(outcomes or variables(left, table.frame.names))}
+        screen = columns_among(screen, table.frame.names, taken | responses)
+        if clash := [name for name in screen if name in taken | responses]:
+            raise InputError(f"{clash[0]!r} is in the model already, so it cannot be screened.")
+        keys, found = _crossed(keys, KEY, screen), screened(table, list(named.values()), screen)
+        jobs = [(job, number, (places * len(screen) + own[:, None]).ravel()) for job, number, own in found]
+    else:
+        jobs = [(table.data_for(model), number, places) for number, model in enumerate(named.values())]
+    fitted_models = fit_all([job for job, _, _ in jobs], progress, executor)
+    placed = [(fitted, own * len(named) + number) for fitted, (_, number, own) in zip(fitted_models, jobs, strict=True)]
     ungrouped = table.frame.rows - table.groups.size.sum()
     notes = [f"{ungrouped:,} rows have no value for {' or '.join(by)} and are in no fit."] if ungrouped else []
-    return collect(keys, places, list(named), fitted_models, notes)
+    return collect(keys, list(named), placed, notes)
 
 
 def _only_bars(text: str) -> str:
@@ -151,12 +167,13 @@ def fit_arrays(
     random: str | None = None,
     zero_random: str | None = None,
     nominal: int = 0,
+    outcomes: Sequence[Any] | None = None,
     names: Mapping[str, Sequence[str]] | Sequence[str] | None = None,
     executor: Any = None,
     progress: bool | None = None,
     **options: Any,
 ) -> Fits:
-    """Fit one model to each row of ``y``, which is (fits, n).
+    """Fit one model to each row of ``y``, which is (fits, n) and may be sparse, or (n,) for many designs.
 
     Args:
         X: The count design with its intercept (none for "ordinal"): (n, p) if shared, or (fits, n, p).
@@ -166,6 +183,7 @@ def fit_arrays(
         random, zero_random: The random effects of each part, on X's names: "(1 + x1 | site)". The default is an
             intercept in the count part for each of the groups.
         nominal: How many of X's first columns have an ordinal slope for each threshold.
+        outcomes: A name for each row of ``y``, for the key "outcome". By default, a data frame's index of text.
         names: The names of X's columns, or a dict of names by part. The default is x0, x1, ...
         options: Those of ``Model``. One that names a column there, such as ``exposure`` or ``cluster``, is an array
             here: (n,) or (fits, n). ``trials`` may be one number, and ``absorb`` a list of such arrays.
@@ -190,8 +208,11 @@ def fit_arrays(
     named = named_models(f"y ~ count + {_only_bars(random)}" if random else "y ~ count", family, options | stand_ins)
     by_part = names if isinstance(names, Mapping) else {} if names is None else {"count": names}
 
+    if outcomes is None and isinstance(y, pd.DataFrame) and pd.api.types.is_string_dtype(y.index):
+        outcomes = y.index
+
     def attempt(checked: bool) -> list[FittedModel]:
-        arrays = ArrayInput(y, given, by_part, nominal, checked, groups)
+        arrays = ArrayInput(y, given, by_part, nominal, checked, groups, outcomes)
         return fit_all([arrays.data_for(model) for model in named.values()], progress, executor)
 
     # Checking a large X would cost a pass over it. The engine's first sums show whether it needs one.
@@ -201,4 +222,6 @@ def fit_arrays(
         fitted_models = None
     fitted_models = fitted_models or attempt(checked=True)
     places = np.arange(len(fitted_models[0]))
-    return collect(pd.DataFrame({"fit": places}), places, list(named), fitted_models, [])
+    keys = pd.DataFrame({"fit": places} | ({} if outcomes is None else {"outcome": [*outcomes]}))
+    placed = [(fitted, places * len(named) + number) for number, fitted in enumerate(fitted_models)]
+    return collect(keys, list(named), placed, [])

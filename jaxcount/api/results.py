@@ -37,10 +37,10 @@ class Results(KeyedFits):
         """For columns that take plain arithmetic on the estimates. A huge batch's are shared among the cores."""
         cuts = [
             (fitted.take(own), places[own])
-            for fitted, places in self._fitted_models
+            for fitted, places in self._batches
             for own in slices(len(fitted), fitted.layout.size)
         ]
-        spread: Any = side_by_side if len(cuts) > len(self._fitted_models) else map
+        spread: Any = side_by_side if len(cuts) > len(self._batches) else map
         return keyed_table(self.keys, spread(lambda cut: (columns(cut[0]), cut[1]), cuts))
 
     def _at(self, new: Any, columns: Callable[..., tidy.Columns], *arguments: Any) -> pd.DataFrame:
@@ -106,11 +106,11 @@ class Results(KeyedFits):
             return tidy.as_ratios(table, tidy.measure_column(fitted)) if exponentiate else table
 
         table = self._table_in_slices(columns) if interval == "wald" else self._from_rows(columns)
-        return table if adjust is None else adjusted(table, adjust, within, count_untested)
+        return table if adjust is None else adjusted(table, adjust, within, count_untested, self._apart)
 
     def glance(self) -> pd.DataFrame:
         """A row per fit, with its status, message, size and information criteria."""
-        return self._table(tidy.overview)
+        return keyed_table(self.keys, ((tidy.overview(fitted), places) for fitted, places in self._batches))
 
     def random_effects(self, *, level: float = 0.95) -> pd.DataFrame:
         """A row per level and term: the most probable effect on the predictor, with its error and interval."""
@@ -217,6 +217,19 @@ class Results(KeyedFits):
     ) -> pd.DataFrame:
         """``predict`` as a table with confidence intervals. kind="outcome" gives the range of a new count."""
         return self._at(new, predictions.with_intervals, kind, level, random)
+
+    def augment(self, *, residuals: str = "pearson", seed: int | None = 0) -> pd.DataFrame:
+        """The rows that each fit used, with all their columns and their index, and its ".fitted" and ".residual"."""
+        found = self._from_rows(checks.residual_table, residuals, seed, True)
+        source = self._batches[0][0].data.source
+        added = found[["fitted", "residual"]].add_prefix(".")
+        if source is None:
+            return found.drop(columns=["fitted", "residual"]).join(added)
+        rows = source.frame.rows_at(found.row.to_numpy())
+        keys = found[[name for name in self.keys if name in self._not_groups]]
+        keys = keys.rename(columns=lambda name: f".{name}" if name in rows else name)
+        parts = keys.set_axis(rows.index), rows.drop(columns=added.columns, errors="ignore"), added.set_axis(rows.index)
+        return pd.concat(parts, axis=1)
 
     def distribution(
         self, new: Any = None, *, max_count: int | None = None, pmf: str | None = None, random: str = "fitted"

@@ -68,6 +68,7 @@ def _fit(command: argparse.ArgumentParser) -> None:
     add("--family", metavar="F[,F...]", required=True, help="such as poisson,negbin,zinb", **_MANY)
     add("--by", metavar="COL[,COL...]", help="fit each group apart", **_MANY)
     add("--outcomes", metavar="PATTERN[,...]", help='columns to fit in turn, such as "hpv*"', **_MANY)
+    add("--screen", metavar="PATTERN[,...]", help='columns to add to the formula in turn, such as "snp*"', **_MANY)
     add("--best", nargs="?", const="aic", choices=["aic", "bic"], help="keep the best family of each group and outcome")
     add("--strict", action="store_true", help="exit with 3 if a fit is other than converged or boundary")
     add = command.add_argument_group("results").add_argument

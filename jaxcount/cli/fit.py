@@ -121,10 +121,13 @@ def run(args: argparse.Namespace) -> int:
     tables = [(path, paths.TABLES) for path in written]
     others = [(args.plot, (".png", ".svg", ".pdf")), (args.report, (".html",)), (args.save, (".json",))]
     paths.check_outputs([args.file, args.catalog], tables + others)
-    table = paths.read_table(args, models, by=[*(args.by or ()), *filter(None, [args.sites])], outcomes=args.outcomes)
+    patterns = [*(args.outcomes or ()), *(args.screen or ())]
+    table = paths.read_table(
+        args, models, by=[*(args.by or ()), *filter(None, [args.sites])], outcomes=[*dict.fromkeys(patterns)]
+    )
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FitWarning)
-        fits = fit_many(models, table, outcomes=args.outcomes, by=args.by)
+        fits = fit_many(models, table, outcomes=args.outcomes, by=args.by, screen=args.screen)
     fits = fits.best(args.best) if args.best else fits
     tidy = fits.tidy(level=args.level, exponentiate=args.exponentiate, adjust=args.adjust)
     glance = fits.glance()

@@ -25,7 +25,7 @@ from .sweep_operator import solve_by_sweeping
 DISPERSION, DESIGN = "penalty dispersion", "penalty design"
 # A spring ties the dispersion beyond this, plus so many times the penalty's. Otherwise, with an event or two, a huge
 # dispersion would excuse huge means, and the penalty rewards those without end.
-_FREE_DISPERSION, _FREE_MULTIPLE, _SPRING = 1.0, 10.0, 3.0
+_FREE_DISPERSION, _FREE_MULTIPLE, _SPRING = 1.0, 10.0, 5.0
 
 
 def _weight(family: Family, tile: tiles.Tile, at: At) -> Array:
@@ -35,7 +35,8 @@ def _weight(family: Family, tile: tiles.Tile, at: At) -> Array:
 
 
 def _tied(point: Point, theta: Array, given: Array) -> Point:
-    limit = _FREE_DISPERSION + _FREE_MULTIPLE * given
+    """The last coefficient is a log dispersion, and so is the ``given`` one."""
+    limit = jnp.logaddexp(jnp.log(_FREE_DISPERSION), jnp.log(_FREE_MULTIPLE) + given)
     stiffness = jnp.where(theta[-1] > limit, _SPRING, 0.0)
     return penalised(point, theta, ProfilePenalty(jnp.zeros_like(theta).at[-1].set(stiffness), stiffness * limit))
 

@@ -69,7 +69,7 @@ def _on_idlest(batch: Batch, options: Options, plan: Plan, cancelled: threading.
         device = min((plan.device, *plan.others), key=_load.__getitem__)
         _load[device] += 1
     try:
-        return solve(batch, options, replace(plan, device=device), cancelled)
+        return solve(batch.computed(), options, replace(plan, device=device), cancelled)
     finally:
         with _load_lock:
             _load[device] -= 1

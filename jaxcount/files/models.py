@@ -179,6 +179,7 @@ def _fitted_out(fitted: FittedModel, places: np.ndarray) -> dict[str, Any]:
         **({"nominal": model_data.batch.layout.nominal} if model_data.batch.layout.nominal else {}),
         **({} if model_data.groups is None else {"groups": model_data.groups.tolist()}),
         **({"amendment": model_data.amendment} if model_data.amendment else {}),
+        **({"apart": model_data.apart} if model_data.apart else {}),
         "codings": model_data.source
         and {part: _coding_out(d.coding, model_data.groups) for part, d in model_data.source.designs.items()},
         "seen_levels": [own.levels for own in supports],
@@ -262,6 +263,7 @@ def _fitted_in(stored: dict[str, Any]) -> tuple[FittedModel, np.ndarray]:
         str(stored.get("amendment", "")),
         {factor: pd.DataFrame(random["levels"][factor]) for factor in factors},
         Step(*stored["step"]) if "step" in stored else None,
+        tuple(map(str, stored.get("apart", ()))),
     )
     return FittedModel(model_data, estimates), np.array(stored["places"], int)
 

@@ -4,6 +4,7 @@ formulaic does the algebra of terms. It sees each name and call only as an ident
 """
 
 import ast
+import keyword
 import re
 from collections.abc import Callable, Container, Iterable, Iterator
 from functools import lru_cache, partial
@@ -254,6 +255,16 @@ def parse_part(text: str, part: str, columns: tuple[str, ...]) -> SimpleFormula:
     if parsed.bars and part != "zero":
         raise InputError(f"Random effects go in the count part or the zero part, and not in the {part} formula.")
     return parsed.count
+
+
+def with_term(text: str, column: str) -> str:
+    """The formula with this column last in its count part."""
+    depth, end = 0, len(text)
+    for place, token in _tokens(text):
+        depth += (token == "(") - (token == ")")
+        end = min(end, place) if token == "|" and not depth else end
+    name = column if str(column).isidentifier() and not keyword.iskeyword(column) else f"`{column}`"
+    return f"{text[:end].rstrip()} + {name} {text[end:]}".rstrip()
 
 
 def as_written(factor: Any) -> str:

@@ -2,14 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ..errors import MAX_ROWS, InputError, unknown
-from ..runtime.batch import Column
+from ..families.contract import Family
+from ..runtime.batch import Column, pieces
+from ..runtime.computed import Computed
 from . import checks
 from .formula import Bar
 from .grouping import coded
@@ -107,6 +111,23 @@ def random_design(bar: Bar, design: np.ndarray, names: Sequence[str]) -> tuple[n
     return np.stack(columns, axis=-1), tuple("Intercept" if term == "1" else term for term in terms)
 
 
+def _rank(values: Any) -> int:
+    """By the first entries, so that a ragged list is left to ``numeric``."""
+    return 1 + _rank(values[0]) if isinstance(values, list | tuple) and values else np.ndim(values)
+
+
+def _masked(y: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    return np.where(missing, np.nan, y) if missing.any() else y
+
+
+def _dropped(y: np.ndarray) -> np.ndarray:
+    return np.isnan(y).sum(axis=1) if y.dtype.kind == "f" and np.isnan(y.min()) else np.zeros(len(y), int)
+
+
+def _dense(y: sparse.csr_array, missing: np.ndarray, fits: np.ndarray, rows: slice) -> np.ndarray:
+    return _masked(numeric(y[fits].toarray()[:, rows], "y"), missing[fits, rows]).ravel()
+
+
 class ArrayInput:
     def __init__(
         self,
@@ -116,14 +137,27 @@ class ArrayInput:
         nominal: int,
         checked: bool,
         groups: Mapping[str, Any],
+        outcomes: Sequence[Any] | None = None,
     ) -> None:
         self.checked, self.nominal, self.groups = checked or bool(groups), nominal, groups
         refuse_misaligned(
             {"y": y} | {DESIGN_ARGUMENTS.get(option, option): own for option, own in given.items()} | dict(groups)
         )
-        self.y = np.atleast_2d(numeric(y, "y"))
-        if self.y.ndim != 2 or not self.y.size or self.y.shape[1] > MAX_ROWS:
+        self.y: Any = (
+            sparse.csr_array(y.reshape(-1, y.shape[-1]), copy=True)
+            if sparse.issparse(y)
+            else np.atleast_2d(numeric(y, "y"))
+        )
+        if self.y.ndim != 2 or 0 in self.y.shape or self.y.shape[1] > MAX_ROWS:
             raise InputError(f"y must have shape (fits, rows), with 1 to {MAX_ROWS:,} rows, not {np.shape(y)}.")
+        designs = [given[part] for part in DESIGN_ARGUMENTS if part in given]
+        if self.y.shape[0] == 1 and (many := [len(own) for own in designs if _rank(own) == 3]):
+            self.y = self.y[np.zeros(max(many), int)]
+        self.outcomes = (
+            np.full(self.y.shape[0], "y", object) if outcomes is None else np.array([*map(str, outcomes)], object)
+        )
+        if isinstance(outcomes, str) or len(self.outcomes) != self.y.shape[0]:
+            raise InputError(f"outcomes must have a name for each of the {self.y.shape[0]:,} rows of y.")
         self.arrays: dict[str, np.ndarray] = {}
         self.trials: np.ndarray | None = None
         self.gaps: dict[str, np.ndarray] = {}
@@ -180,12 +214,26 @@ class ArrayInput:
         codes, levels = coded(Table(dict(zip(group, columns, strict=True))), group)
         return codes.reshape(shape), levels
 
+    def _outcome(self, family: Family, missing: np.ndarray) -> tuple[Any, np.ndarray]:
+        """All the fits' values, with NaN where a row is ``missing``, and how many each fit drops."""
+        if not sparse.issparse(self.y):
+            checks.outcome(self.y, "y", family, self.trials)
+            y = _masked(self.y, missing)
+            return y.reshape(-1), _dropped(y)
+        (fits, rows), dropped = self.y.shape, []
+        missing = np.broadcast_to(missing, self.y.shape)
+        for own in pieces(np.full(fits, rows)):
+            y, trials = numeric(self.y[own].toarray(), "y"), self.trials
+            trials = trials if trials is None or len(trials) == 1 else trials[own]
+            checks.outcome(y, f"y[{own[0]}:]" if own[0] else "y", family, trials)
+            dropped.append(_dropped(_masked(y, missing[own])))
+        return Computed(partial(_dense, self.y, missing), fits, rows), np.concatenate(dropped)
+
     def data_for(self, model: Model) -> ModelData:
-        (fits, rows), y = self.y.shape, self.y
-        checks.outcome(y, "y", model.distribution, self.trials)
+        (fits, rows), missing = self.y.shape, np.zeros((1, self.y.shape[1]), bool)
         arrays = {option: array for option, array in self.arrays.items() if accepts(model.family, option)}
         for option in arrays.keys() & self.gaps.keys():
-            y = np.where(self.gaps[option], np.nan, y)
+            missing = missing | self.gaps[option]
         if "exposure" in arrays:
             exposure = arrays.pop("exposure")
             arrays["offset"] = exposure + arrays["offset"] if "offset" in arrays else exposure
@@ -194,20 +242,19 @@ class ArrayInput:
         family, levels, effects = model.distribution, {}, {}
         for factor, group in (model.groupings | model.absorbed).items():
             codes, levels[factor] = self._coded(group)
-            y, arrays[factor] = np.where(codes < 0, np.nan, y) if (codes < 0).any() else y, codes.clip(0)
+            missing, arrays[factor] = missing | (codes < 0), codes.clip(0)
         for name, bar in model.bars.items():
             arrays[name], effects[name] = random_design(bar, arrays["count"], self.names["count"])
         arrays |= {p.name: arrays[p.like] for p in family.predictors if p.like in arrays}
         columns = {
             name: Column(array.reshape(len(array) * rows, *array.shape[2:]), np.arange(fits) * rows * (len(array) > 1))
-            for name, array in {"y": y, **arrays}.items()
+            for name, array in arrays.items()
         }
-        dropped = np.isnan(y).sum(axis=1) if y.dtype.kind == "f" and np.isnan(y.min()) else np.zeros(fits, int)
+        y, dropped = self._outcome(family, missing)
+        columns = {"y": Column(y, np.arange(fits) * rows)} | columns
         names = {p.name: self.names[p.like or p.name] for p in family.predictors if p.name in arrays}
         nominal = self.nominal * (model.nominal is not None)
         if nominal not in range(len(names["count"]) + 1):
             raise InputError(f"With arrays, nominal is a number of X's first columns, not {self.nominal!r}.")
         batch = replace(make_batch(model, np.full(fits, rows), columns, {}, int(nominal)), checked=self.checked)
-        return ModelData(
-            model, batch, names | effects, dropped, np.full(fits, "y", object), levels=levels, step=self.step
-        )
+        return ModelData(model, batch, names | effects, dropped, self.outcomes, levels=levels, step=self.step)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -102,6 +103,12 @@ class TableInput:
         self._timelines: dict[Any, Timeline] = {}
         self._designs: dict[Any, tuple[Design, np.ndarray]] = {}
         self._outcomes: dict[Any, tuple[np.ndarray, dict[str, tuple[str, ...]]]] = {}
+
+    def filled(self, name: str) -> TableInput:
+        """The same input, with 0 in a numeric column's gaps."""
+        found = copy(self)
+        found.frame, found._designs = self.frame.filled(name), {}
+        return found
 
     def _timeline(self, model: Model) -> Timeline:
         if (key := (model.time, model.series)) not in self._timelines:

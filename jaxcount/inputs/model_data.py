@@ -1,8 +1,9 @@
 """One model with the rows of all its fits: what the engine gets, and the names to read its answer by."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -33,6 +34,17 @@ class Source:
         return self.table
 
 
+class Screen(NamedTuple):
+    """The fits have different columns in one place of the design, which goes by the name of the first."""
+
+    names: list[str]
+    # For each fit: its column, and its place among that column's fits.
+    candidate: np.ndarray
+    place: np.ndarray
+    # The ordinary data of one column's fits, which all but the tables of estimates need.
+    alone: Callable[[str], ModelData]
+
+
 @dataclass(frozen=True)
 class ModelData:
     model: Model
@@ -56,11 +68,15 @@ class ModelData:
     step: Step | None = None
     # The keys of a study's replicates or a screen's predictors. Their fits are not groups, and are never pooled.
     apart: tuple[str, ...] = ()
+    screen: Screen | None = None
 
     def take(self, fits: Any) -> ModelData:
         each = {name: getattr(self, name) for name in ("dropped", "outcomes", "supports", "groups")}
         chosen = {name: values[fits] for name, values in each.items() if values is not None}
-        return replace(self, batch=self.batch.take(fits), **chosen)
+        screen = self.screen and self.screen._replace(
+            candidate=self.screen.candidate[fits], place=self.screen.place[fits]
+        )
+        return replace(self, batch=self.batch.take(fits), screen=screen, **chosen)
 
     @property
     def cluster_column(self) -> str:
@@ -89,5 +105,5 @@ def make_batch(
     # A change to borrowed rows is noticed by their plain likelihood, which some models have not.
     plain = not (layout.random or layout.absorbed or model.correlation)
     if not (borrowed := plain and any(len(own.values) > COPIED_ROWS for own in columns.values())):
-        columns = {name: column._replace(values=column.values.copy("K")) for name, column in columns.items()}
+        columns = {name: column._replace(values=copy(column.values)) for name, column in columns.items()}
     return Batch(layout, size, columns, margins, borrowed=borrowed)

@@ -39,7 +39,7 @@ def matches(pattern: str, names: Iterable[str]) -> list[str]:
     return [n for n in names if isinstance(n, str) and n.strip() and fnmatch.fnmatchcase(folded(n), folded(pattern))]
 
 
-def outcomes_among(patterns: Sequence[str], names: Iterable[str], taken: set[str]) -> list[str]:
+def columns_among(patterns: Sequence[str], names: Iterable[str], taken: set[str]) -> list[str]:
     """A pattern passes over the columns that the model uses otherwise."""
     found, known = [], dict.fromkeys(names)
     for pattern in patterns:

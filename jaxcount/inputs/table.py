@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from copy import copy
+from itertools import compress
 from typing import Any
 
 import narwhals as nw
@@ -68,6 +69,12 @@ class Table:
             whole, earlier = self._earlier
             found._earlier = whole, lambda steps: earlier(steps)[rows]
         return found
+
+    def rows_at(self, rows: np.ndarray) -> pd.DataFrame:
+        """With every column, and a data frame's own index."""
+        if isinstance(self._source, pd.DataFrame):
+            return self._source.take(rows)
+        return self._source[rows].to_pandas().set_axis(rows)
 
     @property
     def borrowed(self) -> bool:
@@ -164,6 +171,31 @@ class Table:
                 self.read.update(names)
                 return np.ascontiguousarray(chosen.to_numpy().T)
         return None
+
+    def plain_numbers(self, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Which of many columns hold numbers of a usable size, and a copy of those as rows."""
+        if isinstance(self._source, pd.DataFrame):
+            kinds = dict(zip(self._source.columns, self._source.dtypes, strict=True))
+            plain = np.array([kinds[name].kind in "iuf" and self.names[name] == 1 for name in names])
+            chosen = self._source[[*compress(names, plain)]]
+            masked = not all(isinstance(kind, np.dtype) for kind in set(chosen.dtypes))
+            values = chosen.to_numpy(float, na_value=np.nan) if masked else chosen.to_numpy()
+        else:
+            kinds = self._source.schema
+            plain = np.array([kinds[name].is_integer() or kinds[name].is_float() for name in names])
+            values = (
+                self._source.select([*compress(names, plain)]).to_numpy() if plain.any() else np.zeros((self.rows, 0))
+            )
+        values = np.array(values.T, order="C")
+        sound = ~(np.fmax(np.fmax.reduce(values, axis=1), -np.fmin.reduce(values, axis=1).astype(float)) > 1e100)
+        plain[plain] = sound
+        return plain, values if sound.all() else values[sound]
+
+    def filled(self, name: str) -> Table:
+        """The same table, with 0 in a numeric column's gaps."""
+        found = copy(self)
+        found._values = self._values | {name: np.nan_to_num(self.numbers(name, "covariate"))}
+        return found
 
     def recast(self, name: str, numeric: bool) -> None:
         """Read a column of new rows as the kind that it was when fitted."""

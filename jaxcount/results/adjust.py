@@ -17,27 +17,34 @@ def _numbered(table: pd.DataFrame, names: Sequence[str]) -> pd.Series:
     return table.groupby(list(names), sort=False, dropna=False).ngroup() if names else pd.Series(0, table.index)
 
 
-def _default_sets(table: pd.DataFrame) -> pd.Series:
+def _default_sets(table: pd.DataFrame, apart: Sequence[str]) -> pd.Series:
     """Each term across the fits. But one model for each predictor is one search, and so are one fit's slopes."""
     sets, slopes = _numbered(table, ["part", "term"]), (table.term != "Intercept") & (table.part != "threshold")
     slopes &= table.p_value.notna().groupby(sets).transform("any") | ~table.part.str.startswith("dispersion")
-    if "model" in table and table.model.nunique() > 1:
-        part, model = _numbered(table, ["part"]), _numbered(table, ["model"])
+    if models := [name for name in ("model", *apart) if name in table and table[name].nunique() > 1]:
+        part, model = _numbered(table, ["part"]), _numbered(table, models)
         screened = slopes & (model.groupby(sets).transform("nunique") < model.groupby(part).transform("nunique"))
         sets = sets.mask(screened, -2 - part)
     return sets.mask(slopes & (sets.groupby(sets).transform("size") == 1), -1)
 
 
 def adjusted(
-    table: pd.DataFrame, method: str, within: str | Sequence[str] | None, count_untested: bool
+    table: pd.DataFrame,
+    method: str,
+    within: str | Sequence[str] | None,
+    count_untested: bool,
+    apart: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """The table with p_adjusted, and for each row's set of tests, how many count and how many gave no p-value."""
+    """The table with p_adjusted, and for each row's set of tests, how many count and how many gave no p-value.
+
+    The keys in ``apart`` tell models apart, as a screen's does.
+    """
     if (method := str(method).lower()) not in METHODS:
         raise unknown("adjustment", method, METHODS)
     names = listed(within, "within")
     if odd := [name for name in names if name not in table]:
         raise unknown("column to adjust within", odd[0], table.columns[: table.columns.get_loc("term") + 1])
-    sets = _default_sets(table) if within is None else _numbered(table, names)
+    sets = _default_sets(table, apart) if within is None else _numbered(table, names)
     if within is not None and len(table) > 1 and sets.is_unique:
         warnings.warn(f"Each set within {names} is a single test, so nothing is adjusted.", FitWarning, stacklevel=3)
     untested = table.p_value.isna().groupby(sets).transform("sum")

@@ -1,7 +1,11 @@
 """The one record of a fitted model, which every table and analysis starts from."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from ..core.layout import Layout
 from ..engine.estimates import Estimates
@@ -23,6 +27,15 @@ class FittedModel:
 
     def take(self, fits: Any) -> FittedModel:
         return FittedModel(self.data.take(fits), take(self.estimates, fits))
+
+    def by_candidate(self) -> Iterator[tuple[FittedModel, np.ndarray]]:
+        """A screen as an ordinary model for each of its columns, with the places of their fits. Any other is itself."""
+        if (screen := self.data.screen) is None:
+            yield self, np.arange(len(self))
+            return
+        for candidate, fits in pd.Series(screen.candidate).groupby(screen.candidate).indices.items():
+            model_data = screen.alone(screen.names[candidate]).take(screen.place[fits])
+            yield FittedModel(model_data, take(self.estimates, fits)), fits
 
     @property
     def family(self) -> Family:

@@ -1,6 +1,7 @@
 """Fits of several models, told apart by a table of keys."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,12 @@ class KeyedFits:
     """Each fitted model comes with the places of its fits among the rows of ``keys``."""
 
     def __init__(self, keys: pd.DataFrame, fitted_models: Sequence[tuple[FittedModel, np.ndarray]]) -> None:
-        self._keys, self._fitted_models = keys, [(fitted, places) for fitted, places in fitted_models if len(places)]
+        # As they were fitted, with a screen in one piece. That serves whatever needs only the estimates.
+        self._keys, self._batches = keys, [(fitted, places) for fitted, places in fitted_models if len(places)]
+
+    @cached_property
+    def _fitted_models(self) -> list[tuple[FittedModel, np.ndarray]]:
+        return [(own, places[fits]) for fitted, places in self._batches for own, fits in fitted.by_candidate()]
 
     @property
     def keys(self) -> pd.DataFrame:
@@ -44,9 +50,14 @@ class KeyedFits:
         return self._keys.copy(deep=False)
 
     @property
+    def _apart(self) -> list[str]:
+        return list(dict.fromkeys(name for fitted, _ in self._batches for name in fitted.data.apart))
+
+    @property
     def _not_groups(self) -> set[str]:
-        """The keys that are not ``by`` columns."""
-        return {"outcome", "model", *(name for fitted, _ in self._fitted_models for name in fitted.data.apart)}
+        """The keys that are not ``by`` columns. With arrays, an outcome is only its fit's name."""
+        tables = all(fitted.data.source for fitted, _ in self._batches)
+        return {"model", *["outcome"] * tables, *self._apart}
 
     def _table(self, columns: Callable[..., tidy.Columns], *arguments: Any) -> pd.DataFrame:
         return keyed_table(self.keys, ((columns(fitted, *arguments), places) for fitted, places in self._fitted_models))

@@ -26,6 +26,13 @@ def terms(fitted: FittedModel) -> Terms:
         parts += [block.part] * block.width
         names += block.labels(fitted.data.names.get(block.name, ()))
     codes = np.broadcast_to(np.arange(layout.size), (len(fitted), layout.size))
+    if screen := fitted.data.screen:
+        swapped = [
+            part in layout.family.mean_parts and name == str(screen.names[0])
+            for part, name in zip(parts, names, strict=True)
+        ]
+        codes = np.where(swapped, len(names) + screen.candidate[:, None], codes)
+        names += map(str, screen.names)
     if layout.ordinal:
         codes, levels, cuts = codes.copy(), np.nan_to_num(fitted.estimates.levels), layout.spans["threshold"]
         named = (

@@ -9,6 +9,7 @@ import numpy as np
 from ..core.blocks import Constant, Linear, linear_combination
 from ..core.layout import Layout
 from ..errors import InputError
+from .computed import Computed
 
 NO_ROWS = "This needs the rows that were fitted, and a saved model has none. Give new rows, or fit it again."
 PIECE = 1 << 18
@@ -17,7 +18,7 @@ PIECE = 1 << 18
 class Column(NamedTuple):
     """Fit f reads ``values[start[f]:][:size[f]]``. Fits may share rows. A design has a second axis."""
 
-    values: np.ndarray
+    values: Any  # an array, or ``Computed``
     start: np.ndarray
 
     def trimmed(self, size: np.ndarray) -> Column:
@@ -73,6 +74,11 @@ class Batch:
 
     def trimmed(self) -> Batch:
         return replace(self, columns={name: column.trimmed(self.size) for name, column in self.columns.items()})
+
+    def computed(self) -> Batch:
+        """With arrays for all its columns."""
+        lazy = {name: own.trimmed(self.size) for name, own in self.columns.items() if isinstance(own.values, Computed)}
+        return replace(self, columns=self.columns | lazy) if lazy else self
 
     def stacked(self, name: str) -> np.ndarray:
         """All the fits' rows of a column, one fit after another."""
