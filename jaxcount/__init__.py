@@ -16,6 +16,7 @@ lazy from .api.hypotheses import (
     vuong_test,
     zero_inflation_test,
 )
+lazy from .api.paper import table
 lazy from .errors import FitWarning, InputError, ReplicateError
 lazy from .families.contract import Family, Predictor
 lazy from .families.names import add_family
@@ -62,6 +63,7 @@ __all__ = [
     "pure",
     "read",
     "sweep",
+    "table",
     "vuong_test",
     "write",
     "zero_inflation_test",

@@ -183,14 +183,15 @@ def test_pictures_show_the_tables(types):
     assert [axes.get_title() for axes in one.plot("poch_grid").axes] == ["Brazil", "Mexico", "USA"]
 
 
-def test_the_report_leads_with_the_hard_fits_and_escapes_names(tmp_path):
+def test_the_report_leads_with_the_answer_and_escapes_names(tmp_path):
     table = sites().assign(site=lambda d: d.site.map("<script>{}".format))
     jc.fit_many("y ~ x", table, family="poisson", by="site").report(tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text()
     assert (
-        page.index("1 of 6 fits need attention")
-        < page.index("&lt;script&gt;5")
+        page.index("the rate ratio is")
+        < page.index("1 of 6 fits need attention")
         < page.index("<img")
-        < page.index("Pooled")
+        < page.index("&lt;script&gt;5")
+        < page.index("Poisson regression of y on x")
     )
-    assert "<script" not in page
+    assert page.count("<script") == 1

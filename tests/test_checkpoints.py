@@ -60,7 +60,7 @@ def test_a_stored_run_of_format_1_opens_whole(tmp_path):
         found = getattr(stored, table)().replace("", np.nan)
         # That format had no random effects, and so no such status.
         assert not np.any(found.get("n_approximate", 0))
-        assert_frame_equal(found.drop(columns="n_approximate", errors="ignore"), expected, rtol=1e-12)
+        assert_frame_equal(found[expected.columns], expected, rtol=1e-12)
     assert (len(stored.tidy()), len(stored.glance()), len(stored.p_values())) == (80, 32, 16)
     with pytest.warns(jc.FitWarning, match="goes on with small_sample=False"):
         extended = studies.run(checkpoint=tmp_path / "run", replicates=9).tidy()

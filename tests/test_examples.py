@@ -10,7 +10,7 @@ import jaxcount as jc
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parent.parent
-PAGES = ("fitting", "tutorial", "across-fits", "sweeps", "random-effects", "time", "designs")
+PAGES = ("fitting", "tutorial", "across-fits", "sweeps", "random-effects", "time", "designs", "tables", "pipelines")
 SAYS = {
     "ehr_lab_orders": "Use the zero-inflated negative binomial model",
     "hpv_cohort": "no evidence that zinb fits better than negbin",

@@ -113,7 +113,7 @@ def test_tests_that_need_independent_rows_are_refused(fit):
         jc.Fit.autocorrelation,
         lambda own: jc.vuong_test(own, own),
     ):
-        with pytest.raises(jc.InputError, match="random effects"):
+        with pytest.raises(jc.InputError, match=r"random( or absorbed)? effects"):
             test(fit)
 
 

@@ -57,7 +57,7 @@ def _maximize(function, start, scales, limit, penalty, *data):
     def evaluate(theta):
         return Point(*jax.value_and_grad(function)(theta, *data), -jax.hessian(function)(theta, *data))
 
-    return maximize(penalised(evaluate, penalty), start, scales, limit)
+    return maximize(lambda theta: penalised(evaluate(theta), theta, penalty), start, scales, limit)
 
 
 def solved(function, start, *data, metric=None, free=1.0, limit=300, penalty=None):

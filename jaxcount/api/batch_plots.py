@@ -3,15 +3,19 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 lazy from matplotlib.figure import Figure
 
+from ..analysis.arms import arms
 from ..analysis.pooling.pool import pooled_table
 from ..core.status import Status
 from ..errors import InputError
+from ..results.labels import labels
 from ..results.tidy import one_term
 from .results import Results
 lazy from ..plots import batches
+lazy from ..plots import forest as forests
 
 
 def _labels(table: pd.DataFrame, names: list[str]) -> list[str]:
@@ -30,24 +34,84 @@ def _varying(fits: Results) -> tuple[list[str], list[str]]:
     ]
 
 
-def forest(fits: Results, term: str | None = None, part: str | None = None, pool: str | bool = True) -> Figure:
-    (groups, others), table = _varying(fits), one_term(fits.tidy(exponentiate=True), part, term)
-    pooled = table[:0].assign(label="")
-    if pool and groups and not others:
-        try:
-            found = pooled_table(fits, None if pool is True else pool, (), [table.term.iloc[0]], None, 0.95, True)
-        except InputError:
-            # Fits that cannot be pooled can still be shown, unless a method was asked for.
-            if pool is not True:
-                raise
-        else:
-            found = found.merge(table[["part", "term"]][:1])
-            pooled = found.assign(label="Pooled (" + found.method + ")")
-    return batches.forest(table.assign(label=_labels(table, groups + others or list(fits.keys))), pooled)
+def _pooled(fits: Results, table: pd.DataFrame, pool: str | bool) -> pd.DataFrame:
+    try:
+        found = pooled_table(fits, None if pool is True else str(pool), (), [table.term.iloc[0]], None, 0.95, True)
+    except InputError:
+        # Fits that cannot be pooled can still be shown, unless a method was asked for.
+        if pool is not True:
+            raise
+        return table[:0]
+    found = found.merge(table[["part", "term"]][:1])
+    return found.assign(label="Pooled (" + found.method + ")", kind="pooled")
+
+
+def _with_events(fits: Results, table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """Also what they are out of."""
+    terms, denominators, found = set(table.term[table.part == "count"]), set(), []
+    for fitted, places in fits._fitted_models if len(table) <= forests.NAMED_ROWS else ():
+        denominator, counts = arms(fitted)
+        for term in terms & counts.keys():
+            events = [f"{own} vs {rest}" for own, rest in zip(*counts[term], strict=True)]
+            found.append(fits.keys.iloc[places].assign(term=term, events=events))
+            denominators.add(denominator)
+    if len(denominators) != 1:
+        return table.assign(events=""), ""
+    return table.merge(pd.concat(found).drop_duplicates([*fits.keys, "term"]), "left"), denominators.pop()
+
+
+def _name(fits: Results, table: pd.DataFrame) -> str:
+    if table.term.nunique() > 1:
+        return "Each predictor"
+    key = table.part.iloc[0], table.term.iloc[0]
+    return next((own[key].text for fitted, _ in fits._batches if key in (own := labels(fitted, {}))), key[1])
+
+
+def of_term(fits: Results, table: pd.DataFrame, part: str | None, term: str | None) -> pd.DataFrame:
+    """With no term, each fit of a screen has its own column's."""
+    if term is not None or "predictor" not in fits._apart:
+        return one_term(table, part, term)
+    columns = table.predictor.astype(str)
+    own = (table.term == columns) | (table.term.str.partition("[")[0] == columns)
+    return table[own & (table.part == (part or "count"))]
+
+
+def forest(
+    fits: Results, term: str | None = None, part: str | None = None, pool: str | bool = True, label: str | None = None
+) -> Figure:
+    """With groups and outcomes, each outcome has a heading, and its own pooled estimate."""
+    (groups, others), table = _varying(fits), of_term(fits, fits.tidy(exponentiate=True), part, term)
+    table, denominator = _with_events(fits, table)
+    pooled = _pooled(fits, table, pool) if pool and groups and table.term.nunique() == 1 else table[:0]
+    if groups and others and len(table) + 2 * len(table.drop_duplicates(others)) <= forests.NAMED_ROWS:
+        sections, pools = [], pooled.assign(section=_labels(pooled, others) if set(others) <= set(pooled) else "")
+        for name, own in table.groupby(np.array(_labels(table, others)), sort=False):
+            heading = pd.DataFrame({"label": [name], "kind": "heading"})
+            sections += [heading, own.assign(label=_labels(own, groups), kind="fit"), pools[pools.section == name]]
+    else:
+        names = [name if name != "predictor" or term else "term" for name in groups + others or fits.keys]
+        sections = [table.assign(label=_labels(table, names), kind="fit"), pooled[: int(not others)]]
+    rows = pd.concat([own for own in sections if len(own)], ignore_index=True)
+    return forests.forest(rows, label or _name(fits, table), denominator)
+
+
+def pooled_forest(fits: Results, pooled: pd.DataFrame) -> Figure:
+    """A row for each outcome's pooled estimate."""
+    keys = [name for name in _varying(fits)[1] if name in pooled]
+    return forests.forest(
+        pooled.assign(label=_labels(pooled, keys), kind="fit", events=""), f"{_name(fits, pooled)}, pooled", ""
+    )
+
+
+def in_order(fits: Results, table: pd.DataFrame, pooled: pd.DataFrame) -> Figure:
+    """Every fit's estimate on one screen, with only some named."""
+    names = [name for own in _varying(fits) for name in own]
+    rows = [table.assign(label=_labels(table, names), kind="fit"), pooled.assign(label="Pooled", kind="pooled")]
+    return forests.forest(pd.concat(rows, ignore_index=True).assign(events=""), _name(fits, table), "", most=0)
 
 
 def heatmap(fits: Results, term: str | None = None, part: str | None = None) -> Figure:
-    (groups, others), table = _varying(fits), one_term(fits.tidy(exponentiate=True, adjust="holm"), part, term)
+    (groups, others), table = _varying(fits), of_term(fits, fits.tidy(exponentiate=True, adjust="holm"), part, term)
     if len(groups + others) < 2:
         raise InputError("A heat map needs two keys that vary, such as outcomes and sites. Draw a forest plot.")
     down = others[:1] or groups[:1]

@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice, product
 from typing import Any, overload
 
 import numpy as np
@@ -19,19 +18,16 @@ from ..files import models
 from ..inputs.groups import spans_of
 from ..inputs.names import listed
 from ..inputs.table import Table
-from ..reports import batch_page, pages
+from ..reports import pages
 from ..results import summary, tidy
 from ..results.adjust import adjusted
 from ..results.fitted import FittedModel
 from ..results.keyed import keyed_table, rivals
 from ..results.messages import STATUS_NAMES
 from ..results.predict import Matched
-from . import batch_plots
+from . import batch_plots, batch_report
 from .fit import Fit
 from .results import Results
-
-# In a report.
-_MOST_PICTURES = 4
 
 
 class Fits(Results):
@@ -195,37 +191,11 @@ class Fits(Results):
         return batch_plots.KINDS[kind](self, **options)
 
     def report(self, path: str | os.PathLike[str], *, adjust: str = "holm", term: str | None = None) -> None:
-        """Write one self-contained HTML page, which starts with the fits that need attention."""
-        fitted_models = [fitted for fitted, _ in self._fitted_models]
-        slopes = batch_page.slopes_of(self.tidy(exponentiate=True, adjust=adjust), fitted_models)
-        if len(slopes) and term not in (None, *slopes.term):
-            raise unknown("term", term, slopes.term.unique())
-        pooled: pd.DataFrame | str | None = None
-        if len(slopes) and set(self.keys) - self._not_groups:
-            try:
-                pooled = batch_page.slopes_of(self.pool(exponentiate=True), fitted_models)
-            except InputError as error:
-                pooled = str(error)
-        pictures = self._overviews((slopes if term is None else slopes[slopes.term == term]).drop_duplicates("_label"))
-        headline = self.summary().split("\n")[0]
-        contents = batch_page.Contents(
-            list(self.keys), fitted_models, headline, self.glance(), slopes, adjust, pooled, pictures
-        )
-        pages.save(batch_page.page(contents), path)
+        """Write one self-contained HTML page, which starts with the answer for the ``term``.
 
-    def _overviews(self, terms: pd.DataFrame) -> list[tuple[Figure, str] | str]:
-        """A captioned picture of each term under each model, or why there is none."""
-        views = {"": self}
-        if "model" in self.keys and self.keys.drop(columns="model").duplicated().any():
-            views = {f", {name}": self.select(model=name) for name in self.keys.model.unique()}
-        pictures: list[tuple[Figure, str] | str] = []
-        for term, name in islice(product(terms.to_dict("records"), views), _MOST_PICTURES):
-            try:
-                figure = views[name].plot("overview", term=term["term"], part=term["part"])
-                pictures.append((figure, f"The estimates of {term['_label']}{name}."))
-            except InputError as error:
-                pictures.append(str(error))
-        return pictures
+        By default that is a screen's predictors, or the first contrast of two arms, or else the first slope.
+        """
+        batch_report.write(self, path, adjust, term)
 
     def residuals(self, kind: str = "pearson", *, seed: int | None = 0) -> pd.DataFrame:
         """``Fit.residuals`` as a table, with each row's position in the data."""

@@ -81,7 +81,8 @@ def _fit(command: argparse.ArgumentParser) -> None:
     add("--level", type=float, default=0.95, help="the confidence level (default 0.95)")
     add("--exponentiate", action="store_true", help="give rate and odds ratios")
     add("--adjust", metavar="METHOD", type=str.lower, help="holm, bonferroni, bh or by, also for --pool")
-    add("--report", metavar="PATH", help="an HTML page that starts with the fits that need attention")
+    add("--report", metavar="PATH", help="an HTML page that starts with the answer for --term")
+    add("--table", metavar="PATH", help="a table for a paper: .docx, .tex, .md or .html")
     add("--plot", metavar="PATH", help="a .png, .svg or .pdf picture")
     add(
         "--plot-kind",
@@ -89,7 +90,7 @@ def _fit(command: argparse.ArgumentParser) -> None:
         choices=["overview", "forest", "heatmap", "poch_grid", "caterpillar", "curve", "funnel"],
         help="what to draw",
     )
-    add("--term", help="the coefficient to draw, if there are several")
+    add("--term", help="the coefficient for a picture, report or table, if there are several")
     add("--save", metavar="PATH", help="the models, as a .json file for jaxcount predict")
     add = command.add_argument_group("curves and sites").add_argument
     add("--curve", metavar="PATH", help="the ratio at each value of --curve-of")

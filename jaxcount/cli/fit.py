@@ -9,12 +9,14 @@ from typing import Any
 
 import pandas as pd
 
+from ..api import paper
 from ..api.fits import Fits
 from ..api.fitting import fit_many
 from ..errors import FitWarning, InputError, unknown
 from ..files.atomic import replacing
 from ..files.write import write
 from ..inputs.model import by_family
+from ..reports.paper_formats import ENDINGS
 from ..results.adjust import METHODS
 from ..results.tidy import checked_level
 from . import paths
@@ -84,6 +86,8 @@ def _outputs(
     found += [partial(fits.report, args.report, adjust=args.adjust or "holm", term=args.term)] if args.report else []
     found += [partial(write, tidy, args.out)] if args.out else []
     found += [partial(write, glance, args.glance)] if args.glance else []
+    if args.table:
+        found.append(partial(paper.table(fits, term=args.term, level=args.level).save, args.table))
     if args.random_effects:
         found.append(partial(write, fits.random_effects(level=args.level), args.random_effects))
     if args.pool:
@@ -119,7 +123,12 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("To compare sites, name their column with --sites.")
     written = args.out, args.glance, args.pool, args.random_effects, args.curve, args.observed_expected
     tables = [(path, paths.TABLES) for path in written]
-    others = [(args.plot, (".png", ".svg", ".pdf")), (args.report, (".html",)), (args.save, (".json",))]
+    others: list[tuple[Any, Any]] = [
+        (args.plot, (".png", ".svg", ".pdf")),
+        (args.report, (".html",)),
+        (args.save, (".json",)),
+    ]
+    others.append((args.table, ENDINGS))
     paths.check_outputs([args.file, args.catalog], tables + others)
     patterns = [*(args.outcomes or ()), *(args.screen or ())]
     table = paths.read_table(

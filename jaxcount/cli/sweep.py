@@ -14,7 +14,7 @@ from ..studies.sweep import sweep
 
 _NAMES = (
     *("generate", "models", "family", "small_sample", "grid", "replicates"),
-    *("seed", "truth", "tests", "holdout", "chunk"),
+    *("seed", "truth", "tests", "methods", "by", "outcomes", "holdout", "chunk"),
 )
 
 

@@ -257,14 +257,20 @@ def parse_part(text: str, part: str, columns: tuple[str, ...]) -> SimpleFormula:
     return parsed.count
 
 
-def with_term(text: str, column: str) -> str:
-    """The formula with this column last in its count part."""
+def at_zero_part(text: str) -> tuple[str, str]:
+    """The formula up to the bar before its zero part, and from there on."""
     depth, end = 0, len(text)
     for place, token in _tokens(text):
         depth += (token == "(") - (token == ")")
         end = min(end, place) if token == "|" and not depth else end
+    return text[:end], text[end:]
+
+
+def with_term(text: str, column: str) -> str:
+    """The formula with this column last in its count part."""
+    start, zero = at_zero_part(text)
     name = column if str(column).isidentifier() and not keyword.iskeyword(column) else f"`{column}`"
-    return f"{text[:end].rstrip()} + {name} {text[end:]}".rstrip()
+    return f"{start.rstrip()} + {name} {zero}".rstrip()
 
 
 def as_written(factor: Any) -> str:

@@ -4,7 +4,10 @@ import base64
 import io
 import math
 import os
+from collections.abc import Mapping
 from html import escape
+from importlib.resources import read_text
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,8 @@ from ..results.summary import p_value
 
 # A NamedTuple evaluates its annotations, and would import matplotlib. An alias waits.
 type Picture = Figure
+# A page is for reading. The tables have everything.
+MOST_ROWS = 20_000
 
 _STYLE = """
 body { font: 16px/1.55 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 62rem; margin: 2rem auto;
@@ -28,7 +33,9 @@ h1 { font-size: 1.6rem } h2 { font-size: 1.2rem; margin-top: 2.2rem } h3 { font-
 table { border-collapse: collapse; font-size: .85rem; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .45rem; border-bottom: 1px solid #ddd; white-space: pre-line }
 th { border-color: #555; vertical-align: bottom }
-figure { margin: 1rem 0 } img { max-width: 100% } figcaption { font-size: .85rem; color: #555 }
+.browse th { cursor: pointer } .browse output { font-size: .85rem; color: #555 } .browse button { margin-top: .4rem }
+[aria-sort=ascending]::after { content: " \\25b2" } [aria-sort=descending]::after { content: " \\25bc" }
+figure { margin: 1rem 0 } img { max-width: 100%; max-height: 95vh } figcaption { font-size: .85rem; color: #555 }
 """
 
 
@@ -49,27 +56,43 @@ def _cell(value: Any, column: str) -> str:
         return str(value)
     if not math.isfinite(number := float(value)):
         return "" if math.isnan(number) else str(number)
-    if column in ("p_value", "p", "p_adjusted"):
+    if column in ("p_value", "p", "p_adjusted", "adjusted p"):
         return p_value(number)
     if number.is_integer() and abs(number) < 1e15:
         return f"{number:,.0f}"
     return f"{number:,.1f}" if abs(number) >= 100 else f"{number:.3g}"
 
 
-def table(frame: pd.DataFrame) -> str:
-    def row(tag: str, texts: Any) -> str:
-        align = ("right" if pd.api.types.is_numeric_dtype(kind) else "left" for kind in frame.dtypes)
-        cells = (
-            f'<{tag} style="text-align:{side}">{escape(str(text))}</{tag}>'
-            for text, side in zip(texts, align, strict=True)
-        )
-        return f"<tr>{''.join(cells)}</tr>"
+def _sortable(value: Any) -> str:
+    if not isinstance(value, int | float | np.number) or np.isnan(value):
+        return ""
+    return f' data-value="{value:.9g}"'.replace("inf", "Infinity")
 
-    body = "".join(
-        row("td", map(_cell, values, frame.columns, strict=True)) for values in frame.itertuples(index=False)
-    )
-    content = f"<table><thead>{row('th', frame.columns)}</thead><tbody>{body}</tbody></table>"
+
+def table(frame: pd.DataFrame, values: pd.DataFrame | None = None, page: int | None = None) -> str:
+    """The rows past a ``page`` are hidden. ``values`` are what the cells sort by."""
+    sides = [
+        ' style="text-align:right"' if pd.api.types.is_numeric_dtype(kind) else ' style="text-align:left"'
+        for kind in frame.dtypes
+    ]
+    head = "".join(f"<th{side}>{escape(str(name))}</th>" for name, side in zip(frame.columns, sides, strict=True))
+    rows, keys = [], repeat([None] * frame.shape[1]) if values is None else values.itertuples(index=False)
+    for number, (row, own) in enumerate(zip(frame.itertuples(index=False), keys, strict=False)):
+        cells = (
+            f"<td{side}{_sortable(key)}>{escape(_cell(value, name))}</td>"
+            for value, name, side, key in zip(row, frame.columns, sides, own, strict=True)
+        )
+        rows.append(f"<tr{' hidden' * bool(page and number >= page)}>{''.join(cells)}</tr>")
+    content = f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
     return f'<div style="overflow-x:auto">{content}</div>'
+
+
+def browser(frame: pd.DataFrame, sorted_by: Mapping[str, Any] | None = None, page: int = 10) -> str:
+    """A table that the reader can sort and filter. ``sorted_by`` has numbers for columns of text."""
+    cut = paragraphs(f"Only the first {MOST_ROWS:,} rows are here.") * (len(frame) > MOST_ROWS)
+    rows = table(frame.head(MOST_ROWS), frame.assign(**sorted_by or {}), page)
+    search = '<input type="search" placeholder="Filter" aria-label="Filter"> <output></output>'
+    return f'<div class="browse" data-page="{page}">{search}{rows}<button hidden>Show more</button>{cut}</div>'
 
 
 def figure(drawn: Figure, caption: str) -> str:
@@ -81,6 +104,8 @@ def figure(drawn: Figure, caption: str) -> str:
 
 def document(title: str, lead: str, sound: bool, sections: dict[str, str]) -> str:
     """The lead and the sections' contents are HTML from this module."""
+    browsed = any('<div class="browse"' in own for own in sections.values())
+    script = f"<script>{read_text(__package__, 'browse.js', encoding='utf-8')}</script>" * browsed
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -91,7 +116,7 @@ def document(title: str, lead: str, sound: bool, sections: dict[str, str]) -> st
 {heading(title, 1)}
 <div class="conclusion{"" if sound else " poor"}">{lead}</div>
 {"".join(heading(name) + content for name, content in sections.items())}
-</body>
+{script}</body>
 </html>
 """
 

@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from ..families.names import in_words
 from ..families.ordinal import Ordinal
+from ..inputs.formula import at_zero_part
 from ..inputs.model import Model
 from ..options import COLUMN_OPTIONS
 from .fitted import FittedModel
@@ -37,7 +39,23 @@ def p_clause(value: float) -> str:
     return "p < 0.0001" if value < 1e-4 else f"p = {value:.3f}" if 0.045 < value < 0.055 else f"p = {value:.2g}"
 
 
-def how_inferred(model: Model) -> str:
+def with_interval(estimate: float, low: float, high: float) -> str:
+    """With the decimals that show the interval's width to two figures, as in "1.003 (0.993 to 1.013)"."""
+    known = [value for value in (low, estimate, high) if np.isfinite(value)]
+    width = np.ptp(known) if known else 0
+    decimals = int(np.clip(np.ceil(-np.log10(2 * width)) + 1, 2 * (width < 100), 6)) if width else 2
+
+    def shown(value: float) -> str:
+        if value == 0 or np.isinf(value):
+            return f"{value:z.0f}".replace("inf", "\N{INFINITY}")
+        # A ratio's low end may be far nearer to 0 than the interval is wide.
+        plain = 10.0**-decimals <= abs(value) < 1e7 or (low < 0 and abs(value) < 1)
+        return f"{value:z,.{decimals}f}" if plain else f"{value:.2g}"
+
+    return shown(estimate) + ("" if np.isnan([low, high]).any() else f" ({shown(low)} to {shown(high)})")
+
+
+def how_inferred(model: Model, level: float = 0.95) -> str:
     """For a methods section."""
     cov = model.options.cov
     errors = {"model": "the observed information", "sandwich": "the HC0 sandwich", "cluster": "the cluster sandwich"}
@@ -49,13 +67,47 @@ def how_inferred(model: Model) -> str:
         }
     errors["hac"] = "Newey and West's sandwich" + ", widened for its bias under an autoregression" * model.small_sample
     if model.penalty and model.small_sample:
-        return "Estimates have Firth's penalty. Tests and 95% intervals are from the penalised likelihood ratio."
+        return f"Tests and {100 * level:g}% intervals are from the penalised likelihood ratio."
     if model.bars and model.small_sample:
         errors["model"] = "the observed information, with Satterthwaite's degrees of freedom for the random effects"
     return (
-        f"Intervals are 95% Wald intervals from {errors[cov]}. An infinite estimate has a likelihood ratio test and "
-        "a profile limit."
+        f"Intervals are {100 * level:g}% Wald intervals from {errors[cov]}. An infinite estimate has a likelihood "
+        "ratio test and a profile limit."
     )
+
+
+def how_fitted(fitted: FittedModel, screened: bool = False) -> str:
+    """A sentence for a methods section."""
+    model, name = fitted.data.model, in_words(fitted.data.model.family)
+    outcomes = list(dict.fromkeys(fitted.data.outcomes))
+    of = " and ".join(outcomes) if len(outcomes) < 3 else f"each of {len(outcomes):,} outcomes"
+    start, zero = (own.strip("| ") for own in at_zero_part(model.formula))
+    terms = start.partition("~")[2].strip()
+    if fitted.data.source is None:
+        terms = ", ".join(fitted.data.names["count"])
+    elif screened:
+        terms = f"{terms.rpartition(' + ')[0]} and each screened column in turn"
+    given = {"zero part": zero or model.zero, "dispersion": model.dispersion} if fitted.data.source else {}
+    given |= {option.replace("_", " "): getattr(model, option) for option in COLUMN_OPTIONS}
+    given |= {"absorbed": ", ".join(model.absorb or ())}
+    settings = "; ".join(f"{what}: {str(value).lstrip('~ ')}" for what, value in given.items() if value)
+    way = (
+        "quasi-likelihood"
+        if model.options.scale
+        else "maximum likelihood" + " with Firth's penalty" * bool(model.penalty)
+    )
+    if model.correlation:
+        way = f"generalized estimating equations with an {model.correlation} working correlation"
+    terms += f" ({settings})" * bool(settings)
+    return f"{name[0].upper()}{name[1:]} regression of {of} on {terms}, fitted by {way}."
+
+
+def zero_event(fitted: FittedModel) -> str:
+    """What a zero part gives the probability of."""
+    family = fitted.layout.family
+    if family.zero_link and family.zero_link.name == "cloglog":
+        return "count above zero"
+    return "structural zero" if family.inflated else "zero"
 
 
 def _heading(fitted: FittedModel, part: str) -> str:
@@ -66,9 +118,7 @@ def _heading(fitted: FittedModel, part: str) -> str:
         slopes = "Slopes for each threshold" if part == "nominal" else "Slopes"
         return f"{slopes} ({scale} of {towards})"
     if part == "zero" and family.zero_link:
-        zero = "structural zero" if family.inflated else "zero"
-        what = "count above zero" if family.zero_link.name == "cloglog" else zero
-        return f"Zero part ({family.zero_link.name} of the probability of a {what})"
+        return f"Zero part ({family.zero_link.name} of the probability of a {zero_event(fitted)})"
     if family.components > 1:
         kind, number = (part[:-1], part[-1]) if part[-1].isdigit() else (part, "1")
         what = {"count": "log mean", "weight": "log odds against component 1"}.get(kind, kind)

@@ -1,26 +1,24 @@
 """Fit a run of one scenario's replicates, and reduce it to the tables that a study keeps."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from ..analysis.nesting import same_rows
 from ..analysis.ranking import CRITERIA, rankable
 from ..analysis.rows import Rows
-from ..api.fits import Fits
 from ..engine.batches import fit_batches
-from ..errors import InputError
 from ..results import tidy
 from ..results.fitted import FittedModel
 from ..results.predict import determined
 from ..runtime.plan import Plan, default_plan
+from . import methods
 from .recipe import Drawn, Recipe, Setting, blaming
 
-# By name: "tidy", "glance" and, if there are tests, "tests". Each is in order of replicate.
+# By name: "tidy", "glance" and, if there are any, "tests" and "methods". Each is in order of replicate.
 Tables = dict[str, pa.Table]
 _LIMITS = pa.list_(pa.float64())
 
@@ -71,33 +69,19 @@ def _prediction(fitted: FittedModel, block: Block, number: int) -> tidy.Columns:
     return found
 
 
-def _table(replicates: range, key: str, parts: Iterable[tuple[str, tidy.Columns]]) -> pa.Table:
+def _keyed(keys: tidy.Columns, columns: tidy.Columns) -> tidy.Columns:
+    fit = np.asarray(columns.pop("fit"))
+    return {name: own.take(fit) for name, own in keys.items()} | columns
+
+
+def _table(key: str, parts: Iterable[tuple[str, tidy.Columns]]) -> pa.Table:
     tables = []
     for name, columns in parts:
-        fit = np.asarray(columns.pop("fit"))
-        columns = {"replicate": fit + replicates.start, key: tidy.text([name], 0 * fit), **columns}
+        columns = {"replicate": columns["replicate"], key: tidy.text([name], 0 * columns["replicate"])} | columns
         arrays = {name: pa.array(own, _LIMITS if name == "limits" else None) for name, own in columns.items()}
         texts = {name: array.dictionary_encode() for name, array in arrays.items() if array.type == pa.large_string()}
         tables.append(pa.table(arrays | texts))
     return pa.concat_tables(tables, promote_options="default").sort_by("replicate")
-
-
-def _test(function: Callable[..., Any], fits: dict[str, Fits], replicates: range) -> tidy.Columns:
-    table = function(fits)
-    if not isinstance(table, pd.DataFrame) or not {"replicate", "p_value"} <= set(table):
-        raise InputError(
-            "A test must return a table with the columns replicate and p_value, as in "
-            "lambda fits: jc.lr_test(fits['poisson'], fits['negbin'])."
-        )
-    if not table.replicate.between(replicates.start, replicates.stop - 1).all():
-        raise InputError("The test's table has replicates that are not among its fits.")
-    labels = table.reindex(columns=["part", "term"]).astype("str").fillna("")
-    if labels.assign(replicate=table.replicate).duplicated().any():
-        raise InputError("A test may have only one row for each replicate, part and term. Keep the rows that you want.")
-    numbers = table.reindex(columns=["statistic", "df", "p_value"]).astype(float)
-    columns = {name: values.array for name, values in labels.items()}
-    columns |= {name: values.to_numpy() for name, values in numbers.items()}
-    return {"fit": table.replicate.to_numpy(np.int64) - replicates.start, **columns}
 
 
 def _coefficients(fitted: FittedModel, version: int) -> tidy.Columns:
@@ -128,23 +112,29 @@ def fit_block(recipe: Recipe, block: Block, plan: Plan) -> Tables:
             tidy.overview(fitted)
             | {f"chosen_{criterion}": chosen[criterion][number] for criterion in CRITERIA}
             | _prediction(fitted, block, number)
-            | {"checksum": block.drawn.checksums}
+            | {"checksum": block.drawn.checksums[block.drawn.keys.replicate - replicates.start]}
             for number, fitted in enumerate(fitted_models)
         ]
     coefficients = [_coefficients(fitted, recipe.version) for fitted in fitted_models]
+    within, keys = recipe.within, block.drawn.keys
+    labels = {"replicate": keys.replicate.to_numpy()} | methods.labels(keys[[*within]])
     tables = {
-        "tidy": _table(replicates, "model", zip(recipe.models, coefficients, strict=True)),
-        "glance": _table(replicates, "model", zip(recipe.models, overviews, strict=True)),
+        kind: _table("model", zip(recipe.models, (_keyed(labels, own) for own in parts), strict=True))
+        for kind, parts in (("tidy", coefficients), ("glance", overviews))
     }
-    keys, tested = pd.DataFrame({"replicate": replicates}), []
-    fits = {
-        name: Fits(keys, [(fitted, np.arange(len(fitted)))])
-        for name, fitted in zip(recipe.models, fitted_models, strict=True)
-    }
-    for name, function in recipe.tests.items():
-        with blaming(scenario, replicates, f"The test {name!r}"):
-            tested.append((name, _test(function, fits, replicates)))
-    return tables | ({"tests": _table(replicates, "test", tested)} if tested else {})
+    fits = methods.ByModel(keys, dict(zip(recipe.models, fitted_models, strict=True)))
+
+    def result(name: str, what: str, needed: str) -> tuple[str, tidy.Columns]:
+        with blaming(scenario, replicates, f"The {what} {name!r}"):
+            function = (recipe.tests if what == "test" else recipe.methods)[name]
+            table = methods.called(function, lambda: fits, block.drawn.frame, lambda: dict(scenario.values))
+            return name, methods.columns_of(table, needed, replicates, within)
+
+    if recipe.tests:
+        tables["tests"] = _table("test", (result(name, "test", "p_value") for name in recipe.tests))
+    if recipe.methods:
+        tables["methods"] = _table("model", (result(name, "method", "estimate") for name in recipe.methods))
+    return tables
 
 
 def run_block(recipe: Recipe, setting: Setting, replicates: range) -> Tables:

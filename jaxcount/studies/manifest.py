@@ -14,6 +14,8 @@ from .scenarios import Scenario, digest
 FORMAT = "jaxcount study"
 VERSION = 2
 FILE = "manifest.json"
+# Fields that are left out when they are empty.
+OPTIONAL = ("methods", "by", "outcomes")
 # By model, then by part and term.
 Truth = dict[str, dict[tuple[str, str], float]]
 
@@ -25,6 +27,11 @@ class Entry:
     name: str
     replicates: int
     truth: Truth
+
+
+def within(by: tuple[str, ...], outcomes: tuple[str, ...]) -> tuple[str, ...]:
+    """The keys that tell one replicate's fits of a model apart."""
+    return (*by, *["outcome"] * bool(outcomes))
 
 
 def unspaced(arguments: Mapping[str, Any]) -> dict[str, str]:
@@ -43,11 +50,22 @@ class Manifest:
     entries: tuple[Entry, ...] = ()
     # Format 1 has large-sample tests, and none of an infinite estimate. A study keeps the format that it began with.
     version: int = VERSION
+    methods: tuple[str, ...] = ()
+    by: tuple[str, ...] = ()
+    outcomes: tuple[str, ...] = ()
+
+    @property
+    def within(self) -> tuple[str, ...]:
+        return within(self.by, self.outcomes)
+
+    def optional(self) -> dict[str, tuple[str, ...]]:
+        return {name: getattr(self, name) for name in OPTIONAL if getattr(self, name)}
 
     def entry(self, scenario: Scenario, replicates: int, truth: Truth) -> Entry:
         """Its name depends on the whole study, so that two that start in one folder at once still cannot mix."""
         models = {name: unspaced(arguments) for name, arguments in self.models.items()}
-        name = digest([self.seed, models, sorted(self.tests), self.holdout, scenario.key])[:16]
+        more = [[name, sorted(own)] for name, own in self.optional().items()]
+        name = digest([self.seed, models, sorted(self.tests), self.holdout, scenario.key, *more])[:16]
         return Entry(scenario, name, replicates, truth)
 
 
@@ -64,6 +82,7 @@ def write(folder: Path, manifest: Manifest) -> None:
         "models": manifest.models,
         "tests": manifest.tests,
         "holdout": manifest.holdout,
+        **manifest.optional(),
         "code": manifest.code,
         "scenarios": list(map(entry, manifest.entries)),
     }
@@ -99,6 +118,7 @@ def read(folder: Path) -> Manifest:
             stored["code"],
             entries,
             stored["version"],
+            *(tuple(stored.get(name, ())) for name in OPTIONAL),
         )
     except InputError:
         raise

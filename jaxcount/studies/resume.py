@@ -13,6 +13,7 @@ from ..errors import MAX_REPLICATES, InputError
 from . import manifest
 from .block import run_block
 from .manifest import Entry, Manifest
+from .methods import METHOD_NUMBERS
 from .recipe import Recipe, Setting
 from .scenarios import digest
 from .simulator import Simulator
@@ -55,6 +56,9 @@ def _differences(old: Manifest, new: Manifest) -> list[str]:
         "its tests are": (sorted(old.tests), sorted(new.tests)),
         "its holdout is": (old.holdout, new.holdout),
         "its grid has the names": (sorted(old.entries[0].scenario.values), sorted(new.entries[0].scenario.values)),
+    }
+    pairs |= {
+        f"its {name}= has": (sorted(getattr(old, name)), sorted(getattr(new, name))) for name in manifest.OPTIONAL
     }
     for name in old.models.keys() & new.models.keys():
         if manifest.unspaced(old.models[name]) != manifest.unspaced(new.models[name]):
@@ -111,26 +115,28 @@ def _check_data(recipe: Recipe, store: Folder, entry: Entry, setting: Setting, w
             )
 
 
-def _check_tests(recipe: Recipe, store: Folder, entry: Entry, setting: Setting, wanted: range) -> None:
-    (theirs,) = (table.to_pandas() for table in store.windows(entry.name, wanted, "tests", size=wanted.stop))
-    ours = run_block(recipe, setting, wanted)["tests"].to_pandas()
-    for name in recipe.tests:
-        old, new = (table.p_value[table.test == name] for table in (theirs, ours))
-        if len(old) != len(new) or not np.allclose(old, new, 1e-4, 0, equal_nan=True):
-            raise _refuse(store.path, f"its test {name!r} gave other p-values")
+def _check_functions(recipe: Recipe, store: Folder, entry: Entry, setting: Setting, wanted: range) -> None:
+    ours = run_block(recipe, setting, wanted)
+    for kind, key, numbers in (("tests", "test", ["p_value"]), ("methods", "model", [*METHOD_NUMBERS])):
+        for name in getattr(recipe, kind):
+            (theirs,) = store.windows(entry.name, wanted, kind, size=wanted.stop)
+            old, new = (table[table[key] == name][numbers] for table in (theirs.to_pandas(), ours[kind].to_pandas()))
+            if len(old) != len(new) or not np.allclose(old, new, 1e-4, 1e-9 * (kind == "methods"), equal_nan=True):
+                other = "p-values" if kind == "tests" else "results"
+                raise _refuse(store.path, f"its {kind[:-1]} {name!r} gave other {other}")
 
 
 def check_results(
     recipe: Recipe, store: Folder, stored: Manifest | None, study: Manifest, prepare: Callable[[Entry], Setting]
 ) -> None:
     """A function is known by what it returns, so a comment or a mended crash does not make it another."""
-    tests, same_code = bool(recipe.tests), stored is not None and stored.code == study.code
+    unchecked, same_code = bool(recipe.tests or recipe.methods), stored is not None and stored.code == study.code
     for entry in {entry.name: entry for entry in (*(stored or study).entries, *study.entries)}.values():
         store.mend(entry.name)
         if blocks := store.ranges(entry.name):
             setting, first = prepare(entry), min(blocks, key=lambda block: block.start)
             probe = first[: max(1, min(_PROBED, _ROWS // setting.rows))]
             _check_data(recipe, store, entry, setting, probe if same_code else range(MAX_REPLICATES))
-            if tests:
-                _check_tests(recipe, store, entry, setting, probe)
-                tests = False
+            if unchecked:
+                _check_functions(recipe, store, entry, setting, probe)
+                unchecked = False

@@ -16,13 +16,23 @@ from ..reports import pages
 from ..results import summary, tidy
 from ..results.keyed import keyed_table
 from ..results.messages import STATUS_NAMES
-from . import manifest, summaries
+from . import manifest, methods, summaries
 from .block import stored_inference
 from .manifest import Entry, Manifest
+from .measures import DIFFERENCES, MEASURES
 from .recipe import Recipe
 from .scenarios import keys_of
 from .store import Folder, Store
-lazy from ..plots.grid import across
+lazy from ..plots import grid
+
+
+def _one_term(table: pd.DataFrame, part: str | None, term: str | None) -> pd.DataFrame:
+    """A method's rows may have no part."""
+    return tidy.one_term(table.replace({"part": {"": "count"}}), part, term)
+
+
+def _columns(frame: pd.DataFrame) -> tidy.Columns:
+    return {name: values.array if values.dtype == "str" else values.to_numpy() for name, values in frame.items()}
 
 
 class Study:
@@ -94,13 +104,18 @@ class Study:
         """A row per replicate, model and coefficient, with its test and interval."""
 
         def finish(frame: pd.DataFrame) -> pd.DataFrame:
-            columns = {
-                name: values.array if values.dtype == "str" else values.to_numpy() for name, values in frame.items()
-            }
-            table = stored_inference(columns, level)
+            columns = _columns(frame)
+            table = {name: columns[name] for name in ("replicate", "model", *self._manifest.within)}
+            table |= stored_inference(columns, level)
             return pd.DataFrame(tidy.as_ratios(table, columns["measure"]) if exponentiate else table)
 
         return self._rows("tidy", scenario, finish)
+
+    def estimates(self, *, level: float = 0.95, **scenario: Any) -> pd.DataFrame:
+        """A row per replicate, method and term. The method's name is in the column "model"."""
+        if not self._manifest.methods:
+            raise InputError("This study has no methods=. Its models' estimates are in tidy().")
+        return self._rows("methods", scenario, lambda frame: pd.DataFrame(methods.inference(_columns(frame), level)))
 
     def glance(self, **scenario: Any) -> pd.DataFrame:
         """A row per replicate and model, with its status, information criteria and prediction error."""
@@ -115,13 +130,16 @@ class Study:
         self._need_tests()
         return self._rows("tests", scenario, lambda frame: frame)
 
-    def performance(self, *, level: float = 0.95, **scenario: Any) -> pd.DataFrame:
+    def performance(self, *, level: float = 0.95, against: str | None = None, **scenario: Any) -> pd.DataFrame:
         """A row per scenario, model and coefficient: bias, errors, coverage and rejection rate, with their ``_mcse``.
 
         Rejection rates and coverage are shares of all the replicates, and medians count infinite estimates. Means
-        are over the ``n_used`` replicates with a finite estimate, such as an alpha of 0.
+        are over the ``n_used`` replicates with a finite estimate, such as an alpha of 0. Methods come after the models.
+        ``against`` names one of either, and adds each row's paired differences from it.
         """
-        return self._summary(summaries.performance, scenario, level)
+        if against not in (None, *(known := [*self._manifest.models, *self._manifest.methods])):
+            raise unknown("model or method", against, known)
+        return self._summary(summaries.performance, scenario, level, against)
 
     def models(self, **scenario: Any) -> pd.DataFrame:
         """A row per scenario and model: median AIC and BIC, how often each chooses it, and its prediction error."""
@@ -150,36 +168,60 @@ class Study:
         term: str | None = None,
         part: str | None = None,
         x: str | None = None,
+        layout: str = "lines",
         level: float = 0.95,
+        against: str | None = None,
         **scenario: Any,
     ) -> Figure:
         """A measure across the grid, with a line for each model or test and a panel for each value of the other names.
 
-        It is a column of ``performance()`` for the ``term``, a column of ``models()``, or "tests".
+        It is a column of ``performance()`` for the ``term``, a column of ``models()``, or "tests". The ``layout`` may
+        instead be "lollipop" or "nested_loop". The measure "zip" shows every replicate's interval.
         """
+        names = [*self._manifest.entries[0].scenario.values, *self._manifest.within]
+        if measure == "zip":
+            return grid.zipper(self._intervals(names, part, term, level, scenario), names, level)
+        if layout not in ("lines", "lollipop", "nested_loop"):
+            raise unknown("layout", layout, ("lines", "lollipop", "nested_loop"))
         lines, reference = "model", {"bias": 0, "median_bias": 0, "coverage": level, "rejection_rate": 1 - level}
+        reference |= dict.fromkeys(["relative_se_error", *DIFFERENCES], 0)
         if measure == "tests":
             table, lines, measure = self.tests(level=level, **scenario), "test", "rejection_rate"
             table["test"] = (table.test + " " + table.part + " " + table.term).str.strip()
         elif measure in summaries.MODEL_MEASURES:
             table = self.models(**scenario)
-        elif measure in summaries.MEASURES:
-            table = tidy.one_term(self.performance(level=level, **scenario), part, term)
+        elif measure in (*MEASURES, *DIFFERENCES):
+            table = _one_term(self.performance(level=level, against=against, **scenario), part, term)
         else:
-            raise unknown("measure", measure, [*summaries.MEASURES, *summaries.MODEL_MEASURES, "tests"])
+            raise unknown("measure", measure, [*MEASURES, *DIFFERENCES, *summaries.MODEL_MEASURES, "tests", "zip"])
         if measure not in table or table[measure].isna().all():
-            raise InputError(f"This study has no {measure}. It needs a truth, holdout=True or two rankable models.")
-        label = measure.replace("_", " ") + (
+            raise InputError(
+                f"This study has no {measure}. It needs a truth, against=, holdout=True or two rankable models."
+            )
+        label = measure.replace("_", " ").capitalize() + (
             f" of {table.term.iloc[0]}" if lines == "model" and "term" in table else ""
         )
-        names = list(self._manifest.entries[0].scenario.values)
-        return across(table, names, x, lines, measure, label, reference.get(measure))
+        if layout == "lines":
+            return grid.across(table, names, x, lines, measure, label, reference.get(measure))
+        return getattr(grid, layout)(table, names, lines, measure, label, reference.get(measure))
+
+    def _intervals(
+        self, names: list[str], part: str | None, term: str | None, level: float, scenario: dict[str, Any]
+    ) -> pd.DataFrame:
+        """Each replicate's, beside its truth."""
+        keys = [*names, "model", "part", "term"]
+        truths = _one_term(self.performance(level=level, **scenario), part, term).dropna(subset="truth")
+        if truths.empty:
+            raise InputError("A zip plot needs the truth of its term.")
+        tables = [self.tidy(level=level, **scenario)]
+        tables += [self.estimates(level=level, **scenario)] if self._manifest.methods else []
+        return pd.concat(tables).replace({"part": {"": "count"}}).merge(truths[[*keys, "truth"]], on=keys)
 
     def status_counts(self) -> pd.DataFrame:
         """The number of fits of each model in each status."""
         counts: dict[str, Counter[str]] = {model: Counter() for model in self._manifest.models}
         for entry in self._manifest.entries:
-            for model, row in summaries.statuses(self._store, entry, self._manifest).items():
+            for (model, *_), row in summaries.statuses(self._store, entry, self._manifest).items():
                 counts[model].update(row)
         return pd.DataFrame(
             {status: [own[f"n_{status}"] for own in counts.values()] for status in STATUS_NAMES}, [*counts]

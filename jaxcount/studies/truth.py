@@ -1,6 +1,6 @@
 """The true values that a study's estimates are judged against."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,9 +35,10 @@ def _values(given: Mapping[Any, Any], scenario: Scenario) -> dict[tuple[str, str
 def resolve(given: Any, recipe: Recipe, scenario: Scenario) -> Truth:
     """A simulator knows the truth of the model that it draws from. What is given adds to that."""
     truth: Truth = {}
-    if isinstance(simulator := recipe.generate, Simulator):
+    simulator, own = recipe.generator(scenario)
+    if isinstance(simulator, Simulator):
         same = [name for name, model in recipe.models.items() if model.same_distribution(simulator.model)]
-        truth = {name: simulator.truth(scenario) for name in same}
+        truth = {name: simulator.truth(own) for name in same}
     given = {} if given is None else scenario.resolve(given)
     if not isinstance(given, Mapping):
         raise InputError(
@@ -56,20 +57,20 @@ def resolve(given: Any, recipe: Recipe, scenario: Scenario) -> Truth:
     truth |= {name: truth.get(name, {}) | flat for name in takers if flat}
     for name, values in given.items():
         if isinstance(values, Mapping):
-            if name not in recipe.models:
-                raise unknown("model in the truth", name, recipe.models)
+            if name not in (known := [*recipe.models, *recipe.methods]):
+                raise unknown("model in the truth", name, known)
             truth[name] = truth.get(name, {}) | _values(values, scenario)
     return truth
 
 
-def check_terms(entries: Sequence[Entry], prepare: Callable[[Entry], Setting]) -> None:
-    """Refuse a misspelt term. Thresholds are not known until the counts are."""
+def check_terms(entries: Sequence[Entry], prepare: Callable[[Entry], Setting], methods: Container[str]) -> None:
+    """Refuse a misspelt term. Thresholds are not known until the counts are, nor a method's terms until it runs."""
     left = {
         cell
         for entry in entries
-        for cells in entry.truth.values()
+        for name, cells in entry.truth.items()
         for cell in cells
-        if cell[0] not in ("threshold", "nominal")
+        if cell[0] not in ("threshold", "nominal") and name not in methods
     }
     for entry in entries:
         if not (left := left - prepare(entry).terms):
