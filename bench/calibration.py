@@ -2,165 +2,114 @@
 
 python bench/calibration.py [--replicates 2000] [--only TEXT] [--families poisson,negbin] [--seed 0]
 
-Every cell is a percentage whose nominal value is 5. It exits with 1 if one is over 7.5 by more than twice its Monte
-Carlo error.
+Every cell is a sweep with a test or a method, and a percentage whose nominal value is 5. It exits with 1 if one is
+over 7.5 by more than twice its Monte Carlo error.
 """
 
 import argparse
 import warnings
 import zlib
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pandas as pd
 from scipy import special, stats
+from trials import ALPHA, Rate, Trial, negbin, normal_scores, rows_of
 
 import jaxcount as jc
 
 FAMILIES = ("poisson", "quasipoisson", "negbin", "genpoisson", "zip", "zinb", "hurdle_negbin", "binomial", "ordinal")
-MOST, ALPHA, ZEROS, TRIALS, CUTS = 7.5, 0.5, 0.25, 10, np.array([0, 1.2, 2.4])
+MOST, SIZES = 7.5, [30, 100, 500]
 SITE_SD = "sd(Intercept | site)"
+PLAIN = ("poisson", "negbin", "binomial")
 
 
-class Trial:
-    """Replicates of one family's data. ``eta`` is about the log of the mean."""
-
-    def __init__(self, family, replicates, rng):
-        self.family, self.replicates, self.rng = family, replicates, rng
-
-    def _negbin(self, mean, alpha=ALPHA):
-        return self.rng.poisson(mean * self.rng.gamma(1 / alpha, alpha, mean.shape))
-
-    def _genpoisson(self, mean, ratio=2.0):
-        """The total size of a branching process."""
-        offspring = 1 - ratio**-0.5
-        total = alive = self.rng.poisson(mean * (1 - offspring))
-        while alive.any():
-            alive = self.rng.poisson(offspring * alive)
-            total = total + alive
-        return total
-
-    def draw(self, eta):
-        rng, eta = self.rng, np.broadcast_to(eta, (self.replicates, np.shape(eta)[-1]))
-        mean, kept = np.exp(eta), rng.random(eta.shape) > ZEROS
-        if self.family == "hurdle_negbin":
-            size, chance = 1 / ALPHA, 1 / (1 + ALPHA * mean)
-            return kept * stats.nbinom.ppf(rng.uniform(chance**size, 1), size, chance).clip(1).astype(int)
-        return {
-            "poisson": lambda: rng.poisson(mean),
-            "quasipoisson": lambda: self._genpoisson(mean),
-            "negbin": lambda: self._negbin(mean),
-            "genpoisson": lambda: self._genpoisson(mean),
-            "zip": lambda: kept * rng.poisson(mean),
-            "zinb": lambda: kept * self._negbin(mean),
-            "binomial": lambda: rng.binomial(TRIALS, special.expit(eta - np.log(TRIALS))),
-            "ordinal": lambda: np.digitize(rng.logistic(eta), CUTS),
-        }[self.family]()
-
-    def mean(self, eta):
-        if self.family == "ordinal":
-            return special.expit(np.asarray(eta)[..., None] - CUTS).sum(axis=-1)
-        if self.family == "binomial":
-            return TRIALS * special.expit(eta - np.log(TRIALS))
-        positive = 1 - (1 + ALPHA * np.exp(eta)) ** (-1 / ALPHA) if self.family == "hurdle_negbin" else 1
-        return np.exp(eta) / positive * (1 - ZEROS * (self.family in ("zip", "zinb", "hurdle_negbin")))
-
-    def fit(self, formula, y, columns, **options):
-        table = pd.concat([pd.DataFrame(columns), pd.DataFrame(y.T).add_prefix("y")], axis=1)
-        options = {"family": self.family} | ({"trials": TRIALS} if self.family == "binomial" else {}) | options
-        return jc.fit_many(formula, table, outcomes="y*", **options)
-
-    def fewer(self, times):
-        return Trial(self.family, self.replicates // times, self.rng)
+def coefficient(term, part="count", **options):
+    return lambda fits: rows_of(fits.tidy(**options), term, part)
 
 
-def normal_scores(n):
-    """In an order that is unrelated to the arms."""
-    return np.random.default_rng(n).permutation(stats.norm.ppf((np.arange(n) + 0.5) / n))
+def joint(term, method="wald"):
+    return lambda fits: rows_of(fits.term_tests(method=method), term)
 
 
-def rows_of(table, term, part="count"):
-    return table[(table.term == term) & (table.get("part", part) == part)]
-
-
-def rejects(table):
-    return table.p_value.to_numpy() <= 0.05
-
-
-def misses(table, truth=0.0):
-    return ((table.conf_low > truth) | (table.conf_high < truth)).to_numpy()
+def unequal_sites(sites, rows, spread=0.6):
+    sizes = np.exp(spread * stats.norm.ppf((np.arange(sites) + 0.5) / sites))
+    return rows * sizes / sizes.mean()
 
 
 def small_trial(trial, n, effect=0.0, **options):
     columns = {"arm": np.arange(n) % 2, "x": normal_scores(n)}
-    y = trial.draw(1.4 + effect * (columns["arm"] - 0.5) + 0.3 * columns["x"])
-    return trial.fit("~ arm + x", y, columns, **options)
+    return trial.fixed("y ~ arm + x", columns, 1.4 + effect * (columns["arm"] - 0.5) + 0.3 * columns["x"], **options)
 
 
 def slope(trial, n, interval="wald", **options):
     trial = trial.fewer(5) if interval == "bootstrap" else trial
-    table = small_trial(trial, n, 0.5, **options).tidy(interval=interval, replicates=199)
-    return misses(rows_of(table, "arm"), 0.5)
+    return small_trial(trial, n, 0.5, **options).misses(coefficient("arm", interval=interval, replicates=199), 0.5)
 
 
 def few_events(trial, events, covariate, **options):
     x = np.arange(200) % 2 if covariate == "arm" else normal_scores(200)
-    # A hurdle's events are its positive rows, which the mean does not decide.
-    y = trial.draw(np.full(200, np.log(events / 200))) if trial.family != "hurdle_negbin" else trial.draw(np.ones(200))
-    y = y * (trial.rng.random(y.shape) < events / 150) if trial.family == "hurdle_negbin" else y
-    return rejects(rows_of(trial.fit("~ x", y, {"x": x}, **options).tidy(), "x"))
+
+    def generate(rng):
+        # A hurdle's events are its positive rows, which the mean does not decide.
+        if trial.family == "hurdle_negbin":
+            return {"x": x, "y": trial.draw(rng, np.ones(200)) * (rng.random(200) < events / 150)}
+        return {"x": x, "y": trial.draw(rng, np.full(200, np.log(events / 200)))}
+
+    return trial.design("y ~ x", generate, **options).rejects(coefficient("x"))
 
 
 def zero_part(trial, n):
     if trial.family in ("zip", "zinb", "hurdle_negbin"):
-        return rejects(rows_of(small_trial(trial, n, zero="~ arm").tidy(), "arm", "zero"))
+        return small_trial(trial, n, zero="~ arm").rejects(coefficient("arm", "zero"))
     return None
 
 
 def alpha(trial, n):
     if trial.family in ("negbin", "zinb", "hurdle_negbin"):
-        return misses(rows_of(small_trial(trial, n).tidy(), "alpha", "dispersion"), ALPHA)
+        return small_trial(trial, n).misses(coefficient("alpha", "dispersion"), ALPHA)
     return None
 
 
 def rare_exposure(trial, **options):
-    y = trial.draw(np.full(60, 1.1))
-    return rejects(rows_of(trial.fit("~ x", y, {"x": 1 * (np.arange(60) < 6)}, **options).tidy(), "x"))
+    return trial.fixed("y ~ x", {"x": 1 * (np.arange(60) < 6)}, np.full(60, 1.1), **options).rejects(coefficient("x"))
 
 
 def sampling_weights(trial, level=0.0):
     columns = {"x": normal_scores(80), "w": np.exp(np.random.default_rng(0).normal(size=80))}
-    return rejects(rows_of(trial.fit("~ x", trial.draw(np.full(80, level)), columns, sampling_weights="w").tidy(), "x"))
+    return trial.fixed("y ~ x", columns, np.full(80, level), sampling_weights="w").rejects(coefficient("x"))
+
+
+def in_sites(trial, formula, sites, sd, slopes, arms, level, rows=15, **options):
+    """Sites of unequal sizes, whose levels and whose slopes for x differ."""
+    site = np.repeat(np.arange(sites), np.maximum(2, np.round(unequal_sites(sites, rows))).astype(int))
+    columns = {"site": site, "arm": site % arms, "x": normal_scores(len(site)), "t": np.arange(len(site))}
+
+    def eta(rng):
+        levels, own = rng.normal(size=(2, sites))[:, site]
+        return level + sd * levels + slopes * own * columns["x"]
+
+    return trial.fixed(formula, columns, eta, **options)
 
 
 def cluster_trial(trial, clusters, formula, arms=2, level=0.7, **options):
-    """Sites of unequal sizes, whose levels and whose slopes for x differ."""
-    sizes = np.exp(0.6 * stats.norm.ppf((np.arange(clusters) + 0.5) / clusters))
-    site = np.repeat(np.arange(clusters), np.maximum(2, np.round(15 * sizes / sizes.mean())).astype(int))
-    columns = {"site": site, "arm": site % arms, "x": normal_scores(len(site))}
-    levels, slopes = trial.rng.normal(size=(2, trial.replicates, clusters))[..., site]
-    y, options = trial.draw(level + 0.3 * levels + 0.1 * slopes * columns["x"]), options and options | {"time": "t"}
-    return trial.fit(formula, y, columns | {"t": np.arange(len(site))}, cluster="site", **options)
+    return in_sites(trial, formula, clusters, 0.3, 0.1, arms, level, cluster="site", **options)
 
 
-def clustered(trial, clusters, term="arm", level=0.7):
-    return rejects(rows_of(cluster_trial(trial, clusters, "~ arm + x", level=level).tidy(), term))
+def clustered(trial, clusters, term="arm", level=0.7, **options):
+    return cluster_trial(trial, clusters, "y ~ arm + x", level=level, **options).rejects(coefficient(term))
 
 
 def dwarfed(trial):
     site = np.repeat(np.arange(21), [300] + [10] * 20)
-    y = trial.draw(0.7 + 0.3 * trial.rng.normal(size=(trial.replicates, 21))[:, site])
-    return rejects(rows_of(trial.fit("~ arm", y, {"site": site, "arm": site % 2}, cluster="site").tidy(), "arm"))
+    columns = {"site": site, "arm": site % 2}
+    design = trial.fixed("y ~ arm", columns, lambda rng: rng.normal(0.7, 0.3, 21)[site], cluster="site")
+    return design.rejects(coefficient("arm"))
 
 
-def site_trial(trial, sites, sd=0.3, formula="~ arm + x + (1 | site)", arms=2, level=0.7, slopes=0.0, rows=15):
-    """Sites of unequal sizes with random effects, fitted as they were drawn."""
-    trial = trial.fewer(1 if trial.family in ("poisson", "negbin", "binomial") else 4)
-    sizes = np.exp(0.6 * stats.norm.ppf((np.arange(sites) + 0.5) / sites))
-    site = np.repeat(np.arange(sites), np.maximum(2, np.round(rows * sizes / sizes.mean())).astype(int))
-    columns = {"site": site, "arm": site % arms, "x": normal_scores(len(site))}
-    levels, own = trial.rng.normal(size=(2, trial.replicates, sites))[..., site]
-    return trial.fit(formula, trial.draw(level + sd * levels + slopes * own * columns["x"]), columns)
+def site_trial(trial, sites, sd=0.3, formula="y ~ arm + x + (1 | site)", arms=2, level=0.7, slopes=0.0, rows=15):
+    """With random effects, fitted as they were drawn."""
+    return in_sites(trial.fewer(1 if trial.family in PLAIN else 4), formula, sites, sd, slopes, arms, level, rows)
 
 
 def random_effects(trial, check, **design):
@@ -170,47 +119,46 @@ def random_effects(trial, check, **design):
 
 
 def rejected_in(term, method=None):
-    return lambda fits: rejects(rows_of(fits.term_tests(method=method) if method else fits.tidy(), term))
+    return lambda design: design.rejects(joint(term, method) if method else coefficient(term))
 
 
-def sd_missed(fits, interval="wald"):
+def sd_missed(design, interval="wald"):
     """An SD of 0 has no interval."""
-    return misses(rows_of(fits.tidy(interval=interval), SITE_SD, "random"), 0.5)
+    return design.misses(coefficient(SITE_SD, "random", interval=interval), 0.5)
 
 
 def site_bootstrap(trial, term, part, truth):
     if trial.family == "poisson":
-        table = site_trial(trial.fewer(5), 8, 0.5).tidy(interval="bootstrap", replicates=199)
-        return misses(rows_of(table, term, part), truth)
+        method = coefficient(term, part, interval="bootstrap", replicates=199)
+        return site_trial(trial.fewer(5), 8, 0.5).misses(method, truth)
     return None
 
 
 def sd_tested(trial, sites):
-    if trial.family in ("poisson", "negbin", "binomial"):
-        y, columns = trial.draw(np.full(15 * sites, 0.7)), {"site": np.arange(15 * sites) % sites}
-        return rejects(jc.lr_test(*(trial.fit(formula, y, columns) for formula in ("~ 1", "~ (1 | site)"))))
+    if trial.family in PLAIN:
+        models, columns = {"plain": "y ~ 1", "mixed": "y ~ (1 | site)"}, {"site": np.arange(15 * sites) % sites}
+        return trial.fixed(models, columns, np.full(15 * sites, 0.7)).rejects(lambda fits: jc.lr_test(*fits.values()))
     return None
 
 
 def interrupted_series(trial, term, n=100, correlation=0.5, level=4.0, check=None):
     """The counts' own correlation at a lag of one is about this."""
-    t = np.arange(n)
-    normal = trial.rng.normal(size=(trial.replicates, n)) @ np.linalg.cholesky(correlation ** np.abs(t[:, None] - t)).T
-    mean, chance = np.exp(level), special.ndtr(normal)
-    y = stats.poisson.ppf(chance, mean) if trial.family == "poisson" else stats.nbinom.ppf(chance, 5, 5 / (5 + mean))
-    if trial.family not in ("poisson", "quasipoisson", "negbin"):
-        y = trial.draw(1 + normal)
-    columns = {"t": t, "after": 1 * (t >= n // 2), "since": np.maximum(t - n // 2, 0)}
-    formula = "~ t + after + since" if check is None else "~ after + ns(t, 2)"
-    return (check or rejected_in(term))(trial.fit(formula, y, columns, cov="hac", time="t"))
+    t, mean = np.arange(n), np.exp(level)
+    root = np.linalg.cholesky(correlation ** np.abs(t[:, None] - t))
+    counts = stats.poisson(mean) if trial.family == "poisson" else stats.nbinom(5, 5 / (5 + mean))
+
+    def generate(rng):
+        normal = root @ rng.normal(size=n)
+        plain = trial.family in ("poisson", "quasipoisson", "negbin")
+        y = counts.ppf(special.ndtr(normal)) if plain else trial.draw(rng, 1 + normal)
+        return {"y": y, "t": t, "after": 1 * (t >= n // 2), "since": np.maximum(t - n // 2, 0)}
+
+    formula = "y ~ t + after + since" if check is None else "y ~ after + ns(t, 2)"
+    return (check or rejected_in(term))(trial.design(formula, generate, cov="hac", time="t"))
 
 
-def gee(trial, clusters, correlation, term="arm", level=0.7):
-    if trial.family in ("poisson", "negbin", "binomial"):
-        return rejects(
-            rows_of(cluster_trial(trial, clusters, "~ arm + x", level=level, correlation=correlation).tidy(), term)
-        )
-    return None
+def gee(trial, **design):
+    return clustered(trial, time="t", **design) if trial.family in PLAIN else None
 
 
 def strata(trial, count, level=1.0, crossed=False, clusters=0, **options):
@@ -219,109 +167,138 @@ def strata(trial, count, level=1.0, crossed=False, clusters=0, **options):
         return None
     row = np.arange(4 * count)
     columns = {"stratum": row // 4, "visit": row % 4, "x": normal_scores(len(row)), "site": row // 4 % max(clusters, 1)}
-    eta = level + 0.5 * trial.rng.normal(size=(trial.replicates, count))[:, row // 4] + 0.3 * columns["x"]
-    y = trial._negbin(np.exp(eta)) if options and trial.family == "poisson" else trial.draw(eta)
-    fits = trial.fit("~ x", y, columns, absorb=["stratum", "visit"][: 1 + crossed], **options)
-    return misses(fits.tidy(), 0.3)
+
+    def generate(rng):
+        eta = rng.normal(level, 0.5, count)[row // 4] + 0.3 * columns["x"]
+        overdispersed = options and trial.family == "poisson"
+        return columns | {"y": negbin(rng, np.exp(eta)) if overdispersed else trial.draw(rng, eta)}
+
+    design = trial.design("y ~ x", generate, absorb=["stratum", "visit"][: 1 + crossed], **options)
+    return design.misses(coefficient("x"), 0.3)
 
 
 def firth(trial, check):
-    return check(trial, penalty="firth") if trial.family in ("poisson", "negbin", "binomial") else None
+    return check(trial, penalty="firth") if trial.family in PLAIN else None
 
 
 def pooled_curve(trial, cities, sd):
     if trial.family != "poisson":
         return None
-    trial, x = trial.fewer(4), normal_scores(100 * cities)
+    x = normal_scores(100 * cities)
     city = np.minimum((np.linspace(0, 1, len(x)) ** 0.6 * cities).astype(int), cities - 1)
-    slopes, bends = sd * trial.rng.normal(size=(2, trial.replicates, cities))[..., city]
-    fits = trial.fit(
-        "~ ns(x, 2)", trial.draw(2 + (0.2 + slopes) * x + bends * x**2 / 2), {"x": x, "city": city}, by="city"
-    )
-    return misses(fits.curve("x", reference=0, at=1, pool=True), np.exp(0.2))
+
+    def eta(rng):
+        slopes, bends = rng.normal(0, sd, (2, cities))[:, city]
+        return 2 + (0.2 + slopes) * x + bends * x**2 / 2
+
+    design = trial.fewer(4).fixed("y ~ ns(x, 2)", {"x": x, "city": city}, eta, by="city")
+    return design.misses(lambda fits: fits.curve("x", reference=0, at=1, pool=True), np.exp(0.2))
 
 
 def site_flags(trial, sites, rows=20, sd=0.0, level=0.7, overdispersed=False):
     """Whether any site is flagged."""
     if trial.family == "ordinal" or (overdispersed and trial.family != "poisson"):
         return None
-    sizes = np.exp(0.8 * stats.norm.ppf((np.arange(sites) + 0.5) / sites))
-    site = np.repeat(np.arange(sites), np.ceil(rows * sizes / sizes.mean()).astype(int) if rows > 1 else 1)
-    columns, trial = {"site": site, "x": normal_scores(len(site))}, trial.fewer(2)
-    eta = level + 0.4 * columns["x"] + sd * trial.rng.normal(size=(trial.replicates, sites))[:, site]
-    fits = trial.fit("~ x", trial._negbin(np.exp(eta)) if overdispersed else trial.draw(eta), columns)
-    return fits.observed_expected("site").groupby("outcome").flagged.any().to_numpy()
+    site = np.repeat(np.arange(sites), np.ceil(unequal_sites(sites, rows, 0.8)).astype(int) if rows > 1 else 1)
+    x = normal_scores(len(site))
+
+    def generate(rng):
+        eta = 0.4 * x + rng.normal(level, sd, sites)[site]
+        return {"site": site, "x": x, "y": negbin(rng, np.exp(eta)) if overdispersed else trial.draw(rng, eta)}
+
+    def none_flagged(fits):
+        return (~fits.observed_expected("site").groupby("replicate").flagged.any()).reset_index(name="p_value")
+
+    return trial.fewer(2).design("y ~ x", generate).rejects(none_flagged)
 
 
 def clustered_contrast(trial):
-    fits = cluster_trial(trial, 9, "~ C(arm)", arms=3)
-    return rejects(fits.contrast({"C(arm)[T.2]": 1, "C(arm)[T.1]": -1}))
+    design = cluster_trial(trial, 9, "y ~ C(arm)", arms=3)
+    return design.rejects(lambda fits: fits.contrast({"C(arm)[T.2]": 1, "C(arm)[T.1]": -1}))
 
 
 def clustered_term(trial, clusters):
-    return rejects(rows_of(cluster_trial(trial, clusters, "~ C(arm)", arms=3).term_tests(), "C(arm)"))
+    return cluster_trial(trial, clusters, "y ~ C(arm)", arms=3).rejects(joint("C(arm)"))
 
 
 def clustered_bootstrap(trial):
-    return misses(rows_of(cluster_trial(trial.fewer(5), 10, "~ arm").tidy(interval="bootstrap", replicates=199), "arm"))
+    return cluster_trial(trial.fewer(5), 10, "y ~ arm").misses(coefficient("arm", interval="bootstrap", replicates=199))
 
 
 def term(trial, n, method, level=1.4):
     if method == "wald" or trial.family != "quasipoisson":
-        fits = trial.fit("~ C(g)", trial.draw(np.full(n, level)), {"g": np.arange(n) % 4})
-        return rejects(rows_of(fits.term_tests(method=method), "C(g)"))
+        return trial.fixed("y ~ C(g)", {"g": np.arange(n) % 4}, np.full(n, level)).rejects(joint("C(g)", method))
     return None
 
 
 def marginal_effect(trial, n):
     """Each replicate has its own rows, drawn from the population."""
-    x, population = trial.rng.uniform(-1.5, 1.5, (trial.replicates, n)), np.linspace(-1.5, 1.5, 3001)
-    table = {"x": x.ravel(), "y": trial.draw(1 + 0.8 * x).ravel(), "replicate": np.repeat(np.arange(len(x)), n)}
-    options = {"trials": TRIALS} if trial.family == "binomial" else {}
-    fits = jc.fit_many("y ~ x", table, family=trial.family, by="replicate", **options)
-    return misses(fits.marginal_effects(), np.gradient(trial.mean(1 + 0.8 * population), population).mean())
+
+    def generate(rng):
+        return {"x": (x := rng.uniform(-1.5, 1.5, n)), "y": trial.draw(rng, 1 + 0.8 * x)}
+
+    population = np.linspace(-1.5, 1.5, 3001)
+    truth = np.gradient(trial.mean(1 + 0.8 * population), population).mean()
+    return trial.design("y ~ x", generate).misses(jc.Fits.marginal_effects, truth)
 
 
 def predicted_mean(trial, n):
-    return misses(small_trial(trial, n).predictions({"arm": [1], "x": [1.0]}), trial.mean(1.7))
+    return small_trial(trial, n).misses(lambda fits: fits.predictions({"arm": [1], "x": [1.0]}), trial.mean(1.7))
 
 
 def new_count(trial, n):
-    if trial.family != "quasipoisson":
-        ends, y = small_trial(trial, n).predictions({"arm": [1], "x": [2.0]}, "outcome"), trial.draw([2.0])[:, 0]
-        return ((y < ends.low) | (y > ends.high)).to_numpy()
-    return None
+    if trial.family == "quasipoisson":
+        return None
+    design = small_trial(trial, n)
+
+    def generate(rng):
+        return design.generate(rng) | {"new": trial.draw(rng, np.array([2.0]))[0]}
+
+    def less_the_count(fits, data):
+        ends, new = fits.predictions({"arm": [1], "x": [2.0]}, "outcome"), data.new.to_numpy()[::n]
+        return ends.assign(estimate=0, conf_low=ends.low - new, conf_high=ends.high - new)
+
+    return replace(design, generate=generate).misses_with_data(less_the_count)
 
 
 def pooled(trial, sites, per_arm, level, sd, middle=0.5, large=1, **options):
     """The first site is ``large`` times the size of the others."""
-    trial = trial.fewer(max(sites * per_arm // 1000, 2))
     site = np.repeat(np.arange(sites), 2 * per_arm * np.r_[large, [1] * (sites - 1)])
-    arm, (levels, effects) = np.arange(len(site)) % 2, trial.rng.normal(size=(2, trial.replicates, sites))[..., site]
-    y = trial.draw(level + 0.3 * levels + 0.5 * arm + (arm - middle) * sd * effects)
-    table = trial.fit("~ arm", y, {"site": site, "arm": arm}, by="site").pool(term="arm", **options)
-    return None if table.conf_low.isna().mean() > 0.9 else misses(rows_of(table, "arm"), 0.5)
+    arm = np.arange(len(site)) % 2
+
+    def eta(rng):
+        levels, effects = rng.normal(size=(2, sites))[:, site]
+        return level + 0.3 * levels + 0.5 * arm + (arm - middle) * sd * effects
+
+    design = trial.fewer(max(sites * per_arm // 1000, 2)).fixed("y ~ arm", {"site": site, "arm": arm}, eta, by="site")
+    return design.misses(lambda fits: rows_of(fits.pool(term="arm", **options), "arm"), 0.5)
 
 
 def matched_sets(trial, size, formula):
     """1,000 groups of a few subjects, each with one trial."""
     if trial.family != "binomial":
         return None
-    trial, row = trial.fewer(5), np.arange(1000 * size)
+    row = np.arange(1000 * size)
     columns = {"site": row // size, "arm": row % 2, "sex": row // 2 % 2}
-    eta = 0.5 * trial.rng.normal(size=(trial.replicates, 1000))[:, columns["site"]] + 1.1 * columns["arm"] - 0.5
-    y = trial.rng.binomial(1, special.expit(eta + 0.5 * columns["sex"] * ("sex" in formula)))
-    return misses(trial.fit(formula, y, columns, by="site", trials=1).pool(term="arm"), 1.1)
+
+    def generate(rng):
+        eta = rng.normal(-0.5, 0.5, 1000)[row // size] + 1.1 * columns["arm"]
+        return columns | {"y": rng.binomial(1, special.expit(eta + 0.5 * columns["sex"] * ("sex" in formula)))}
+
+    return trial.fewer(5).design(formula, generate, by="site", trials=1).misses(lambda fits: fits.pool(term="arm"), 1.1)
 
 
 def chosen(trial, n, every=2, alphas=None):
-    if trial.family in ("poisson", "negbin", "genpoisson", "zip", "zinb") and (not alphas or trial.family == "negbin"):
-        trial, arm = trial.fewer(2), 1 * (np.arange(n) % every == 0)
-        y = trial.draw(np.full(n, 1.4))
-        y = trial._negbin(np.full(y.shape, 5.0), np.array(alphas)[arm]) if alphas else y
-        fits = trial.fit("~ arm", y, {"arm": arm}, family=["poisson", "negbin", "genpoisson", "zip", "zinb"])
-        return rejects(rows_of(fits.best().tidy(), "arm"))
-    return None
+    families, arm = ["poisson", "negbin", "genpoisson", "zip", "zinb"], 1 * (np.arange(n) % every == 0)
+    if trial.family not in families or (alphas and trial.family != "negbin"):
+        return None
+
+    def generate(rng):
+        y = negbin(rng, np.full(n, 5.0), np.array(alphas)[arm]) if alphas else trial.draw(rng, np.full(n, 1.4))
+        return {"arm": arm, "y": y}
+
+    design = trial.fewer(2).design("y ~ arm", generate, family=families)
+    return design.rejects(lambda fits: rows_of(fits.best().tidy(), "arm"))
 
 
 BY_FAMILY = {
@@ -356,12 +333,12 @@ BY_FAMILY = {
             (
                 "9 sites, term test",
                 rejected_in("C(arm)", "wald"),
-                {"sites": 9, "arms": 3, "formula": "~ C(arm) + (1 | site)"},
+                {"sites": 9, "arms": 3, "formula": "y ~ C(arm) + (1 | site)"},
             ),
             (
                 "8 sites, random slope",
                 rejected_in("x"),
-                {"sites": 8, "slopes": 0.2, "formula": "~ arm + x + (1 + x | site)"},
+                {"sites": 8, "slopes": 0.2, "formula": "y ~ arm + x + (1 + x | site)"},
             ),
             ("8 sites, the SD", sd_missed, {"sites": 8, "sd": 0.5}),
             ("100 subjects, the SD", sd_missed, {"sites": 100, "sd": 0.5, "rows": 3}),
@@ -420,8 +397,8 @@ BY_FAMILY = {
     "pool, 1,000 sparse unlike sites": partial(pooled, sites=1000, per_arm=5, level=-1.5, sd=0.4),
     "pool, 40 sites, a row per arm": partial(pooled, sites=40, per_arm=1, level=1.5, sd=0),
     "pool, 11 sites, one 30 times the size": partial(pooled, sites=11, per_arm=15, level=1, sd=0.12, large=30),
-    "pool, 1,000 sets of 4": partial(matched_sets, size=4, formula="~ arm"),
-    "pool, 1,000 sets of 8, with a covariate": partial(matched_sets, size=8, formula="~ arm + sex"),
+    "pool, 1,000 sets of 4": partial(matched_sets, size=4, formula="y ~ arm"),
+    "pool, 1,000 sets of 8, with a covariate": partial(matched_sets, size=8, formula="y ~ arm + sex"),
     "pool, one effect, 5 sites": partial(pooled, sites=5, per_arm=4, level=1, sd=0, cluster_sites=False),
     "pool, random, 5 unlike sites": partial(pooled, sites=5, per_arm=30, level=1, sd=0.3, method="random"),
     **{f"best(), {n} rows": partial(chosen, n=n) for n in (20, 100, 300)},
@@ -430,40 +407,68 @@ BY_FAMILY = {
 }
 
 
-def model_tests(rng, replicates, n):
-    """Each test of one model against another, with its table of results."""
-    X = np.concatenate([np.ones((replicates, n, 1)), rng.normal(size=(replicates, n, 3))], axis=2)
-    small, eta = X[..., :2], 0.3 + 0.5 * X[..., 1]
-    y, wide = rng.poisson(np.exp(eta)), rng.poisson(np.exp(eta) * rng.gamma(2, 0.5, eta.shape))
-
-    def fit(y, family, X=small, **options):
-        return jc.fit_arrays(y, X[: len(y)], family=family, **options)
-
-    poisson, negbin = fit(y, "poisson"), fit(wide, "negbin")
-    yield "LR, two more terms (negbin)", jc.lr_test(negbin, fit(wide, "negbin", X))
-    yield "LR, poisson in genpoisson", jc.lr_test(poisson, fit(y, "genpoisson"))
-    yield "LR mixture, poisson in negbin", jc.lr_test(poisson, fit(y, "negbin"))
-    yield "LR mixture, poisson in zip", jc.lr_test(poisson, fit(y, "zip"))
-    yield "LR mixture, negbin in zinb", jc.lr_test(negbin, fit(wide, "zinb"))
-    few = y[: replicates // 4]
-    larger = fit(few, "zip", Z=small[: len(few)])
-    yield "LR bootstrap, poisson in zip with a zero slope", jc.lr_test(fit(few, "poisson"), larger, replicates=39)
-    for method in ("dean", "cameron_trivedi"):
-        for form in ("nb2", "nb1"):
-            yield f"dispersion, {method}, {form}", jc.dispersion_test(poisson, method, form)
-    yield "van den Broek", jc.zero_inflation_test(poisson)
-    grades = np.digitize(rng.logistic(eta), [-0.7, 0.3, 1.3])
-    yield "proportional odds", jc.proportional_odds_test(fit(grades, "ordinal", X[..., 1:3])).query("term == 'all'")
-    yield "Ljung-Box, 10 lags", poisson.autocorrelation().query("lag == 10")
-    # The two covariates are alike, so neither one's model is closer to the truth.
-    both = rng.poisson(np.exp(0.3 + 0.3 * X[..., 1] + 0.3 * X[..., 2]))
-    yield "Vuong, two equally wrong models", jc.vuong_test(fit(both, "poisson"), fit(both, "poisson", X[..., [0, 2]]))
+def three_covariates(rng, n):
+    x, u, v = rng.normal(size=(3, n))
+    mean = np.exp(0.3 + 0.5 * x)
+    outcomes = {
+        "y": rng.poisson(mean),
+        "wide": negbin(rng, mean),
+        "grade": np.digitize(rng.logistic(np.log(mean)), [-0.7, 0.3, 1.3]),
+        # The two covariates are alike, so neither one's model is closer to the truth.
+        "both": rng.poisson(np.exp(0.3 + 0.3 * x + 0.3 * u)),
+    }
+    return {"x": x, "u": u, "v": v} | outcomes
 
 
-def print_row(name, errors):
+def model(formula, family="poisson"):
+    return jc.Model(formula, family=family)
+
+
+POISSON, NEGBIN = model("y ~ x"), model("wide ~ x", "negbin")
+# Each test of one model against another, with the models that it takes.
+MODEL_TESTS = {
+    "LR, two more terms (negbin)": (jc.lr_test, NEGBIN, model("wide ~ x + u + v", "negbin")),
+    "LR, poisson in genpoisson": (jc.lr_test, POISSON, model("y ~ x", "genpoisson")),
+    "LR mixture, poisson in negbin": (jc.lr_test, POISSON, model("y ~ x", "negbin")),
+    "LR mixture, poisson in zip": (jc.lr_test, POISSON, model("y ~ x", "zip")),
+    "LR mixture, negbin in zinb": (jc.lr_test, NEGBIN, model("wide ~ x", "zinb")),
+    "LR bootstrap, poisson in zip with a zero slope": (
+        partial(jc.lr_test, replicates=39),
+        POISSON,
+        model("y ~ x | x", "zip"),
+    ),
+    **{
+        f"dispersion, {method}, {form}": (lambda fits, own=(method, form): jc.dispersion_test(fits, *own), POISSON)
+        for method in ("dean", "cameron_trivedi")
+        for form in ("nb2", "nb1")
+    },
+    "van den Broek": (jc.zero_inflation_test, POISSON),
+    "proportional odds": (
+        lambda fits: jc.proportional_odds_test(fits).query("term == 'all'"),
+        model("grade ~ x + u", "ordinal"),
+    ),
+    "Ljung-Box, 10 lags": (lambda fits: fits.autocorrelation().query("lag == 10"), POISSON),
+    "Vuong, two equally wrong models": (jc.vuong_test, model("both ~ x"), model("both ~ u")),
+}
+
+
+def model_test(test, *models, replicates, seed):
+    study = jc.sweep(
+        three_covariates,
+        {f"model {number}": own for number, own in enumerate(models)},
+        grid={"n": SIZES},
+        replicates=replicates,
+        seed=seed,
+        tests={"test": lambda fits: test(*fits.values())},
+        progress=False,
+    )
+    return [Rate(share, replicates) for share in study.tests().rejection_rate]
+
+
+def print_row(name, found):
     """It gives whether every cell is in range."""
-    rates = [np.nan if own is None else 100 * np.mean(own) for own in errors]
-    limits = [np.inf if own is None else MOST + 2 * np.sqrt(MOST * (100 - MOST) / len(own)) for own in errors]
+    rates = [np.nan if own is None else 100 * own.share for own in found]
+    limits = [np.inf if own is None else MOST + 2 * np.sqrt(MOST * (100 - MOST) / own.replicates) for own in found]
     cells = ["" if np.isnan(rate) else f"**{rate:.1f}**" if rate > MOST else f"{rate:.1f}" for rate in rates]
     print(f"| {name} | {' | '.join(cells)} |", flush=True)
     return not np.greater(rates, limits).any()
@@ -485,18 +490,18 @@ def main():
     warnings.simplefilter("ignore", jc.FitWarning)
     jc.enable_cache()
 
-    def rng(*names):
-        return np.random.default_rng([args.seed, zlib.crc32(repr(names).encode())])
+    def seed(*names):
+        return zlib.crc32(repr((args.seed, *names)).encode())
 
     print_header(args.families)
     for name, check in BY_FAMILY.items():
         if any(text in name for text in args.only):
-            sound.append(print_row(name, [check(Trial(f, args.replicates, rng(name, f))) for f in args.families]))
+            sound.append(print_row(name, [check(Trial(f, args.replicates, seed(name, f))) for f in args.families]))
     if any(text in "model tests" for text in args.only):
-        sizes = (30, 100, 500)
-        print_header([f"{n} rows" for n in sizes])
-        for found in zip(*(model_tests(rng(n), args.replicates, n) for n in sizes), strict=True):
-            sound.append(print_row(found[0][0], [rejects(table) for _, table in found]))
+        print_header([f"{n} rows" for n in SIZES])
+        for name, own in MODEL_TESTS.items():
+            replicates = args.replicates // (4 if "bootstrap" in name else 1)
+            sound.append(print_row(name, model_test(*own, replicates=replicates, seed=seed(name))))
     return int(not all(sound))
 
 
