@@ -4,6 +4,7 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, column_or_1d, validate_data
@@ -15,13 +16,22 @@ from .inputs.model import Model
 from .results.predict import new_rows
 
 
+def _dense(X: Any) -> np.ndarray:
+    return X.toarray() if sparse.issparse(X) else X
+
+
 def _columns(X: np.ndarray, exposure: Any, exposed: bool) -> dict[str, np.ndarray]:
     """The formula gets names of its own, so that no feature's name is read as code."""
     columns = {f"x{j}": column for j, column in enumerate(X.T)}
     if exposure is not None and not exposed:
         raise InputError("This was fitted without an exposure, so it takes none.")
     if exposed:
-        columns["exposure"] = np.ones(len(X)) if exposure is None else column_or_1d(exposure, dtype=float)
+        columns["exposure"] = (
+            np.full(len(X), 1.0 if exposure is None else exposure, float)
+            if np.ndim(exposure) == 0
+            else column_or_1d(exposure, dtype=float)
+        )
+        check_consistent_length(X, columns["exposure"])
     return columns
 
 
@@ -48,7 +58,7 @@ class CountRegressor(RegressorMixin, BaseEstimator):
     """A count regression on all the features and an intercept. ``score`` is the mean log-probability.
 
     Args:
-        family: Any of jaxcount's for counts.
+        family: Any of jaxcount's for counts that have no number of trials.
         zero: Whether a zero part has all the features, or only an intercept.
         penalty: None, or "firth".
 
@@ -64,11 +74,12 @@ class CountRegressor(RegressorMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         # The checks read a score as R squared.
         tags.target_tags.positive_only = tags.regressor_tags.poor_score = True
+        tags.input_tags.sparse = True
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, exposure: Any = None) -> Self:
-        X, y = validate_data(self, X, y, dtype=float, y_numeric=True, ensure_min_samples=2)
-        check_consistent_length(X, exposure)
+        X, y = validate_data(self, X, y, dtype=float, y_numeric=True, ensure_min_samples=2, accept_sparse="csr")
+        X = _dense(X)
         weights = _check_sample_weight(sample_weight, X, ensure_non_negative=True)
         rows = _whole(_columns(X, exposure, exposure is not None), y, weights)
         names = [f"x{j}" for j in range(X.shape[1])]
@@ -88,7 +99,7 @@ class CountRegressor(RegressorMixin, BaseEstimator):
 
     def _new(self, X: Any, exposure: Any) -> dict[str, np.ndarray]:
         check_is_fitted(self)
-        check_consistent_length(X := validate_data(self, X, dtype=float, reset=False), exposure)
+        X = _dense(validate_data(self, X, dtype=float, reset=False, accept_sparse="csr"))
         return _columns(X, exposure, self.fit_.model.exposure is not None)
 
     def predict(self, X: Any, exposure: Any = None) -> np.ndarray:
@@ -101,7 +112,7 @@ class CountRegressor(RegressorMixin, BaseEstimator):
         new, y = self._new(X, exposure), column_or_1d(y, dtype=float)
         if exposure is None and "exposure" in new:
             raise InputError("This was fitted with an exposure, so scoring needs one too.")
-        check_consistent_length(X, y)
+        check_consistent_length(new["x0"], y)
         rows = _whole(new, y, _check_sample_weight(sample_weight, new["x0"][:, None], ensure_non_negative=True))
         fitted = self.fit_._fitted
         scores = Rows(fitted, new_rows(fitted, rows).with_stacked(y=rows["y"])).log_prob()

@@ -55,6 +55,20 @@ def test_measures_follow_the_formulas_of_morris_and_others(study):
     assert found[list(expected)].to_dict() == pytest.approx(expected)
 
 
+def test_replicates_that_a_method_leaves_out_count_against_it():
+    half = {
+        "half": lambda fits: fits["poisson"].tidy().query("replicate % 2 == 0 and term == 'x'").drop(columns="term")
+    }
+    table = run(methods=half, truth={"x": 0.3, "half": 0.3}).performance(n=40).set_index(["model", "term"])
+    assert 0.3 < table.coverage["half", ""] <= 0.5
+    half = {"half": lambda fits: fits["poisson"].tidy().query("replicate % 2 == 0")}
+    study = run(methods=half, truth={"x": 0.3, "half": {"x": 0.3, "typo": 1}})
+    with pytest.warns(jc.FitWarning, match="'typo'"):
+        table = study.performance(n=40, against="poisson").query("term == 'x'").set_index("model")
+    for name in ("coverage", "rejection_rate"):
+        assert table[f"{name}_difference"].half == pytest.approx(table[name].half - table[name].poisson)
+
+
 def test_a_method_keeps_its_own_interval(study):
     alone = jc.fit(studies.models["poisson"], study.data(3, n=80)).tidy(interval="profile")
     assert_allclose(study.estimates(n=80).query("model == 'profile' and replicate == 3").conf_low, alone.conf_low)
@@ -93,6 +107,7 @@ def test_groups_and_outcomes_within_replicates_from_several_generators():
         outcomes="y*",
         replicates=6,
         chunk=4,
+        truth={"x": 0.2, "y2": {"x": 0.1}},
         methods={
             "pool": lambda fits: fits["poisson"].pool("random"),
             "best": lambda fits: fits.best(amend=False).tidy(),
@@ -105,6 +120,9 @@ def test_groups_and_outcomes_within_replicates_from_several_generators():
     own = study.tidy(generator="unlike").query("replicate == 5 and site == '2' and outcome == 'y2'")
     assert_allclose(own.estimate, fits.select(site=2, outcome="y2").tidy().estimate)
     table = study.performance().query("model == 'poisson' and term == 'x'")
+    assert [set(study.performance(outcome=name).truth.dropna()) for name in ("y1", "y2")] == [{0.2}, {0.1}]
+    with pytest.raises(jc.InputError, match="Give it by outcome"):
+        jc.sweep(lambda rng: sites(rng, 0), "~ x", family="poisson", outcomes="y*", truth=lambda outcome: {"x": 0})
     assert (len(table), set(table.replicates), len(study.models())) == (16, {6}, 32)
 
 

@@ -44,6 +44,9 @@ def test_outcomes_go_down_and_groups_across(tmp_path):
     assert cell == with_interval(row.estimate, row.conf_low, row.conf_high)
     with pytest.raises(jc.InputError, match="Choose a term= from: x, g"):
         jc.table(fits)
+    assert "Tampa: n" in jc.table(fits, term="x", labels={"site=4": "Tampa"}).to_frame()
+    with pytest.raises(jc.InputError, match="its own label"):
+        jc.table(fits, term="x", labels={"y": "Visits", "y2": "Visits"})
     fits.save(tmp_path / "m.json")
     assert cell in str(jc.table(jc.load(tmp_path / "m.json"), term="x"))
     data.to_csv(path := tmp_path / "data.csv", index=False)

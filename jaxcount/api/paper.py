@@ -43,6 +43,7 @@ def table(
             entries = paper.entries(fitted, keys.iloc[places], checked_level(level), exponentiate, given)
             placed |= dict(zip(places, entries, strict=True))
         found += [placed[place] for place in sorted(placed)]
-    if term is None and count <= paper.MOST_ACROSS:
+    screen = len({entry.keys.get("predictor") for entry in found}) > 1 and all(own._apart for own in named.values())
+    if term is None and count <= paper.MOST_ACROSS and not screen:
         return paper.side_by_side(found, level, given)
     return paper.one_term(found, term, level, given)

@@ -11,6 +11,8 @@ from .. import __version__
 from ..analysis import intervals
 from ..analysis.arms import arms
 from ..errors import InputError, unknown
+from ..families.names import in_words
+from ..inputs.names import as_label
 from ..results import summary, tidy
 from ..results.fitted import FittedModel
 from ..results.labels import Label, labels, readable
@@ -68,10 +70,10 @@ class _Notes:
         self._marks: dict[str, str] = {}
         models = {id(entry.fitted): entry.fitted for entry in fits}.values()
         screen = "predictor" in _varying(fits)
-        sentences = [
-            *(summary.how_fitted(own, screen and bool(own.data.apart)) for own in models),
-            *(summary.how_inferred(own.data.model, level) for own in models),
-        ]
+        fitted = [summary.how_fitted(own, screen and bool(own.data.apart)) for own in models]
+        inferred = [summary.how_inferred(own.data.model, level) for own in models]
+        # Where the intervals differ, each model's sentence is followed by its own.
+        sentences = fitted + inferred if len({*inferred}) == 1 else [*map(" ".join, zip(fitted, inferred, strict=True))]
         self._methods = " ".join([*dict.fromkeys(sentences), f"Software: jaxcount {__version__}."])
 
     def mark(self, entry: Entry) -> str:
@@ -103,18 +105,19 @@ def _p_value(row: Any) -> str:
 
 def _name(entry: Entry, names: Sequence[str], given: Mapping[str, str]) -> str:
     """A number needs its key's name, as in "Site 3"."""
-    values = ((name, entry.keys[name]) for name in names if name in entry.keys)
-    return ", ".join(
-        given.get(f"{name}={own}", given.get(own, own))
-        if isinstance(own, str)
-        else f"{readable(name, given)} {readable(own, {})}"
-        for name, own in values
-    )
+    words = []
+    for name in (name for name in names if name in entry.keys):
+        text = as_label(value := entry.keys[name])
+        default = text if isinstance(value, str) else f"{readable(name, given)} {text}"
+        words.append(given.get(f"{name}={text}", given.get(text, default)))
+    return ", ".join(words)
 
 
 def _varying(fits: Sequence[Entry]) -> list[str]:
     keys = pd.DataFrame([entry.keys for entry in fits])
     names = [name for name in keys if keys[name].nunique(dropna=False) > 1]
+    if "outcome" in names and fits[0].fitted.data.source is None:
+        names = [name for name in names if name != "fit"]
     # After best(), the model is no key of its own.
     spare = "model" in names and len(names) > 1 and not keys.drop(columns="model").duplicated().any()
     return [name for name in names if not (spare and name == "model")]
@@ -139,6 +142,11 @@ def _heading(part: str, fits: Sequence[Entry]) -> str:
         events = (summary.zero_event(entry.fitted) for entry in fits if entry.fitted.layout.family.zero_link)
         name += f" (a {' or a '.join(dict.fromkeys(events))})"
     return f"{name}: {' or '.join(sorted(measures))}" if measures - {"coefficient"} else name
+
+
+def _family(entry: Entry) -> str:
+    name = in_words(entry.glance.family)
+    return name[0].upper() + name[1:]
 
 
 def _cells(entry: Entry, key: tuple[str, str], reference: str) -> list[str]:
@@ -168,9 +176,14 @@ def side_by_side(fits: Sequence[Entry], level: float, given: Mapping[str, str]) 
                 seen.add((part, label.reference))
                 lines.append((label.reference, [_cells(entry, key, label.reference) for entry in fits]))
             cells = [_cells(entry, key, "") if entry.label(key) == label else ["", "", ""] for entry in fits]
-            lines.append((label.text, cells))
+            baseline = any(entry.rows[key].measure in ("rate", "odds") for entry in fits if key in entry.rows)
+            lines.append((label.text + " (baseline)" * baseline, cells))
     lines.append(("Observations", [["", f"{entry.glance.n_obs:,}", ""] for entry in fits]))
-    if len(fits) > 1 and any(np.isfinite(entry.glance.aic) for entry in fits):
+    rivals = len({(entry.glance.n_obs, entry.fitted.data.outcomes[0]) for entry in fits}) == 1 and {*names} <= {
+        " name",
+        "model",
+    }
+    if rivals and sum(np.isfinite(entry.glance.aic) for entry in fits) > 1:
         lines.append(("AIC", [["", f"{entry.glance.aic:,.1f}".replace("nan", ""), ""] for entry in fits]))
     events = [[cells[number][0] for _, cells in lines if cells] for number in range(len(fits))]
     merged = [{own for own in row if own} for row in zip(*events, strict=True)]
@@ -180,9 +193,7 @@ def side_by_side(fits: Sequence[Entry], level: float, given: Mapping[str, str]) 
     columns, start = [(_BLANK, ""), *first], [int(shared or not any(own)) for own in events]
     for entry, skipped in zip(fits, start, strict=True):
         heads = (f"Events/{entry.denominator}", f"{entry.measure} ({100 * level:g}% CI)", "p")[skipped:]
-        title = _name(entry, names, given) or entry.glance.status.replace("_", " ").capitalize() * bool(
-            notes.mark(entry)
-        )
+        title = _name(entry, names, given) or _family(entry) * bool(notes.mark(entry))
         columns += [(Cell(title, notes.mark(entry)), head) for head in heads]
     rows = []
     for name, cells in lines:
@@ -222,22 +233,24 @@ def one_term(fits: Sequence[Entry], term: str | None, level: float, given: Mappi
     across = [name for name in names if name not in ("outcome", "predictor")][-1:] if len(names) > 1 else []
     across = across if len({_name(entry, across, given) for entry in fits}) <= MOST_ACROSS else []
     down = [name for name in names if name not in across]
-    counted = any(key[1] in entry.events for entry, keys in zip(fits, chosen, strict=True) for key in keys)
+    counted = all(key[1] in entry.events for entry, keys in zip(fits, chosen, strict=True) for key in keys)
     measure, screen = " or ".join(dict.fromkeys(entry.measure for entry in fits)), term is None and "predictor" in names
     for entry, keys in zip(fits, chosen, strict=True):
         for key in keys:
             row, label = entry.rows[key], entry.label(key).text
-            events = Cell(" vs ".join(entry.events.get(key[1], ())))
-            cells = [*[events] * counted, Cell(_estimate(row), notes.mark(entry)), Cell(_p_value(row))]
+            size = " vs ".join(entry.events.get(key[1], ())) if counted else f"{entry.glance.n_obs:,}"
+            cells = [Cell(size), Cell(_estimate(row), notes.mark(entry)), Cell(_p_value(row))]
             name = _name(entry, [own for own in down if not (screen and own == "predictor")], given)
-            table.setdefault((name, label) if screen else (label, name), {})[_name(entry, across, given)] = cells
+            own = table.setdefault((name, label) if screen else (label, name), {})
+            if own.setdefault(_name(entry, across, given), cells) is not cells:
+                raise InputError(f"Two fits would share the place of {name or label!r}. Give each its own label.")
     heads = [
-        *[f"Events/{' or '.join({entry.denominator: None for entry in fits})}"] * counted,
+        f"Events/{' or '.join({entry.denominator: None for entry in fits})}" if counted else "n",
         f"{measure} ({100 * level:g}% CI)",
         "p",
     ]
     groups, rows = list(dict.fromkeys(name for own in table.values() for name in own)), []
-    # Across the page there is room for the events or the p-values.
+    # Across the page there is no room for the p-values.
     kept = slice(2 if len(groups) > 2 else 3)
     for section in dict.fromkeys(section for section, _ in table):
         rows += [[Cell(section)]] * bool(section)

@@ -26,7 +26,7 @@ def readable(name: object, given: Mapping[str, str]) -> str:
     if (name := as_label(name)) in given:
         return str(given[name])
     spaced = name.replace("_", " ").strip() or name
-    return spaced.capitalize() if spaced.islower() and re.fullmatch(r"[\w ]+", name) else name
+    return spaced.capitalize() if spaced.islower() and spaced.replace(" ", "").isalpha() else name
 
 
 def _of_coding(coding: Coding, given: Mapping[str, str]) -> dict[str, Label]:

@@ -34,6 +34,11 @@ def within(by: tuple[str, ...], outcomes: tuple[str, ...]) -> tuple[str, ...]:
     return (*by, *["outcome"] * bool(outcomes))
 
 
+def for_outcome(model: str, outcome: str) -> str:
+    """The key of a truth that holds for one outcome only."""
+    return f"{model}\t{outcome}"
+
+
 def unspaced(arguments: Mapping[str, Any]) -> dict[str, str]:
     return {name: "".join(str(value).split()) for name, value in arguments.items()}
 

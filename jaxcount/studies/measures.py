@@ -11,6 +11,8 @@ from .tally import Tally
 Row = dict[str, float]
 # Those that are means over replicates, so that two methods' can be compared in pairs.
 _PAIRED = ("bias", "mse", "coverage", "rejection_rate", "interval_width")
+# Of all the replicates: one that gave nothing counts as 0.
+_SHARES = ("coverage", "rejection_rate")
 
 
 def with_errors(**measures: tuple[float, float]) -> Row:
@@ -82,7 +84,7 @@ class Performance:
 
 
 class Difference:
-    """One method less another, in the replicates that both have."""
+    """One method less another, in the same replicates."""
 
     def __init__(self) -> None:
         self.tallies: dict[str, Tally] = defaultdict(Tally)
@@ -90,11 +92,16 @@ class Difference:
     @np.errstate(all="ignore")
     def add(self, ours: Columns, theirs: Columns) -> None:
         _, here, there = np.intersect1d(ours["replicate"], theirs["replicate"], True, True)
+        either = np.union1d(ours["replicate"], theirs["replicate"])
         for name in _PAIRED:
-            a, b = ours[name][here], theirs[name][there]
-            if name == "rejection_rate" and not (np.isnan(a).all() or np.isnan(b).all()):
-                a, b = np.nan_to_num(a), np.nan_to_num(b)
-            self.tallies[name].add(a - b)
+            if name not in _SHARES:
+                self.tallies[name].add(ours[name][here] - theirs[name][there])
+            elif not any(np.isnan(own[name]).all() for own in (ours, theirs)):
+                a, b = (
+                    np.bincount(either.searchsorted(own["replicate"]), np.nan_to_num(own[name]), len(either))
+                    for own in (ours, theirs)
+                )
+                self.tallies[name].add(a - b)
         a, b = ours["finite"][here], theirs["finite"][there]
         for name, values in (("ours", a + 0 * b), ("theirs", b + 0 * a), ("gap", a - b)):
             self.tallies[name].add(values)

@@ -12,6 +12,7 @@ import pandas as pd
 lazy from matplotlib.figure import Figure
 
 from ..errors import FitWarning, InputError, unknown
+from ..inputs.names import as_label
 from ..reports import pages
 from ..results import summary, tidy
 from ..results.keyed import keyed_table
@@ -75,7 +76,8 @@ class Study:
         return chosen
 
     def _table(self, values: dict[str, Any], tables: Callable[[Entry], Iterator[pd.DataFrame]]) -> pd.DataFrame:
-        entries = self._entries(values)
+        within = {name: as_label(values[name]) for name in self._manifest.within if name in values}
+        entries = self._entries({name: own for name, own in values.items() if name not in within})
         parts = [
             (dict(table.items()) | {"fit": np.zeros(len(table), int)}, np.array([place]))
             for place, entry in enumerate(entries)
@@ -87,7 +89,12 @@ class Study:
         if unfinished := sum(map(self._unfinished, entries)):
             message = f"{unfinished:,} replicates have not finished, and these results are of the others only."
             warnings.warn(message, FitWarning, stacklevel=4)
-        return keyed_table(keys_of([entry.scenario for entry in entries]), parts)
+        found = keyed_table(keys_of([entry.scenario for entry in entries]), parts)
+        for name, label in within.items():
+            if not (found[name] == label).any():
+                raise unknown(name, label, found[name].unique())
+            found = found[found[name] == label].reset_index(drop=True)
+        return found
 
     def _rows(self, kind: str, values: dict[str, Any], finish: Callable[[pd.DataFrame], Any]) -> pd.DataFrame:
         def tables(entry: Entry) -> Iterator[pd.DataFrame]:

@@ -1,6 +1,7 @@
 """One scenario's summaries, streamed from its store."""
 
 import math
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import repeat
@@ -9,11 +10,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ..errors import FitWarning
 from ..results import tidy
 from ..results.messages import STATUS_NAMES
 from . import methods
 from .block import stored_inference
-from .manifest import Entry, Manifest
+from .manifest import Entry, Manifest, for_outcome
 from .measures import DIFFERENCES, MEASURES, Difference, Performance, rejected, scores, with_errors
 from .store import Store
 from .tally import Tally
@@ -50,10 +52,11 @@ def statuses(store: Store, entry: Entry, manifest: Manifest) -> dict[Cell, Row]:
     }
 
 
-def _truth(entry: Entry, cell: Cell) -> float:
+def _truth(entry: Entry, manifest: Manifest, cell: Cell) -> float:
     """A method's table need have no parts, and a truth without one is keyed as the count part's."""
     model, *_, part, term = cell
-    return entry.truth.get(model, {}).get((part or "count", term), math.nan)
+    own = entry.truth.get(for_outcome(model, cell[-3]), {}) if manifest.outcomes else {}
+    return (entry.truth.get(model, {}) | own).get((part or "count", term), math.nan)
 
 
 def _scored(store: Store, entry: Entry, manifest: Manifest, level: float) -> Iterator[dict[Cell, tidy.Columns]]:
@@ -66,7 +69,7 @@ def _scored(store: Store, entry: Entry, manifest: Manifest, level: float) -> Ite
             names = {name: np.full(len(values["df"]), label) for name, label in zip(keys[-2:], cell[-2:], strict=True)}
             found[cell] = stored_inference(values | names, level)
         found |= {cell: methods.inference(values, level) for cell, values in _groups([others] if others else [], keys)}
-        yield {cell: scores(columns, _truth(entry, cell), level) for cell, columns in found.items()}
+        yield {cell: scores(columns, _truth(entry, manifest, cell), level) for cell, columns in found.items()}
 
 
 def _rival(cell: Cell, against: str, known: Iterable[Cell]) -> Cell | None:
@@ -75,13 +78,23 @@ def _rival(cell: Cell, against: str, known: Iterable[Cell]) -> Cell | None:
     return next((own for own in alike if own in known), None)
 
 
+def _check_method_terms(entry: Entry, manifest: Manifest, cells: Iterable[Cell]) -> None:
+    """They are not known until the methods have run."""
+    for method in manifest.methods:
+        terms = {cell[-1] for cell in cells if cell[0] == method}
+        if terms and (odd := [term for _, term in entry.truth.get(method, ()) if term not in terms]):
+            message = f"The method {method!r} has a truth for {odd[0]!r}, but its terms are {sorted(terms)[:20]}."
+            warnings.warn(message, FitWarning, stacklevel=2)
+
+
 def performance(store: Store, entry: Entry, manifest: Manifest, level: float, against: str | None) -> list[Row]:
     found, paired = dict[Cell, Performance](), defaultdict[Cell, Difference](Difference)
     for window in _scored(store, entry, manifest, level):
         for cell, own in window.items():
-            found.setdefault(cell, Performance(_truth(entry, cell))).add(own)
+            found.setdefault(cell, Performance(_truth(entry, manifest, cell))).add(own)
             if against is not None and (rival := _rival(cell, against, window)):
                 paired[cell].add(own, window[rival])
+    _check_method_terms(entry, manifest, found)
     counts, order, rows = statuses(store, entry, manifest), [*manifest.models, *manifest.methods], []
     of_methods = {"replicates": _finished(store, entry) if manifest.methods else 0}
     for cell in sorted(found, key=lambda cell: (order.index(cell[0]), cell[-2] == "threshold")):

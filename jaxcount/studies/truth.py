@@ -1,12 +1,14 @@
 """The true values that a study's estimates are judged against."""
 
+import inspect
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError, unknown
-from .manifest import Entry, Truth
+from ..inputs.names import matches
+from .manifest import Entry, Truth, for_outcome
 from .recipe import Recipe, Setting
 from .scenarios import Scenario
 from .simulator import Simulator
@@ -39,12 +41,39 @@ def resolve(given: Any, recipe: Recipe, scenario: Scenario) -> Truth:
     if isinstance(simulator, Simulator):
         same = [name for name, model in recipe.models.items() if model.same_distribution(simulator.model)]
         truth = {name: simulator.truth(own) for name in same}
-    given = {} if given is None else scenario.resolve(given)
+    given = _resolved(given, recipe, scenario)
+    outcomes = [
+        name
+        for name, own in given.items()
+        if isinstance(own, Mapping) and name not in (*recipe.models, *recipe.methods)
+        if any(matches(pattern, [name]) for pattern in recipe.outcomes)
+    ]
+    truth = _added(truth, {key: own for key, own in given.items() if key not in outcomes}, recipe, scenario)
+    for outcome in outcomes:
+        found = _added({}, _resolved(given[outcome], recipe, scenario), recipe, scenario)
+        truth |= {for_outcome(model, outcome): cells for model, cells in found.items()}
+    return truth
+
+
+def _resolved(given: Any, recipe: Recipe, scenario: Scenario) -> dict[Any, Any]:
+    def value(own: Any) -> Any:
+        if callable(own) and (odd := [name for name in inspect.signature(own).parameters if name in recipe.within]):
+            raise InputError(f"A truth cannot be a function of {odd[0]!r}. Give it by outcome: {{'y1': {{'x': 0.3}}}}.")
+        return scenario.resolve(own)
+
+    given = {} if given is None else value(given)
     if not isinstance(given, Mapping):
         raise InputError(
             "truth is a dict such as {'x': 0.3}, or one such dict for each model, or a function for either."
         )
-    given = {key: scenario.resolve(value) for key, value in given.items()}
+    given = {key: value(own) for key, own in given.items()}
+    # A method's table may have no terms.
+    return {
+        key: {"": own} if key in recipe.methods and not isinstance(own, Mapping) else own for key, own in given.items()
+    }
+
+
+def _added(truth: Truth, given: dict[Any, Any], recipe: Recipe, scenario: Scenario) -> Truth:
     flat = _values({key: value for key, value in given.items() if not isinstance(value, Mapping)}, scenario)
     if odd := [cell for cell in flat if cell[0] != "count"]:
         raise InputError(f"The truth of {odd[0]} depends on the family, so give it by model: {{model: {{...}}}}.")
@@ -70,7 +99,7 @@ def check_terms(entries: Sequence[Entry], prepare: Callable[[Entry], Setting], m
         for entry in entries
         for name, cells in entry.truth.items()
         for cell in cells
-        if cell[0] not in ("threshold", "nominal") and name not in methods
+        if cell[0] not in ("threshold", "nominal") and name.partition("\t")[0] not in methods
     }
     for entry in entries:
         if not (left := left - prepare(entry).terms):
