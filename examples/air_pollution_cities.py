@@ -11,7 +11,7 @@ import jaxcount as jc
 
 rng, dates, cities = np.random.default_rng(4), pd.date_range("2019-01-01", "2022-12-31"), []
 for city in range(12):
-    season = -np.cos(2 * np.pi * dates.dayofyear.to_numpy() / 365)
+    season = -np.cos(2 * np.pi * dates.day_of_year.to_numpy() / 365)
     temp = 14 + 9 * season + rng.normal(0, 3, len(dates))
     ozone = (60 + 1.5 * (temp - 14) + rng.normal(0, 15, len(dates))).clip(5)
     harm = np.convolve(rng.normal(0.002, 0.0005) * (ozone - 60).clip(0), [0.5, 0.3, 0.2])[: len(dates)]

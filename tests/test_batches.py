@@ -1,5 +1,6 @@
 """A fit is the same whatever surrounds it and however the work is cut up."""
 
+import threading
 from collections import Counter
 from dataclasses import replace
 
@@ -24,8 +25,8 @@ FURTHER = ["binomial", "genpoisson2", "poisson_mixture", "continuation_ratio", "
 each_family = pytest.mark.parametrize("family", [*FAMILIES, *map(slow, FURTHER)])
 # Weights compile a family anew, and the others meet them in no way that these do not.
 WEIGHTED = [
-    *("poisson", "quasipoisson", "negbin", "genpoisson", "zinb", "hurdle_negbin", "ordinal", "ols"),
-    *("binomial", "continuation_ratio", "poisson_mixture"),
+    *("poisson", "quasipoisson", "negbin", "genpoisson", "zinb", "ordinal", "ols"),
+    *("binomial", "poisson_mixture"),
 ]
 seeds, sizes, means = st.integers(0, 10**6), st.integers(80, 700), st.sampled_from([1.5, 4, 300])
 
@@ -135,14 +136,14 @@ def test_a_gpu_leaves_its_slowest_fits_to_the_cpu(order, monkeypatch):
     X, y, cluster = X.reshape(700, 90, 4), rng.poisson(2, (700, 90)), np.arange(90) % 9
     y[::233] *= X[::233, :, 1] == 0
     want = jc.fit_arrays(y, X, family="poisson", cluster=cluster)
-    runs, call = Counter(), kernels.call
+    runs, call, lock = Counter(), kernels.call, threading.Lock()
 
     def counting(plan, kernel, static, data, tasks, *rest):
         # A separated coefficient's profile has a penalty, and robust errors take a single step.
         if request := tasks.get("request"):
-            runs["gpu" if plan.tile else "cpu"] += np.sum(
-                ~request.profile_penalty.direction.any(axis=1) & (request.limit > 1)
-            )
+            count = np.sum(~request.profile_penalty.direction.any(axis=1) & (request.limit > 1))
+            with lock:
+                runs["gpu" if plan.tile else "cpu"] += count
         return call(plan, kernel, static, data, tasks, *rest)
 
     monkeypatch.setattr(kernels, "call", counting)

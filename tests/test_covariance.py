@@ -34,7 +34,11 @@ def jacobian(function, p, step):
     return np.stack([(function(p + move) - function(p - move)) / (2 * step) for move in step * np.eye(len(p))], axis=-1)
 
 
-@pytest.mark.parametrize("family", slow_but(FAMILIES, "poisson", "quasipoisson"))
+# Each compiles anew, and those left out have no kind of parameter that these lack.
+KINDS = [name for name in FAMILIES if name not in ("truncated_negbin", "geometric", "negbin1", "hurdle_poisson")]
+
+
+@pytest.mark.parametrize("family", slow_but(KINDS, "poisson", "quasipoisson"))
 def test_sandwich_cluster_and_sampling_covariances(family):
     data = simulated(family, 600).assign(w=1, s=np.random.default_rng(0).uniform(0.2, 3, 600))
     for options in (

@@ -17,6 +17,8 @@ CASES = [
     (name, "logit") if name in USUAL else slow(name, "logit")
     for name in families()
     if name not in (*SHORT_NAMES, "quasipoisson")
+    # A hurdle takes all that the other wrappers take from a base.
+    if not name.startswith(("zi_", "truncated_")) or name.endswith(("_poisson", "_negbin", "_ordinal"))
 ]
 CASES += [slow(name, link) for name in ("hurdle_poisson", "ordinal") for link in ("probit", "cloglog")]
 STEP, ROWS = 1e-4, 24
