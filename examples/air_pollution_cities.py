@@ -20,7 +20,7 @@ for city in range(12):
     cities.append(pd.DataFrame({"city": city, "date": dates, "temp": temp, "ozone": ozone, "deaths": deaths}))
 # The monitors were down on one day in fifty.
 days = pd.concat(cities).sample(frac=0.98, random_state=0)
-days = days.assign(month=days.date.dt.to_period("M"), weekday=days.date.dt.dayofweek)
+days = days.assign(month=days.date.dt.to_period("M"), weekday=days.date.dt.day_of_week)
 
 # A time-stratified case-crossover model: each day is set against the same weekdays of its month.
 formula = "deaths ~ crossbasis(ozone, lag=5, knots=[45, 70], bounds=[20, 110], lag_df=3) + ns(temp, df=4)"
