@@ -11,6 +11,7 @@ from ..analysis.arms import arms
 from ..analysis.pooling.pool import pooled_table
 from ..core.status import Status
 from ..errors import InputError
+from ..results.keyed import varying
 from ..results.labels import labels
 from ..results.tidy import one_term
 from .results import Results
@@ -24,14 +25,9 @@ def _labels(table: pd.DataFrame, names: list[str]) -> list[str]:
 
 def _varying(fits: Results) -> tuple[list[str], list[str]]:
     """The keys that tell the fits apart: those of the groups, and the others."""
-    names = [name for name in fits.keys if fits.keys[name].nunique() > 1]
-    if "model" in names and not fits.keys.drop(columns="model").duplicated().any() and len(names) > 1:
-        names.remove("model")
-    if "outcome" in names and "outcome" not in fits._not_groups:
-        names.remove("fit")
-    return [name for name in names if name not in fits._not_groups], [
-        name for name in names if name in fits._not_groups
-    ]
+    others = fits._not_groups
+    names = varying(fits.keys, arrays="outcome" not in others)
+    return [name for name in names if name not in others], [name for name in names if name in others]
 
 
 def _pooled(fits: Results, table: pd.DataFrame, pool: str | bool) -> pd.DataFrame:

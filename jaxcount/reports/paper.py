@@ -11,10 +11,10 @@ from .. import __version__
 from ..analysis import intervals
 from ..analysis.arms import arms
 from ..errors import InputError, unknown
-from ..families.names import in_words
 from ..inputs.names import as_label
 from ..results import summary, tidy
 from ..results.fitted import FittedModel
+from ..results.keyed import varying
 from ..results.labels import Label, labels, readable
 from .paper_formats import Cell, PaperTable
 
@@ -114,13 +114,7 @@ def _name(entry: Entry, names: Sequence[str], given: Mapping[str, str]) -> str:
 
 
 def _varying(fits: Sequence[Entry]) -> list[str]:
-    keys = pd.DataFrame([entry.keys for entry in fits])
-    names = [name for name in keys if keys[name].nunique(dropna=False) > 1]
-    if "outcome" in names and fits[0].fitted.data.source is None:
-        names = [name for name in names if name != "fit"]
-    # After best(), the model is no key of its own.
-    spare = "model" in names and len(names) > 1 and not keys.drop(columns="model").duplicated().any()
-    return [name for name in names if not (spare and name == "model")]
+    return varying(pd.DataFrame([entry.keys for entry in fits]), arrays=fits[0].fitted.data.source is None)
 
 
 def _in_order(fits: Sequence[Entry]) -> list[tuple[str, str]]:
@@ -142,11 +136,6 @@ def _heading(part: str, fits: Sequence[Entry]) -> str:
         events = (summary.zero_event(entry.fitted) for entry in fits if entry.fitted.layout.family.zero_link)
         name += f" (a {' or a '.join(dict.fromkeys(events))})"
     return f"{name}: {' or '.join(sorted(measures))}" if measures - {"coefficient"} else name
-
-
-def _family(entry: Entry) -> str:
-    name = in_words(entry.glance.family)
-    return name[0].upper() + name[1:]
 
 
 def _cells(entry: Entry, key: tuple[str, str], reference: str) -> list[str]:
@@ -193,7 +182,7 @@ def side_by_side(fits: Sequence[Entry], level: float, given: Mapping[str, str]) 
     columns, start = [(_BLANK, ""), *first], [int(shared or not any(own)) for own in events]
     for entry, skipped in zip(fits, start, strict=True):
         heads = (f"Events/{entry.denominator}", f"{entry.measure} ({100 * level:g}% CI)", "p")[skipped:]
-        title = _name(entry, names, given) or _family(entry) * bool(notes.mark(entry))
+        title = _name(entry, names, given) or summary.family_title(entry.fitted) * bool(notes.mark(entry))
         columns += [(Cell(title, notes.mark(entry)), head) for head in heads]
     rows = []
     for name, cells in lines:

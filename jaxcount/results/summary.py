@@ -76,9 +76,14 @@ def how_inferred(model: Model, level: float = 0.95) -> str:
     )
 
 
+def family_title(fitted: FittedModel) -> str:
+    name = in_words(fitted.data.model.family)
+    return name[0].upper() + name[1:]
+
+
 def how_fitted(fitted: FittedModel, screened: bool = False) -> str:
     """A sentence for a methods section."""
-    model, name = fitted.data.model, in_words(fitted.data.model.family)
+    model = fitted.data.model
     outcomes = list(dict.fromkeys(fitted.data.outcomes))
     of = " and ".join(outcomes) if len(outcomes) < 3 else f"each of {len(outcomes):,} outcomes"
     start, zero = (own.strip("| ") for own in at_zero_part(model.formula))
@@ -99,7 +104,7 @@ def how_fitted(fitted: FittedModel, screened: bool = False) -> str:
     if model.correlation:
         way = f"generalized estimating equations with an {model.correlation} working correlation"
     terms += f" ({settings})" * bool(settings)
-    return f"{name[0].upper()}{name[1:]} regression of {of} on {terms}, fitted by {way}."
+    return f"{family_title(fitted)} regression of {of} on {terms}, fitted by {way}."
 
 
 def zero_event(fitted: FittedModel) -> str:
