@@ -32,3 +32,26 @@ def _share_compiled_code(tmp_path_factory, worker_id):
     for name, value in {"jax_compilation_cache_dir": folder, "jax_persistent_cache_min_compile_time_secs": 0}.items():
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
+
+
+@pytest.fixture(autouse=True)
+def _start_in_numpy():
+    """Whether a small job is compiled must not depend on which tests ran before it."""
+    from jaxcount.xla import tiers
+
+    tiers.forget()
+
+
+@pytest.fixture
+def compiled():
+    """Small jobs run the programs that large ones do."""
+    from jaxcount.xla import tiers
+
+    with tiers.translation(False):
+        yield
+
+
+@pytest.fixture(params=["numpy", pytest.param("compiled", marks=pytest.mark.slow)])
+def both_ways(request):
+    if request.param == "compiled":
+        request.getfixturevalue("compiled")

@@ -19,6 +19,7 @@ from jaxcount.families.names import BASES
 from jaxcount.runtime import buffers, kernels, plan
 from jaxcount.runtime.batch import Batch
 from jaxcount.runtime.plan import default_plan
+from jaxcount.xla import tiers
 
 # The others go through a batch as one of these does, and test_more_families.py holds each against R.
 FURTHER = ["binomial", "genpoisson2", "poisson_mixture", "continuation_ratio", "zi_ordinal"]
@@ -60,7 +61,10 @@ def test_a_fit_in_a_batch_is_the_fit_alone(family, seed, n, mean):
     padding = data.head(seed % 300).assign(y=np.nan)
     groups = [*poisoned(family, seed), pd.concat([padding, data]), simulated(family, 1000, seed + 1)]
     mixed = pd.concat(group.assign(group=i) for i, group in enumerate(groups)).sample(frac=1, random_state=seed)
-    inside = jc.fit_many(model(family), mixed, by="group").get(group=6)
+    with tiers.translation(False):
+        inside = jc.fit_many(model(family), mixed, by="group").get(group=6)
+    # So the batch is compiled, and the fit alone is NumPy's.
+    tiers.forget()
     assert_same_fit(inside, jc.fit(model(family), data))
     assert inside.glance().n_dropped[0] == len(padding)
 
@@ -129,6 +133,7 @@ def test_lbfgs_stays_off_a_gpu(monkeypatch):
 
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.slow
+@pytest.mark.usefixtures("compiled")
 def test_a_gpu_leaves_its_slowest_fits_to_the_cpu(order, monkeypatch):
     rng = np.random.default_rng(0)
     X = np.ones((700 * 90, 4), order=order)
@@ -160,6 +165,7 @@ def test_a_gpu_leaves_its_slowest_fits_to_the_cpu(order, monkeypatch):
 
 @pytest.mark.parametrize("family", ["negbin", "ordinal"])
 @pytest.mark.slow
+@pytest.mark.usefixtures("compiled")
 def test_chunk_size_and_threads_change_nothing(family, monkeypatch):
     whole = jc.fit_many(formula(family), sites(family), family=family, by="group")
     with_plan(monkeypatch, rows=512, threads=4)
@@ -167,6 +173,7 @@ def test_chunk_size_and_threads_change_nothing(family, monkeypatch):
     pd.testing.assert_frame_equal(whole.tidy(), pieces.tidy(), rtol=1e-9)
 
 
+@pytest.mark.usefixtures("compiled")
 def test_new_sizes_do_not_compile_again():
     from jaxcount.runtime.kernels import _programs
 

@@ -93,6 +93,7 @@ def test_progress_goes_to_standard_error_when_asked_for(capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("compiled")
 def test_untuned_compilation_gives_the_same_fit(monkeypatch):
     want = jc.fit("y ~ x + g", simulated(), family="poisson")
     monkeypatch.setattr(kernels, "_programs", programs.Programs())
@@ -101,6 +102,7 @@ def test_untuned_compilation_gives_the_same_fit(monkeypatch):
         assert_same_fit(jc.fit("y ~ x + g", simulated(), family="poisson"), want)
 
 
+@pytest.mark.usefixtures("compiled")
 def test_an_untested_jax_is_warned_of(monkeypatch):
     monkeypatch.setattr(kernels, "_programs", programs.Programs())
     monkeypatch.setattr(kernels, "ONE_FUNCTION_TESTED", False)
@@ -109,6 +111,7 @@ def test_an_untested_jax_is_warned_of(monkeypatch):
 
 
 @pytest.mark.parametrize("family", ["poisson", slow("zinb")])
+@pytest.mark.usefixtures("compiled")
 def test_the_program_that_compiles_is_the_tuned_one(family, monkeypatch):
     compiled, compile_ = {}, kernels._compile
     monkeypatch.setattr(kernels, "_programs", programs.Programs())

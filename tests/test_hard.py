@@ -29,6 +29,7 @@ def check(fit, want):
 
 
 @pytest.mark.parametrize("name", slow_but(CASES, "poisson_joint_separation"))
+@pytest.mark.usefixtures("both_ways")
 def test_hard_case_alone_and_in_a_batch(name):
     case, data = CASES[name], pd.read_csv(FOLDER / "hard" / f"{name}.csv")
     model, want = jc.Model(case["formula"], family=case["family"], **case["options"]), case["expect"]

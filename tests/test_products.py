@@ -6,7 +6,7 @@ import pytest
 from jax import lax
 
 from jaxcount.xla import products
-from jaxcount.xla.fusion import gpu_tile
+from jaxcount.xla.fusion import plain_tile
 from jaxcount.xla.settings import own_settings
 
 
@@ -35,7 +35,7 @@ def test_sums_of_products(on_gpu):
     def of_tile(index):
         return wanted(lax.dynamic_slice_in_dim(rows, 32 * index, 32, axis=1), products.Products)
 
-    with own_settings(), gpu_tile(on_gpu):
+    with own_settings(), plain_tile(on_gpu):
         found = jax.jit(lambda tiles: products.add_up(of_tile, tiles))(3)
     for ours, theirs in zip(found, wanted(rows, by_numpy), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-12, strict=True)

@@ -33,6 +33,7 @@ def check(fit, want):
 
 
 @pytest.mark.parametrize("name", slow_but(CASES, *FAST))
+@pytest.mark.usefixtures("both_ways")
 def test_matches_reference(name):
     case = CASES[name]
     arguments = {"family": case["family"], "small_sample": False, **case["options"]}

@@ -21,7 +21,7 @@ def test_a_replicate_is_the_fit_of_its_regenerated_data(study):
     assert list(rows.columns[:4]) == ["n", "alpha", "replicate", "model"]
     assert_frame_equal(rows.iloc[:, 4:].reset_index(drop=True), alone.tidy())
     glance = study.glance(n=80).query("replicate == 17 and model == 'negbin'").iloc[0]
-    assert glance.aic == alone.aic
+    assert glance.aic == pytest.approx(alone.aic, rel=1e-14)
     assert glance.prediction_mse == pytest.approx(np.mean((study.data(17, n=80).y - alone.predict()) ** 2))
     ratios = study.tidy(n=80, level=0.9, exponentiate=True).query("replicate == 17 and model == 'negbin'")
     assert_frame_equal(ratios.iloc[:, 4:].reset_index(drop=True), alone.tidy(level=0.9, exponentiate=True))

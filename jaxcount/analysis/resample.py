@@ -17,6 +17,7 @@ from ..results.fitted import FittedModel
 from ..results.predict import within_bound
 from ..results.tidy import critical_value, standard_errors, variance_of_group_mean
 from ..runtime.batch import Batch, Column, pieces
+from ..xla.tiers import translation
 from .refit import refit, with_columns, with_errors
 from .rows import Rows
 
@@ -213,6 +214,8 @@ def _pivoted(fitted: FittedModel, other_end: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum((estimates.params**2 + rows_share) ** 2 / (other_end**2 + rows_share) - rows_share, 0))
 
 
+# The replicates compile the program, so a second call would otherwise differ from the first in its last digits.
+@translation(False)
 def bootstrap_interval(
     fitted: FittedModel, level: float, kind: str | None, replicates: int, seed: int | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -38,7 +38,7 @@ def _tied(point: Point, theta: Array, given: Array) -> Point:
     """The last coefficient is a log dispersion, and so is the ``given`` one."""
     limit = jnp.logaddexp(jnp.log(_FREE_DISPERSION), jnp.log(_FREE_MULTIPLE) + given)
     stiffness = jnp.where(theta[-1] > limit, _SPRING, 0.0)
-    return penalised(point, theta, ProfilePenalty(jnp.zeros_like(theta).at[-1].set(stiffness), stiffness * limit))
+    return penalised(point, theta, ProfilePenalty(jnp.pad(stiffness[None], (len(theta) - 1, 0)), stiffness * limit))
 
 
 def with_penalty(objective: Objective, layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any]) -> Objective:

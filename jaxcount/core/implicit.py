@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..families.order import HIGHEST_ORDER
-from ..xla.fusion import gpu_tile
+from ..xla.fusion import plain_tile
 from ..xla.settings import own_rules
 from .layout import Layout
 from .likelihood import log_likelihood
@@ -35,7 +35,7 @@ class Maximum(NamedTuple):
 def as_one_tile(data: Columns) -> Iterator[dict[str, Any]]:
     """Trace a fit of all the rows at once, which ``vmap`` can batch and ``grad`` can reverse. It gives the task."""
     rows = len(data["y"])
-    with own_rules(), gpu_tile(rows):
+    with own_rules(), plain_tile(rows):
         yield {"start": dict.fromkeys(data, 0), "size": rows}
 
 

@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from ..families.contract import At
 from ..families.derivatives import RowTerms, derivatives
-from ..xla.fusion import apart, gpu_tile
+from ..xla.fusion import apart, plain_tile
 from ..xla.products import Products, add_up
 from . import tiles
 from .layout import Layout
@@ -177,7 +177,7 @@ def log_likelihood(
     """
     family = layout.family
     # A GPU would take longer over the tally than it saves.
-    tallied = layout.tallies and not gpu_tile.value
+    tallied = layout.tallies and not plain_tile.value
 
     def row_terms(tile: tiles.Tile, at: At) -> RowTerms:
         def objective(at: At) -> Array:

@@ -85,7 +85,8 @@ def _dispersion(layout: Layout, setup: Setup, result: NewtonResult) -> tuple[Arr
     variance = _mean_variance(layout, setup, result, "dispersion")
     unsure = variance > _UNSURE_DISPERSION
     # A hurdle's zero part is a model apart.
-    size = sum(block.width for block in layout.blocks if block.predictor.positives_only) or layout.size
+    positives = layout.by_coefficient(lambda block: block.predictor.positives_only)
+    size = jnp.sum((jnp.diagonal(setup.scales.metric) != 0) & (positives | ~positives.any()))
     search = unlike_means(setup)
     search |= setup.designs.by_part(layout)["count"].weight < _ROWS_EACH * size
     # A faint dispersion needs less of that for a few large counts to prefer none.
@@ -140,7 +141,7 @@ def screen(
     if family.inflated and "zero" in layout.designs:
         smooth = ~jnp.all(setup.indicator[layout.spans["zero"]])
         # With several covariates, a step can lie at an angle that only the whole search finds.
-        search |= steps & smooth & (len(setup.designs.others["zero"].centre) > 2)
+        search |= steps & smooth & (jnp.count_nonzero(jnp.diagonal(setup.designs.others["zero"].gram)) > 2)
         # With inflation in both tails a gentle slope can be a sharp maximum, though a steep one is far higher.
         scores = only_if(smooth & ~search, lambda: _curvature_scores(layout, data, task, setup))
         search |= smooth & jnp.any(scores > jnp.where(steps, _BENT_IF_UNSURE, _BENT))

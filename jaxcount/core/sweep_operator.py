@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..xla.fusion import NARROW, apart
+from ..xla.fusion import NARROW, apart, for_numpy
 
 
 class Swept(NamedTuple):
@@ -40,5 +40,10 @@ def solve_by_sweeping(matrix: Array, vector: Array, inverse_pivot: Callable[[Arr
         matrix = jnp.where(here | here[:, None], 0.0, matrix) - column[:, None] * (scale * column)
         return Swept(jnp.where(here, 0.0, vector) - column * (scale * residual), matrix, jnp.where(here, row, pivots))
 
-    solution, swept, pivots = lax.fori_loop(0, size, pivot_on, Swept(vector, matrix, jnp.zeros(size)))
+    def unless_empty(j: Array, state: Swept) -> Swept:
+        return lax.cond(used[j], pivot_on, lambda _, state: state, j, state)
+
+    # NumPy's programs have padded designs, whose columns of zeros change nothing.
+    used, step = (matrix != 0).any(axis=0) | (vector != 0), unless_empty if for_numpy.value else pivot_on
+    solution, swept, pivots = lax.fori_loop(0, size, step, Swept(vector, matrix, jnp.zeros(size)))
     return Swept(solution, -swept, pivots)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..xla.fusion import NARROW, gpu_tile, in_groups
+from ..xla.fusion import NARROW, plain_tile, in_groups
 
 # The largest tile.
 TILE = 256
@@ -21,8 +21,8 @@ Tile = dict[str, Array]
 
 def length(data: Mapping[str, Array]) -> int:
     """The rows in a tile. A short one wastes less on the many starts that a small fit with zero covariates needs."""
-    if gpu_tile.value:
-        return gpu_tile.value
+    if plain_tile.value:
+        return plain_tile.value
     if any(len(values) > NARROW for values in data.values() if values.ndim > 1):
         return TILE
     return 64 if "zero" in data else 128
@@ -62,7 +62,7 @@ def weigh(weights: Array, values: Any) -> Any:
     """Weighted copies of per-row values. A row that does not count gives 0, even from NaN."""
     values = jax.tree.map(lambda leaf: jnp.where(weights > 0, weights * leaf, 0.0), values)
     # Either way they are made in one loop, which the sums do not join.
-    return lax.optimization_barrier(values) if gpu_tile.value else in_groups(values)
+    return lax.optimization_barrier(values) if plain_tile.value else in_groups(values)
 
 
 def count(size: Any, rows: int) -> Any:

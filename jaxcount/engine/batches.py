@@ -15,7 +15,9 @@ from ..core.tiles import TILE
 from ..runtime.batch import Batch
 from ..runtime.chunk import chunk_fits, chunk_rows
 from ..runtime.plan import Plan, default_plan, one_at_a_time
+from ..runtime.small import is_small
 from ..runtime.workers import Workers, completed, workers_of
+from ..xla.tiers import may_translate, translation
 from .estimates import Estimates, merged
 from .options import Options
 from .solve import solve
@@ -64,12 +66,13 @@ def _join(whole: Estimates | None, size: int, fits: np.ndarray, part: Estimates)
     return merged(whole, slice(fits[0], fits[-1] + 1) if (np.diff(fits) == 1).all() else fits, part)
 
 
-def _on_idlest(batch: Batch, options: Options, plan: Plan, cancelled: threading.Event) -> Estimates:
+def _on_idlest(batch: Batch, options: Options, plan: Plan, small: bool, cancelled: threading.Event) -> Estimates:
     with _load_lock:
         device = min((plan.device, *plan.others), key=_load.__getitem__)
         _load[device] += 1
     try:
-        return solve(batch.computed(), options, replace(plan, device=device), cancelled)
+        with translation(small):
+            return solve(batch.computed(), options, replace(plan, device=device), cancelled)
     finally:
         with _load_lock:
             _load[device] -= 1
@@ -77,7 +80,8 @@ def _on_idlest(batch: Batch, options: Options, plan: Plan, cancelled: threading.
 
 def _on_worker(batch: Batch, options: Options) -> Estimates:
     """A cluster already has a task for each core."""
-    return fit_batches([(batch, options)], default_plan().with_threads(1))[0]
+    with translation(False):
+        return fit_batches([(batch, options)], default_plan().with_threads(1))[0]
 
 
 def fit_batches(
@@ -96,16 +100,16 @@ def fit_batches(
     workers = Workers(pool, lambda: local.threads) if executor is None else workers_of(executor)
     plan = replace(local, threads=workers.capacity())
     # Each model's first chunk comes first, so that models compile side by side.
-    work = [
-        (place, job, fits) for job, (batch, _) in enumerate(jobs) for place, fits in enumerate(chunks_of(batch, plan))
-    ]
+    small = [executor is None and may_translate() and is_small(batch) for batch, _ in jobs]
+    chunks = [[np.arange(len(batch))] if small[job] else chunks_of(batch, plan) for job, (batch, _) in enumerate(jobs)]
+    work = [(place, job, fits) for job, own in enumerate(chunks) for place, fits in enumerate(own)]
     work.sort(key=lambda entry: entry[0] > 0)
 
     def tasks() -> Iterator[tuple[tuple[int, np.ndarray], Callable[[], Estimates]]]:
         for _, job, fits in work:
             batch, options = jobs[job][0].take(fits), jobs[job][1]
             if executor is None:
-                yield (job, fits), partial(_on_idlest, batch, options, local, cancelled)
+                yield (job, fits), partial(_on_idlest, batch, options, local, small[job], cancelled)
             else:
                 yield (job, fits), partial(_on_worker, batch.trimmed(), options)
 

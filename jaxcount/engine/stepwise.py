@@ -36,7 +36,9 @@ def maximize(
     while len(going):
         own = take(state, going)
         task = {"state": own, "integral": evaluate(going, newton.trial_point(own))}
-        own, found = chunk.run(stepwise.step, chunk.layout, fits[going], task | take(given, going), slots=_SLOTS)
+        own, found = chunk.run(
+            stepwise.step, chunk.layout, fits[going], task | take(given, going), slots=_SLOTS, padded=False
+        )
         put(state, going, own)
         put(result := found if result is None else result, going, found)
         going = going[found.left_behind & worthwhile(going, found.theta)]

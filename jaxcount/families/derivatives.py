@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..xla.fusion import in_groups
+from ..xla.fusion import for_numpy, in_groups
 from .contract import At, Family
 from .order import limited, order_asked, to_order
 
@@ -61,7 +61,7 @@ def staged(function: Callable[[At], Array], at: At, names: list[str]) -> Array:
     For Newton's method it is differentiated on its own and replaced by its Taylor polynomial of the second order.
     Otherwise XLA would repeat its work for each derivative of the whole.
     """
-    if order_asked() != 2 or len(names) < 2:
+    if order_asked() != 2 or len(names) < 2 or for_numpy.value:
         return function(at)
     still = lax.stop_gradient(dict(at))
     value, first, second = in_groups(derivatives(function, still, names))

@@ -98,7 +98,8 @@ class InflatedOrdinal(Ordinal):
 
     def probabilities(self, at: At) -> Array:
         zero, rest = map(exp, self.zero_link.log_probs(at["zero"]))
-        return (rest[:, None] * super().probabilities(at)).at[:, 0].add(zero)
+        found = rest[:, None] * super().probabilities(at)
+        return jnp.concatenate([found[:, :1] + zero[:, None], found[:, 1:]], axis=1)
 
     def _below(self, at: At) -> np.ndarray:
         zero, below = self.zero_link.probability(at["zero"])[:, None], super()._below(at)

@@ -1,13 +1,15 @@
 """Call JAX functions from NumPy code, on any number of rows."""
 
 from collections.abc import Callable, Hashable
-from functools import cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import jax
 import numpy as np
 
 from ..xla.settings import host, own_settings
+from ..xla.tiers import compiling, in_numpy, may_translate, translated
+from ..xla.translate import Translated
 from .order import to_order
 
 # Two block sizes, so that a new number of rows never compiles again.
@@ -19,6 +21,12 @@ SMALL_PIECE = LARGE_BLOCK * 7 // 8
 @cache
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return jax.jit(function, static_argnums=0)
+
+
+@lru_cache(1024)
+def _translated(function: Callable[..., Any], static: Hashable, tree: Any, shapes: tuple) -> Translated | None:
+    examples = jax.tree.unflatten(tree, [jax.ShapeDtypeStruct(shape, float) for shape in shapes])
+    return translated(partial(function, static), _SMALL_BLOCK, *examples)
 
 
 def on_rows(function: Callable[..., Any], static: Hashable, *columns: Any) -> Any:
@@ -33,13 +41,17 @@ def on_rows(function: Callable[..., Any], static: Hashable, *columns: Any) -> An
         piece[: rows - start] = column[start : start + block]
         return piece
 
-    # One pass over some rows is too little work to pay for their trip to a GPU.
-    with own_settings(), jax.default_device(host()):
-        pieces = [
-            _compiled(function)(static, *jax.tree.map(lambda column, start=start: cut(column, start), columns))
-            for start in range(0, max(rows, 1), block)
-        ]
-        return jax.tree.map(lambda *parts: np.concatenate([np.asarray(part) for part in parts])[:rows], *pieces)
+    calls = [jax.tree.map(partial(cut, start=start), columns) for start in range(0, max(rows, 1), block)]
+    leaves, tree = jax.tree.flatten(calls[0])
+    key, pieces = (function, static, tree, tuple(leaf.shape for leaf in leaves)), None
+    if block == _SMALL_BLOCK and may_translate(key):
+        pieces = in_numpy(key, partial(_translated, *key), calls)
+    if pieces is None:
+        compiling(key)
+        # One pass over some rows is too little work to pay for their trip to a GPU.
+        with own_settings(), jax.default_device(host()):
+            pieces = [_compiled(function)(static, *own) for own in calls]
+    return jax.tree.map(lambda *parts: np.concatenate([np.asarray(part) for part in parts])[:rows], *pieces)
 
 
 def _values(static: tuple[Any, str], *columns: Any) -> Any:

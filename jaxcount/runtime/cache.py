@@ -6,6 +6,7 @@ So the traced program is kept beside it.
 
 import hashlib
 import os
+import pickle
 import platform
 import re
 import warnings
@@ -63,20 +64,36 @@ def _circumstances() -> bytes:
     return repr((versions, settings)).encode()
 
 
-def traced(program: Callable[..., Any], arguments: tuple, name: str | None, on_cpu: bool) -> Callable[..., Any]:
-    """The program, from the cache if it is there. ``name`` must tell it from every other that this source can make."""
+def _entry(name: str | None) -> Path | None:
+    """``name`` must tell a program from every other that this source can make."""
     folder = jax.config.values["jax_compilation_cache_dir"]
     if name is None or not (folder and jax.config.values["jax_enable_compilation_cache"] and os.path.isdir(folder)):
-        return program
-    replace_damaged_entries()
+        return None
     if (code := source.digest()) is None:
-        return program
-    path = Path(folder, f"jaxcount-{hashlib.sha256(code + _circumstances() + name.encode()).hexdigest()}")
+        return None
+    return Path(folder, f"jaxcount-{hashlib.sha256(code + _circumstances() + name.encode()).hexdigest()}")
+
+
+def _stored(path: Path, make: Callable[[], bytes]) -> bytes:
     with suppress(OSError):
         stored = path.read_bytes()
         if stored[:32] == hashlib.sha256(stored[32:]).digest():
-            return export.deserialize(bytearray(stored[32:])).call
-    content = bytes(export.export(jax.jit(program), platforms=["cpu"] if on_cpu else None)(*arguments).serialize())
+            return stored[32:]
+    content = make()
     with suppress(OSError):
         path.write_bytes(hashlib.sha256(content).digest() + content)
-    return export.deserialize(bytearray(content)).call
+    return content
+
+
+def traced(program: Callable[..., Any], arguments: tuple, name: str | None, on_cpu: bool) -> Callable[..., Any]:
+    """The program, from the cache if it is there."""
+    if (path := _entry(name)) is None:
+        return program
+    replace_damaged_entries()
+    exported = export.export(jax.jit(program), platforms=["cpu"] if on_cpu else None)
+    return export.deserialize(bytearray(_stored(path, lambda: bytes(exported(*arguments).serialize())))).call
+
+
+def kept[Program](name: str | None, make: Callable[[], Program]) -> Program:
+    """The same for a program that was translated into NumPy."""
+    return pickle.loads(_stored(path, lambda: pickle.dumps(make()))) if (path := _entry(name)) else make()

@@ -5,16 +5,18 @@ import weakref
 from collections.abc import Hashable, Mapping
 from concurrent.futures import CancelledError
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
 
-from ..core.tiles import length
+from ..xla.tiers import compiling, may_translate
 from . import buffers, kernels
 from .batch import Batch
 from .plan import Plan
 from .records import take
+from .small import SmallRows
 
 # A call is cut short at about this many multiplications per evaluation, so that it can be interrupted.
 _WORK_PER_CALL = 1e8
@@ -48,17 +50,25 @@ class Chunk:
         wanted = (name for name in batch.columns if not name.startswith(_FOR_THE_HOST))
         columns = {name: batch.columns[name].trimmed(batch.size) for name in wanted}
         self._start = {name: column.start for name, column in columns.items()}
-        self._data: dict[str, Any]
-        if plan.tile:
-            values = {name: column.values for name, column in columns.items()}
-            self._data = buffers.sent(values, capacity, plan.tile, plan.device)
-        else:
-            self._data = {name: buffers.packed(column.values, capacity) for name, column in columns.items()}
-            if batch.layout.family.link == "log":
-                self._data["log_y"] = buffers.logs(columns["y"].values, self._data["y"])
-                self._start["log_y"] = self._start["y"]
-            weakref.finalize(self, buffers.release, list(self._data.values()))
-        self.tile = plan.tile or length(self._data)
+        self._columns, self._capacity = {name: column.values for name, column in columns.items()}, capacity
+        self._logs = not plan.tile and batch.layout.family.link == "log"
+        if self._logs:
+            self._start["log_y"] = self._start["y"]
+
+    @cached_property
+    def _data(self) -> dict[str, Any]:
+        if self.plan.tile:
+            return buffers.sent(self._columns, self._capacity, self.plan.tile, self.plan.device)
+        data = {name: buffers.packed(values, self._capacity) for name, values in self._columns.items()}
+        if self._logs:
+            data["log_y"] = buffers.logs(self._columns["y"], data["y"])
+        weakref.finalize(self, buffers.release, list(data.values()))
+        return data
+
+    @cached_property
+    def _small(self) -> SmallRows:
+        logs = {"log_y": np.log(np.fmax(self._columns["y"], 1.0))} if self._logs else {}
+        return SmallRows(self.layout, self._columns | logs, self.batch.size.max())
 
     def suited(self, fits: np.ndarray) -> tuple[Chunk, np.ndarray]:
         """The chunk that should work on these fits, and their places in it. A GPU leaves a few to the CPU."""
@@ -75,16 +85,25 @@ class Chunk:
         tasks: Mapping[str, Any],
         small: bool = True,
         slots: int = 0,
+        padded: bool = True,
     ) -> Any:
         """One result for each task, which works on the rows of its entry in ``fits``.
 
-        A kernel that is called often on a few tasks does better with fewer ``slots``.
+        A kernel that is called often on a few tasks does better with fewer ``slots``. One that ``Padding`` does not
+        suit is not ``padded``.
         """
         chunk, places = self.suited(fits)
         if chunk is not self:
-            return chunk.run(kernel, static, places, tasks, small, slots)
-        start = {name: self._start[name][fits] for name in self._data}
+            return chunk.run(kernel, static, places, tasks, small, slots, padded)
+        start = {name: self._start[name][fits] for name in self._start}
         tasks = {**tasks, "start": start, "size": self.batch.size[fits]}
+        key = kernel, static, *self._start, self.plan.tile
+        if small and not self.plan.tile and may_translate(key):
+            if self.cancelled.is_set():
+                raise CancelledError
+            if (found := self._small.run(key, kernel, static, tasks, padded)) is not None:
+                return found
+        compiling(key)
         step = slots = min(slots or self.plan.slots, chunk_fits(self.batch, self.plan))
         if not self.plan.tile:
             work = (self.batch.size.max() + self.layout.size) * self.layout.size**2

@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from ..families.names import BUILT_IN_BASES
-from ..xla.fusion import TASKS, apart, gpu_tile, in_lockstep
+from ..xla.fusion import TASKS, apart, in_lockstep, plain_tile
 from ..xla.internals import CPU_OPTIONS, NO_LIBRARY_CALLS, ONE_FUNCTION, ONE_FUNCTION_TESTED
 from ..xla.settings import own_settings
 from .buffers import arrived
@@ -47,7 +47,7 @@ def _flat(tree: Any) -> list[Any]:
     return [leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(tree)]
 
 
-def _name(kernel: Kernel, static: Any, *rest: Any) -> str | None:
+def program_name(kernel: Kernel, static: Any, *rest: Any) -> str | None:
     """What a program is kept under. One with code from outside the package, which may change, has none."""
     families = [own.family for own in jax.tree.leaves(static) if hasattr(own, "family")]
     bases = [getattr(family, "base", family) for family in families]
@@ -63,7 +63,7 @@ def _compile(
     @partial(jax.jit, inline=True)
     def group(data: Mapping[str, Array], packed: Array) -> Any:
         one, tasks = partial(kernel, static, data), inputs.unpack(packed)
-        if gpu_tile.value:
+        if plain_tile.value:
             return jax.vmap(one, axis_name=TASKS)(tasks)
         return jax.tree.map(lambda result: result[None], one(jax.tree.map(lambda task: task[0], tasks)))
 
@@ -98,7 +98,7 @@ def _compile(
         )
 
     try:
-        options = {} if gpu_tile.value else CPU_OPTIONS | (NO_LIBRARY_CALLS if whole else {})
+        options = {} if plain_tile.value else CPU_OPTIONS | (NO_LIBRARY_CALLS if whole else {})
         return compiled(
             traced(partial(program, whole), arguments, name, jax.default_device.value.platform == "cpu"), options
         )
@@ -132,8 +132,8 @@ def call(
         if (whole := small and not plan.tile) and not ONE_FUNCTION_TESTED:
             _warn_untuned("its tuning may not suit this version of XLA")
             whole = False
-        with gpu_tile(plan.tile), in_lockstep(plan.tile > 0):
-            return _compile(kernel, static, width, whole, inputs, arguments, _name(*key, whole))
+        with plain_tile(plan.tile), in_lockstep(plan.tile > 0):
+            return _compile(kernel, static, width, whole, inputs, arguments, program_name(*key, whole))
 
     with own_settings(), jax.default_device(plan.device):
         program, outputs = _programs.get(len(data["count"]), key, compile_)

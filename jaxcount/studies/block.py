@@ -15,6 +15,7 @@ from ..results import tidy
 from ..results.fitted import FittedModel
 from ..results.predict import determined
 from ..runtime.plan import Plan, default_plan
+from ..xla.tiers import translation
 from . import methods
 from .recipe import Drawn, Recipe, Setting, blaming
 
@@ -99,6 +100,8 @@ def stored_inference(columns: tidy.Columns, level: float) -> tidy.Columns:
     return tidy.inference(lacking | columns | {"df": np.nan_to_num(columns["df"], nan=np.inf, posinf=np.inf)}, level)
 
 
+# A replicate must come out the same to the last digit, whatever its block and its worker.
+@translation(False)
 def fit_block(recipe: Recipe, block: Block, plan: Plan) -> Tables:
     scenario, replicates, jobs = block.setting.scenario, block.replicates, block.drawn.jobs
     with blaming(scenario, replicates, "Fitting"):

@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-# While a kernel is traced for a GPU, the rows in its tiles. What steers a CPU's compiler is then left out.
-gpu_tile = jax.make_user_context(0)
+# While a kernel is traced for a GPU or for NumPy, the rows in its tiles. What steers a CPU's compiler is then left out.
+plain_tile = jax.make_user_context(0)
+for_numpy = jax.make_user_context(False)
 # While a kernel is traced for fits that advance together along this axis, as a GPU's do.
 in_lockstep = jax.make_user_context(False)
 TASKS = "tasks"
@@ -41,7 +42,7 @@ def apart(index: Array, compute: Callable[[], Any]) -> Any:
     vectorise them. It fuses across an optimization barrier but not across a branch, even one that
     is always taken.
     """
-    return compute() if gpu_tile.value else only_if(index >= 0, compute)
+    return compute() if plain_tile.value else only_if(index >= 0, compute)
 
 
 def together(values: Any) -> Any:
@@ -50,7 +51,7 @@ def together(values: Any) -> Any:
     XLA on CPU gives each output its own loop and repeats the shared work, except for the outputs of
     one reduction. This one merges the bits of two copies, which gives them back in whatever order it is done.
     """
-    return values if gpu_tile.value else _in_one_reduction(values)
+    return values if plain_tile.value else _in_one_reduction(values)
 
 
 def _either_bits(a: Array, b: Array) -> Array:

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .fusion import NARROW, gpu_tile
+from .fusion import NARROW, plain_tile
 
 # Partial sums side by side, and the rows of a symmetric matrix that are summed together.
 _LANES, _STRIP = 16, 4
@@ -70,23 +70,23 @@ def _lanes(value: Array, left: Array | None, right: Array | None) -> Array:
     """Partial sums: (i, j, lanes). A GPU needs only one."""
     if left is not None and right is not None and len(left) * len(right) > NARROW**2:
         return ((value * left) @ right.T)[..., None]
-    lanes = len(value) if gpu_tile.value else _LANES
+    lanes = len(value) if plain_tile.value else _LANES
 
     def part(rows: slice) -> Array:
         own = value[None, None, rows] if left is None else value[rows] * left[:, None, rows]
         return own if right is None else own * right[:, rows]
 
     total = reduce(jnp.add, (part(slice(low, low + lanes)) for low in range(0, len(value), lanes)))
-    return total.sum(axis=-1, keepdims=True) if gpu_tile.value else total
+    return total.sum(axis=-1, keepdims=True) if plain_tile.value else total
 
 
 def _in_lanes(own: Products) -> Any:
     """The entries of a small matrix, or else strips of it. Those of a symmetric one start at its diagonal."""
-    if not gpu_tile.value and 2 < own.distinct <= _WRITTEN_OUT:
+    if not plain_tile.value and 2 < own.distinct <= _WRITTEN_OUT:
         entries = _written_out(own)
         rows = [row.reshape(_DEPTH, -1) for row in entries.values()]
         return dict(zip(entries, _summed_by_few(rows), strict=True))
-    if own.left is None or not own.symmetric or gpu_tile.value or len(own.left) > NARROW:
+    if own.left is None or not own.symmetric or plain_tile.value or len(own.left) > NARROW:
         return [_lanes(own.value, own.left, own.right)]
     return [_lanes(own.value, own.left[low : low + _STRIP], own.left[low:]) for low in range(0, len(own.left), _STRIP)]
 

@@ -115,7 +115,9 @@ class Quadrature:
 
         def run(some: np.ndarray) -> tuple[np.ndarray, Point, Posterior]:
             static = self.layout, self.points
-            point, posterior = self.chunk.run(integrate, static, slabs[some], take(tasks, some), slots=_SLOTS)
+            point, posterior = self.chunk.run(
+                integrate, static, slabs[some], take(tasks, some), slots=_SLOTS, padded=False
+            )
             firsts = np.flatnonzero(np.diff(owner[some], prepend=-1))
             return owner[some][firsts], Point(*(np.add.reduceat(own, firsts) for own in point)), posterior
 

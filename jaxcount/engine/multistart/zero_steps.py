@@ -100,7 +100,7 @@ def step_starts(
     around = scale * np.nan_to_num(around / np.linalg.norm(around, axis=1, keepdims=True))
     enough = 2 * (len(axes(scale.shape[1])) + np.where(smooth_zero(problem, fits), _OBLIQUE, _AMONG_LEVELS))
     task = {"theta": plain, "scale": scale, "around": around, "blocks": -(-np.minimum(len(ways), enough) // _BLOCK)}
-    edge, first, gain, loglik = problem.chunk.run(beyond_the_positives, problem.layout, fits, task)
+    edge, first, gain, loglik = problem.chunk.run(beyond_the_positives, problem.layout, fits, task, padded=False)
     gain = np.round(gain[:, : len(ways)], _DECIMALS)
     order = np.argsort(-gain, axis=1, kind="stable")
     gain = np.take_along_axis(gain, order, axis=1)
