@@ -108,3 +108,14 @@ def test_the_held_out_score_of_the_training_rows_is_the_mean_log_likelihood():
     fits = jc.fit_many("y ~ x + g", DATA, family=["negbin", "ordinal"])
     np.testing.assert_allclose(fits.log_score(DATA).log_score, fits.loglik / 900)
     assert list(np.isfinite(fits.log_score(DATA.assign(y=500)).log_score)) == [True, False]
+
+
+def test_new_rows_that_name_their_site_are_scored_by_its_fit_alone():
+    train, new = DATA[::2], DATA[1::2].query("site != 2")
+    fits = jc.fit_many("y ~ x", train, family=["poisson", "negbin"], by="site")
+    table = fits.log_score(new)
+    assert 2 not in set(table.site)
+    for row in table.itertuples():
+        alone = fits.get(site=row.site, model=row.model).log_score(new[new.site == row.site])
+        assert (row.log_score, row.n_scored) == pytest.approx((alone.log_score[0], alone.n_scored[0]))
+    assert set(fits.log_score(new.drop(columns="site")).n_scored) == {len(new)}

@@ -1,12 +1,14 @@
 """Contrasts, marginal effects, predictions and intervals."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from datasets import FAMILIES, assert_same_table, formula, simulated, slow_but
+from datasets import FAMILIES, assert_same_table, formula, simulated, slow, slow_but
 from scipy import stats
 
 import jaxcount as jc
+from jaxcount.analysis.what_if import WhatIf
 
 DATA = simulated(n=900).assign(arm=np.arange(900) % 2, t=np.random.default_rng(0).uniform(1, 3, 900))
 ENDS = ["conf_low", "conf_high"]
@@ -171,3 +173,25 @@ def test_an_ordinal_fit_keeps_its_errors_in_a_batch_with_more_levels():
     alone = jc.fit("y ~ x", rows[:5000], family="ordinal")
     for table in (lambda f: f.predictions(rows[:3]), lambda f: f.marginal_effects(), lambda f: f.contrast("x")):
         assert table(among).std_error.tolist() == pytest.approx(table(alone).std_error.tolist())
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("y ~ x + g + C(site) | g", "zinb"),
+        ("y ~ 0 + g + x + C(site, Sum)", "poisson"),
+        ("y * (g != 'a') ~ x + g", "poisson"),
+        ("y * (g != 'b') ~ x + g", "negbin"),
+        ("y > 2 ~ x + g", "ordinal"),
+        slow("y ~ g + (1 + x | site)", "poisson"),
+        slow("y ~ x + g", "poisson_mixture"),
+    ],
+)
+def test_a_factor_that_only_adds_to_the_predictors_needs_no_design_for_each_level(formula, family, monkeypatch):
+    data = pd.concat(simulated(seed=seed).assign(study=seed) for seed in range(2))
+    data = data.assign(x=data.x.where(data.index > 5), outcome=data.eval(formula.partition("~")[0]) * 1)
+    fits = jc.fit_many("outcome ~" + formula.partition("~")[2], data, family=family, by="study")
+    quick = fits.marginal_effects(), fits.contrast("g")
+    monkeypatch.setattr(WhatIf, "one_row", lambda *_: None)
+    for ours, theirs in zip(quick, (fits.marginal_effects(), fits.contrast("g")), strict=True):
+        pd.testing.assert_frame_equal(ours, theirs, rtol=1e-7)

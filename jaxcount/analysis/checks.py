@@ -1,5 +1,7 @@
 """How well fits describe their rows: residuals, frequencies and summary statistics."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,7 +22,7 @@ from ..results.terms import level_name
 from ..results.tidy import Columns
 from ..runtime.batch import PIECE
 from .refit import intercept_only, refit
-from .rows import Rows, long_table, on_own_rows
+from .rows import Rows, in_pieces, long_table, on_own_rows
 
 RESIDUALS = ("response", "pearson", "deviance", "quantile")
 _DEFAULT_MOST_COUNT = 10_000
@@ -51,7 +53,7 @@ def _unit_deviance(family: Family, y: Array, at: At) -> Array:
     return jax.nn.relu(2 * (best - family.log_prob(y, at)))
 
 
-def residuals(rows: Rows, kind: str, seed: int | None = None) -> np.ndarray:
+def residuals(rows: Rows, kind: str, seed: Any = None) -> np.ndarray:
     if kind not in RESIDUALS:
         raise unknown("kind of residual", kind, RESIDUALS)
     response = rows.y - rows.predicted("mean")
@@ -62,28 +64,26 @@ def residuals(rows: Rows, kind: str, seed: int | None = None) -> np.ndarray:
     if kind == "pearson" or rows.family.link == "identity":
         with np.errstate(all="ignore"):
             return np.where(response == 0, 0, response / np.sqrt(rows.predicted("variance")))
-    below, upto = rows.cdf(
-        np.stack([np.nextafter(rows.y, -np.inf) if rows.fitted.layout.ordinal else rows.y - 1, rows.y], 1)
-    ).T
+    below = rows.cdf((np.nextafter(rows.y, -np.inf) if rows.fitted.layout.ordinal else rows.y - 1)[:, None])[:, 0]
+    share = below + np.random.default_rng(seed).random(len(below)) * np.exp(rows.log_prob())
     # Beyond 8, a probability cannot be told from 0 or 1.
-    return special.ndtri(below + np.random.default_rng(seed).random(len(below)) * (upto - below)).clip(-8, 8)
+    return special.ndtri(np.minimum(share, 1)).clip(-8, 8)
 
 
 def residual_table(fitted: FittedModel, kind: str, seed: int | None, means: bool = False) -> Columns:
     """With the ``means``, both are given each level's own random effects."""
-    rng = np.random.default_rng(seed)
 
-    def columns(rows: Rows) -> Columns:
-        rows = Rows(rows.fitted, random="fitted") if means else rows
+    def columns(fits: np.ndarray) -> Columns:
+        rows = Rows(fitted.take(fits), random="fitted" if means else "average")
         values = {
             "fit": rows.owners,
             "row": rows.numbers(),
             **({"fitted": rows.reported("mean")} if means else {}),
-            "residual": residuals(rows, kind, int(rng.integers(2**62))),
+            "residual": residuals(rows, kind, np.random.SeedSequence(seed, spawn_key=[fits[0]])),
         }
         return {name: column[rows.present] for name, column in values.items()}
 
-    return on_own_rows(fitted, columns, in_order=True)
+    return in_pieces(fitted, columns)
 
 
 def _in_time(rows: Rows, lags: int) -> tuple[np.ndarray, np.ndarray]:
@@ -130,7 +130,7 @@ def autocorrelation(fitted: FittedModel, lags: int, kind: str, seed: int | None)
 
     if lags < 1:
         raise InputError(f"lags must be at least 1, not {lags}.")
-    return on_own_rows(fitted, columns, in_order=kind == "quantile")
+    return on_own_rows(fitted, columns)
 
 
 def block_probabilities(rows: Rows, first: int) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Contrasts and average marginal effects, with delta-method errors."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -19,9 +20,10 @@ from ..results.terms import terms
 from ..results.tidy import Columns
 from ..runtime.batch import Batch
 from . import contrasts
+from .by_level import AtEachLevel
 from .predictions import gradients
 from .rows import Rows, by_pieces, long_table
-from .what_if import WhatIf
+from .what_if import Factor, WhatIf
 
 # Of a central difference, relative to the variable's size.
 _STEP = 1e-5
@@ -155,34 +157,69 @@ def _changes(what_if: WhatIf, name: str, discrete: bool) -> Iterator[tuple[str, 
         yield name, *_either_side(what_if, name, _STEP)
 
 
+def _average(
+    rows: Rows,
+    each: np.ndarray,
+    gradient: np.ndarray,
+    moved: np.ndarray,
+    above: tuple[np.ndarray, np.ndarray],
+    population: bool,
+    proportional: bool,
+) -> _Effect:
+    """Of each row's effect. ``above`` is the rows' predictions after the change, and the mean of their gradients."""
+    scale = above[1] / rows.mean(above[0])[:, None] if proportional else 0 * gradient
+    variance, df = rows.variance_of_mean(each) if population else np.zeros((2, len(gradient)))
+    return _Effect(rows.mean(each), gradient, moved, np.nan_to_num(variance), df, scale)
+
+
+def _of_change(
+    fitted: FittedModel, change: Sequence[Any], kind: str, average: Callable[..., _Effect], fits: np.ndarray
+) -> _Effect:
+    part, (high, low, distance) = fitted.take(fits), change
+    above, below = Rows(part, high.take(fits)), Rows(part, low.take(fits))
+    step = np.broadcast_to(distance[part.data.table_rows()] if np.ndim(distance) else distance, len(above.y))
+    values, slopes = above.reported(kind), gradients(above, kind)
+    gradient = above.mean((slopes - gradients(below, kind)) / step[:, None])
+    moved = above.total(np.abs(_design_gap(part, above, above.batch, below.batch, fitted.layout.designs))) > 0
+    return average(above, (values - below.reported(kind)) / step, gradient, moved, (values, above.mean(slopes)))
+
+
+def _codings(what_if: WhatIf, name: str, factor: Factor) -> dict[str, Any]:
+    """What ``AtEachLevel`` needs, or nothing if a level does more than add to the predictors."""
+    settings, layout = [{name: level} for level in factor.levels], what_if.fitted.layout
+    if layout.nominal or layout.absorbed or what_if.in_offset(name):
+        return {}
+    codings = {part: what_if.one_row(name, part, settings) for part in layout.designs}
+    return codings if all(rows is not None for rows in codings.values()) else {}
+
+
+def _of_levels(
+    fitted: FittedModel, codings: dict[str, Any], kind: str, average: Callable[..., _Effect], fits: np.ndarray
+) -> list[_Effect]:
+    levels = AtEachLevel(fitted.take(fits), codings, kind)
+    (below, their_gradient), moved = next(each := iter(levels)), levels.coding[1:] != levels.coding[0]
+    return [
+        average(levels.rows, above[0] - below, above[1] - their_gradient, np.tile(own, (len(fits), 1)), above)
+        for above, own in zip(each, moved, strict=True)
+    ]
+
+
 def marginal_effects(fitted: FittedModel, discrete: bool, kind: str, over: str | None, level: float) -> Columns:
     check_kind(fitted, kind)
     if over not in (None, *AVERAGES):
         raise unknown("average", over, AVERAGES)
     over = over or ("population" if fitted.data.model.small_sample else "sample")
     proportional = fitted.data.model.small_sample and kind == "mean" and fitted.layout.family.link == "log"
-    what_if, labels, effects = WhatIf(fitted), [], []
+    what_if, found = WhatIf(fitted), list[tuple[str, _Effect]]()
+    average = partial(_average, population=over == "population", proportional=proportional)
     for name in what_if.variables:
-        for term, high, low, distance in _changes(what_if, name, discrete):
-
-            def effect(fits: np.ndarray, high: Batch = high, low: Batch = low, distance: Any = distance) -> _Effect:
-                part = fitted.take(fits)
-                above, below = Rows(part, high.take(fits)), Rows(part, low.take(fits))
-                step = np.broadcast_to(
-                    distance[part.data.table_rows()] if np.ndim(distance) else distance, len(above.y)
-                )
-                values, slopes = above.reported(kind), gradients(above, kind)
-                each = (values - below.reported(kind)) / step
-                gradient = above.mean((slopes - gradients(below, kind)) / step[:, None])
-                scale = above.mean(slopes) / above.mean(values)[:, None] if proportional else 0 * gradient
-                moved = (
-                    above.total(np.abs(_design_gap(part, above, above.batch, below.batch, fitted.layout.designs))) > 0
-                )
-                variance, df = above.variance_of_mean(each) if over == "population" else np.zeros((2, len(fits)))
-                return _Effect(above.mean(each), gradient, moved, np.nan_to_num(variance), df, scale)
-
-            labels.append({"term": term})
-            effects.append(by_pieces(fitted, effect))
+        if discrete and (factor := what_if.factor(name)) and (codings := _codings(what_if, name, factor)):
+            effects = by_pieces(fitted, partial(_of_levels, fitted, codings, kind, average))
+            found += zip((f"{factor.expression}[T.{own}]" for own in factor.levels[1:]), effects, strict=True)
+        else:
+            for term, *change in _changes(what_if, name, discrete):
+                found.append((term, by_pieces(fitted, partial(_of_change, fitted, change, kind, average))))
+    labels, effects = [{"term": term} for term, _ in found], [effect for _, effect in found]
     return inference(fitted, labels, effects, level, linear=False) | {"over": over}
 
 
@@ -227,6 +264,22 @@ def _steps(what_if: WhatIf, name: str, at: Any) -> list[tuple[str, Any, Any]]:
     return [(name, at + 0.5, at - 0.5)]
 
 
+def _mean_gaps(what_if: WhatIf, name: str, part: str, pairs: list[list[dict[str, Any]]]) -> Iterator[np.ndarray]:
+    """For each pair of settings, how much they differ in each fit's mean row of the design: (fits, coefficients)."""
+    fitted, end = what_if.fitted, what_if.fitted.layout.spans[part].stop
+    if pairs and (rows := what_if.one_row(name, part, [own for pair in pairs for own in pair])) is not None:
+        for gap in np.pad(rows[::2] - rows[1::2], ((0, 0), (end - rows.shape[1], fitted.layout.size - end))):
+            yield np.broadcast_to(gap, (len(fitted), len(gap)))
+        return
+
+    def mean_gap(high: Batch, low: Batch, fits: np.ndarray) -> np.ndarray:
+        rows = Rows(fitted.take(fits))
+        return rows.mean(_design_gap(fitted, rows, high.take(fits), low.take(fits), [part]))
+
+    for pair in pairs:
+        yield by_pieces(fitted, partial(mean_gap, *map(what_if.batch, pair)))
+
+
 def of_variable(fitted: FittedModel, name: str, at: Mapping[str, Any], part: str, level: float) -> Columns:
     """Each level against the reference, or one unit more, at each setting of other variables."""
     what_if, settings = WhatIf(fitted), {}
@@ -237,21 +290,15 @@ def of_variable(fitted: FittedModel, name: str, at: Mapping[str, Any], part: str
             if factor is None and len(values) > 20:
                 raise InputError(f"{other!r} has {len(values):,} values. Choose some with at={{{other!r}: [...]}}.")
         settings[other] = list(np.atleast_1d(np.array(values, object)))
-    labels, effects = [], []
+    labels, pairs = [], []
     for setting in (dict(zip(settings, chosen, strict=True)) for chosen in itertools.product(*settings.values())):
         for term, above, below in _steps(what_if, name, setting.get(name)):
-            high, low = (what_if.batch(setting | {name: value}) for value in (above, below))
-
-            def effect(fits: np.ndarray, high: Batch = high, low: Batch = low) -> _Effect:
-                rows = Rows(fitted.take(fits))
-                weights = rows.mean(_design_gap(fitted, rows, high.take(fits), low.take(fits), [part]))
-                if (np.nan_to_num(weights[:, 1 : fitted.layout.per_threshold]) != 0).any():
-                    raise InputError(f"The effect of {name!r} differs by threshold. Give a dict of its coefficients.")
-                return combination(rows.fitted, weights)
-
             labels.append({**setting, "part": part, "term": term})
-            effects.append(by_pieces(fitted, effect))
-    return inference(fitted, labels, effects, level, linear=True)
+            pairs.append([setting | {name: above}, setting | {name: below}])
+    gaps = list(_mean_gaps(what_if, name, part, pairs))
+    if any(np.nan_to_num(own[:, 1 : fitted.layout.per_threshold]).any() for own in gaps):
+        raise InputError(f"The effect of {name!r} differs by threshold. Give a dict of its coefficients.")
+    return inference(fitted, labels, [combination(fitted, own) for own in gaps], level, linear=True)
 
 
 def contrast(

@@ -37,9 +37,13 @@ def _slopes(static: tuple[Family, str], at: At) -> dict[str, Array]:
     return jax.vmap(jax.jacfwd(one_row))({name: at[name] for name in names}, at)
 
 
+def slopes_of(family: Family, kind: str, at: At) -> dict[str, np.ndarray]:
+    return rowwise.on_rows(_slopes, (family, kind), at)
+
+
 def gradients(rows: Rows, kind: str) -> np.ndarray:
     """The derivative of each row's prediction by the coefficients: (rows, coefficients)."""
-    slopes, layout = rowwise.on_rows(_slopes, (rows.family, kind), rows.at), rows.fitted.layout
+    slopes, layout = slopes_of(rows.family, kind, rows.at), rows.fitted.layout
     designs = {name: rows.batch.stacked(name) for name in layout.designs} | rows.effects.spread_slopes()
     found = np.empty((len(rows.owners), layout.size), order="F")
     for block in layout.blocks:
@@ -99,7 +103,7 @@ def with_intervals(fitted: FittedModel, new: Any, kind: str, level: float, rando
     def columns(rows: Rows, _: np.ndarray) -> Columns:
         estimate, estimates = rows.reported(kind), rows.fitted.estimates
         error, df, widening, recession_direction = _errors(rows, gradients(rows, kind))
-        slopes = rowwise.on_rows(_slopes, (rows.family, kind), rows.at) if outcome or fitted.data.levels else {}
+        slopes = slopes_of(rows.family, kind, rows.at) if outcome or fitted.data.levels else {}
         error = np.sqrt(error**2 + rows.effects.uncertainty(slopes)) if fitted.data.levels else error
         if outcome:
             low, high = outcome_range(rows, level, error, np.sum([slopes[p] for p in rows.family.mean_parts], axis=0))

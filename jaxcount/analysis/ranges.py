@@ -53,15 +53,26 @@ def _quantiles(
         levels = rows.at["levels"][some]
         reached = below(np.arange(len(some)), levels)[:, None] >= shares[..., None] - 1e-12
         return np.take_along_axis(levels, reached.argmax(axis=2), 1)
-    # Doubling, and not a bound from the moments, because some families' distribution functions are sums.
-    start = np.ceil(rows.predicted("mean") + np.sqrt(rows.predicted("variance")))[some, None]
-    low, high = np.full(shares.shape, -1.0), np.full(shares.shape, np.inf)
-    while len(going := np.flatnonzero((open_ := _open(low, high, widest * start)).any(axis=1))):
-        middle = np.where(np.isinf(high), np.maximum(2 * low + 1, start), np.ceil((low + high) / 2))[going]
-        reached = below(going, middle := np.where(open_[going], middle, 0)) >= shares[going]
-        low[going] = np.where(open_[going] & ~reached, middle, low[going])
-        high[going] = np.where(open_[going] & reached, middle, high[going])
-    return high
+    mean, spread = (np.repeat(own[some], 2) for own in (rows.predicted("mean"), np.sqrt(rows.predicted("variance"))))
+    furthest, row = np.ceil(widest * np.ceil(mean + spread)), np.arange(len(some)).repeat(2)
+    low, high = np.full(len(row), -1.0), np.full(len(row), np.inf)
+    # Out from a guess in growing strides, and then by halves.
+    trial, stride = _guess(mean, spread, shares.ravel()).clip(0, furthest), np.ceil(spread / 8).clip(1)
+    while len(going := np.flatnonzero(_open(low, high, furthest))):
+        reached = below(row[going], trial[going, None])[:, 0] >= shares.ravel()[going]
+        high[going[reached]], low[going[~reached]] = trial[going[reached]], trial[going[~reached]]
+        middle = np.ceil((low + high) / 2)
+        trial, stride = (
+            np.where(low < 0, np.maximum(high - stride, middle), np.minimum(low + stride, middle)),
+            2 * stride,
+        )
+    return high.reshape(shares.shape)
+
+
+def _guess(mean: np.ndarray, spread: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """Wilson and Hilferty's quantile of a gamma distribution with these moments, as a count."""
+    ratio = spread / (3 * (mean + 0.5))
+    return np.nan_to_num(np.floor((mean + 0.5) * (1 - ratio**2 + special.ndtri(share) * ratio) ** 3))
 
 
 def _open(low: np.ndarray, high: np.ndarray, furthest: np.ndarray) -> np.ndarray:

@@ -14,9 +14,9 @@ from ..families import rowwise
 from ..families.names import BASES
 from ..results.effects_on_rows import EffectsOnRows
 from ..results.fitted import FittedModel
-from ..results.predict import at_rows, in_the_limit, quantity
+from ..results.predict import at_rows, drift, in_the_limit, quantity
 from ..results.tidy import Columns, joined
-from ..runtime.batch import PIECE, Batch, pieces
+from ..runtime.batch import Batch, pieces
 from ..runtime.workers import side_by_side
 
 # A quasi-Poisson fit's scale, as the dispersion predictor of a distribution with the same variance.
@@ -60,7 +60,7 @@ class Rows:
         return quantity(self.fitted, self.at, kind)
 
     def reported(self, kind: str) -> np.ndarray:
-        return in_the_limit(self.fitted, self.batch, kind, self.predicted(kind))
+        return in_the_limit(self.predicted(kind), drift(self.fitted, self.batch, kind))
 
     def total(self, values: np.ndarray | float) -> np.ndarray:
         """Each fit's weighted sum, of one column or of several."""
@@ -126,25 +126,16 @@ def by_size(size: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 
 def in_pieces(
-    fitted: FittedModel,
-    columns: Callable[[np.ndarray], Columns],
-    sizes: np.ndarray | None = None,
-    in_order: bool = False,
+    fitted: FittedModel, columns: Callable[[np.ndarray], Columns], sizes: np.ndarray | None = None
 ) -> Columns:
-    """The columns for each piece of the fitted model's fits, joined. Without a "fit" column there is a row per fit.
-
-    Pieces run side by side, unless they must be ``in_order``, as when they share random numbers.
-    """
+    """The columns for each piece of the fitted model's fits, joined. Without a "fit" column there is a row per fit."""
 
     @np.errstate(all="ignore")
     def table(fits: np.ndarray) -> Columns:
         found = columns(fits)
         return found | {"fit": fits[found.get("fit", slice(None))]}
 
-    chosen = list(
-        pieces(fitted.data.batch.size if sizes is None else sizes, PIECE if in_order else rowwise.SMALL_PIECE)
-    )
-    tables = list(map(table, chosen)) if in_order else side_by_side(table, chosen)
+    tables = side_by_side(table, list(pieces(fitted.data.batch.size if sizes is None else sizes, rowwise.SMALL_PIECE)))
     return {name: np.asarray(column) for name, column in joined(tables).items()}
 
 
@@ -154,10 +145,8 @@ def by_pieces(fitted: FittedModel, arrays: Callable[[np.ndarray], Any]) -> Any:
     return jax.tree.map(lambda *parts: np.concatenate(parts), *found)
 
 
-def on_own_rows(
-    fitted: FittedModel, columns: Callable[[Rows], Columns], pmf: str | None = None, in_order: bool = False
-) -> Columns:
-    return in_pieces(fitted, lambda fits: columns(Rows(fitted.take(fits), pmf=pmf)), in_order=in_order)
+def on_own_rows(fitted: FittedModel, columns: Callable[[Rows], Columns], pmf: str | None = None) -> Columns:
+    return in_pieces(fitted, lambda fits: columns(Rows(fitted.take(fits), pmf=pmf)))
 
 
 def long_table(rows: list[Columns], fits: int) -> Columns:

@@ -195,6 +195,6 @@ def _of_new_rows(fitted: FittedModel, new: Any) -> _Scored:
     return _Scored(fitted, batch, np.concatenate(scores))
 
 
-def log_score(fitted_models: Sequence[FittedModel], groups: Sequence[np.ndarray], new: Any) -> list[Columns]:
-    scored = [_of_new_rows(fitted, new) for fitted in fitted_models]
+def log_score(fitted_models: Sequence[FittedModel], groups: Sequence[np.ndarray], new: Sequence[Any]) -> list[Columns]:
+    scored = list(map(_of_new_rows, fitted_models, new, strict=True))
     return _compared(scored, _Rivals(fitted_models, groups, [own.batch.size for own in scored]))

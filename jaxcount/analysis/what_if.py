@@ -1,7 +1,7 @@
 """A fitted model's designs with variables set to other values, taken through the whole formula."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import pandas as pd
 from ..errors import InputError, unknown
 from ..inputs.design import rebuild, refuse_whole_column
 from ..inputs.expressions import FACTOR_CALLS, as_factors, function_name, has_jumps
-from ..inputs.formula import code_of, factor_variables, is_offset
+from ..inputs.formula import code_of, factor_variables, is_offset, variables
 from ..inputs.from_table import offset_columns
 from ..inputs.table import Table
 from ..results.fitted import FittedModel
@@ -132,17 +132,38 @@ class WhatIf:
             return values[self.fitted.data.table_rows()]
         return values if self.source.order is None else values[self.source.order]
 
+    def _column(self, name: str, values: Sequence[Any]) -> Any:
+        if not isinstance(own := self.values(name), pd.Categorical):
+            return np.array(values)
+        for value in (value for value in values if value not in own.categories):
+            raise unknown(f"level of {name}", value, own.categories)
+        return pd.Categorical.from_codes(list(map(own.categories.get_loc, values)), dtype=own.dtype)
+
+    def one_row(self, name: str, part: str, settings: Sequence[Mapping[str, Any]]) -> np.ndarray | None:
+        """One row of a part's design under each setting, if the variable's columns are then the same on every row."""
+        coding, frame, complete = self.codings[part], self.source.frame, self.source.designs[part].complete
+        terms = (variables([term], frame.names) for term in coding.spec.formula)
+        beside = {other for own in terms if name in own for other in own}
+        by_fit = any(isinstance(value, ByFit) for own in settings for value in own.values())
+        if coding.by_group or by_fit or not beside <= settings[0].keys() or not complete.any():
+            return None
+        rows = np.full(len(settings), complete.argmax())
+        table = {other: frame.values(other)[rows] for other in coding.variables}
+        table |= {other: self._column(other, [own[other] for own in settings]) for other in settings[0]}
+        design = rebuild(coding, Table(pd.DataFrame(table, copy=False)))
+        return design.matrix[:, self.fitted.layout.family.implied_ones(part) :]
+
+    def in_offset(self, name: str) -> bool:
+        model, terms = self.fitted.data.model, (term for own in self.codings.values() for term in own.spec.formula)
+        return name in (model.exposure, model.offset, *variables(filter(is_offset, terms), self.source.frame.names))
+
     def _table(self, changes: Mapping[str, Any], rows: np.ndarray | None) -> Table:
         model, frame = self.fitted.data.model, self.source.frame
         needed = {name for coding in self.codings.values() for name in coding.variables}
         table = {name: frame.values(name) for name in needed | ({model.exposure, model.offset} - {None})}  # type: ignore[arg-type]
         for name, value in changes.items():
-            if isinstance(own := self.values(name), pd.Categorical) and value is not own:
-                if value not in own.categories:
-                    raise unknown(f"level of {name}", value, own.categories)
-                value = pd.Categorical.from_codes(np.full(frame.rows, own.categories.get_loc(value)), dtype=own.dtype)
             if not isinstance(value, ByFit):
-                table[name] = value if np.ndim(value) else np.full(frame.rows, value)
+                table[name] = value if np.ndim(value) else self._column(name, [value]).repeat(frame.rows)
         if rows is not None:
             table = {name: values[rows] for name, values in table.items()}
             size = self.fitted.data.batch.size

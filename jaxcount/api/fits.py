@@ -22,7 +22,7 @@ from ..reports import pages
 from ..results import summary, tidy
 from ..results.adjust import adjusted
 from ..results.fitted import FittedModel
-from ..results.keyed import keyed_table, rivals
+from ..results.keyed import rivals
 from ..results.messages import STATUS_NAMES
 from ..results.predict import Matched
 from . import batch_plots, batch_report
@@ -166,22 +166,16 @@ class Fits(Results):
         tables = all(fitted.data.source for fitted, _ in self._batches)
         return [name for name in self.keys if name not in self._not_groups and tables]
 
-    def _at(self, new: Any, columns: Callable[..., tidy.Columns], *arguments: Any) -> pd.DataFrame:
+    def _matched(self, new: Any) -> list[tuple[FittedModel, np.ndarray, Any]]:
         """New rows that name their group go to that group's fits. Others go to every fit."""
         if new is None or not self.group_keys or not set(self.group_keys) <= set((frame := Table(new)).names):
-            return super()._at(new, columns, *arguments)
-        self._refuse_changed(new)
+            return super()._matched(new)
         order, start, size = spans_of(frame, self.keys[self.group_keys])
-        fitted_models = [
-            (fitted.take(size[own] > 0), own[size[own] > 0]) for fitted, own in self._fitted_models if size[own].any()
+        return [
+            (fitted.take(some), own[some], Matched(new, order, start[own[some]], size[own[some]]))
+            for fitted, own in self._fitted_models
+            if (some := size[own] > 0).any()
         ]
-        return keyed_table(
-            self.keys,
-            (
-                (columns(fitted, Matched(new, order, start[own], size[own]), *arguments), own)
-                for fitted, own in fitted_models
-            ),
-        )
 
     def plot(self, kind: str = "poch", **options: Any) -> Figure:
         """Also, for fits to different rows: "forest", "heatmap" or "overview" of a term, or "poch_grid"."""

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 lazy from matplotlib.figure import Figure
 
@@ -43,9 +44,14 @@ class Results(KeyedFits):
         spread: Any = side_by_side if len(cuts) > len(self._batches) else map
         return keyed_table(self.keys, spread(lambda cut: (columns(cut[0]), cut[1]), cuts))
 
+    def _matched(self, new: Any) -> list[tuple[FittedModel, np.ndarray, Any]]:
+        """The fitted models that have new rows, with their places and those rows."""
+        return [(fitted, places, new) for fitted, places in self._fitted_models]
+
     def _at(self, new: Any, columns: Callable[..., tidy.Columns], *arguments: Any) -> pd.DataFrame:
         self._refuse_changed(new)
-        return self._table(columns, new, *arguments)
+        parts = ((columns(fitted, rows, *arguments), places) for fitted, places, rows in self._matched(new))
+        return keyed_table(self.keys, parts)
 
     @property
     def predictors(self) -> list[str]:
@@ -262,17 +268,18 @@ class Results(KeyedFits):
         The models of a group and outcome are scored on the same rows, and each has its paired difference from the best.
         """
         self._refuse_changed()
-        return self._scored(validation.cross_validate, folds, seed)
+        fitted_models, places = zip(*self._fitted_models, strict=True)
+        return self._scored(validation.cross_validate, fitted_models, places, folds, seed)
 
     def log_score(self, new: Any) -> pd.DataFrame:
         """The mean log-probability of new rows, which hold the outcome too."""
         self._refuse_changed(new)
-        return self._scored(validation.log_score, new)
+        return self._scored(validation.log_score, *zip(*self._matched(new), strict=True))
 
-    def _scored(self, scores: Callable[..., Any], *arguments: Any) -> pd.DataFrame:
-        fitted_models, sets = [fitted for fitted, _ in self._fitted_models], rivals(self.keys)
-        tables = scores(fitted_models, [sets[places] for _, places in self._fitted_models], *arguments)
-        return keyed_table(self.keys, zip(tables, (places for _, places in self._fitted_models), strict=True))
+    def _scored(self, scores: Callable[..., Any], fitted_models: Any, places: Any, *arguments: Any) -> pd.DataFrame:
+        sets = rivals(self.keys)
+        tables = scores(fitted_models, [sets[own] for own in places], *arguments)
+        return keyed_table(self.keys, zip(tables, places, strict=True))
 
     def _plot_of_table(self, kind: str, options: dict[str, Any]) -> Figure:
         check_options(

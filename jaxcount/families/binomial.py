@@ -10,11 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.special import betaincc, expit
+from scipy.special import expit
 
 from ..xla.special import (
     NEARER_END,
     at_least_one,
+    beta_tail,
     exp,
     log1p,
     log_ratio,
@@ -60,7 +61,7 @@ class Binomial(Family):
 
     def cdf(self, y: np.ndarray, at: At) -> np.ndarray:
         failures = at["trials"][:, None] - y
-        return np.where(y < 0, 0, np.where(failures > 0, betaincc(y + 1, failures, expit(at["count"])[:, None]), 1))
+        return np.where(y < 0, 0, np.where(failures > 0, beta_tail(y + 1, failures, at["count"][:, None]), 1))
 
     def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
         return rng.binomial(at["trials"].astype(np.int64), expit(at["count"]))

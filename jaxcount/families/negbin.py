@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.special import betaincc, expit
 
 from ..xla.special import (
     at_least_one,
+    beta_tail,
     exp,
     log1p,
     log_excess,
@@ -85,7 +85,7 @@ class NegBin(Family):
     def cdf(self, y: np.ndarray, at: At) -> np.ndarray:
         # Below this alpha the distribution is Poisson to rounding, and the beta function loses its way.
         log_alpha = np.maximum(at["dispersion"], -25 - np.maximum(at["count"], 0))[:, None]
-        return np.where(y < 0, 0, betaincc(y + 1, np.exp(-log_alpha), expit(log_alpha + at["count"][:, None])))
+        return np.where(y < 0, 0, beta_tail(y + 1, np.exp(-log_alpha), log_alpha + at["count"][:, None]))
 
     def sample(self, rng: np.random.Generator, at: At) -> np.ndarray:
         alpha = np.exp(at["dispersion"])

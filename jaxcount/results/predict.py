@@ -117,8 +117,8 @@ def quantity(fitted: FittedModel, at: dict[str, np.ndarray], kind: str) -> np.nd
     return np.where(np.isnan(at["count"]), np.nan, values)
 
 
-def in_the_limit(fitted: FittedModel, batch: Batch, kind: str, values: np.ndarray) -> np.ndarray:
-    """Infinite on the rows whose log mean a separated fit sends upwards, and not wherever Newton's method stopped."""
+def drift(fitted: FittedModel, batch: Batch, kind: str, columns: Any = True) -> dict[str, np.ndarray]:
+    """How a separated fit moves each log mean on its way to infinity, if that can make this kind infinite."""
     family, recession_direction = fitted.layout.family, fitted.estimates.recession_direction
     if not (
         recession_direction.any()
@@ -128,9 +128,16 @@ def in_the_limit(fitted: FittedModel, batch: Batch, kind: str, values: np.ndarra
         and family.on_scale
         and kind in ("mean", "variance", "count_mean")
     ):
+        return {}
+    moves = batch.predictors(recession_direction * columns, offsets=False)
+    return {part: moves[part] for part in family.mean_parts}
+
+
+def in_the_limit(values: np.ndarray, drifts: dict[str, np.ndarray]) -> np.ndarray:
+    """Infinite on the rows whose log mean drifts upwards, and not wherever Newton's method stopped."""
+    if not drifts:
         return values
-    moves = batch.predictors(recession_direction, offsets=False)
-    rising = np.any([moves[part] > _LEAST_DRIFT for part in family.mean_parts], axis=0)
+    rising = np.any([own > _LEAST_DRIFT for own in drifts.values()], axis=0)
     # A probability of zero that runs to 1 can outpace it.
     return np.where(rising & (values > NEGLIGIBLE), np.inf, values)
 
@@ -262,5 +269,5 @@ def predict(fitted: FittedModel, new: Any, kind: str, random: str) -> np.ndarray
     at = EffectsOnRows(fitted, batch, random).applied(at_rows(fitted, batch))
     if new is not None and needs_distribution(family, kind):
         at = within_bound(family, at)
-    values = in_the_limit(fitted, batch, kind, quantity(fitted, at, kind))
+    values = in_the_limit(quantity(fitted, at, kind), drift(fitted, batch, kind))
     return values[~np.isnan(batch.stacked("y"))] if new is None else values

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 from numpy.polynomial import Chebyshev, Polynomial
-from scipy.special import erfcx
+from scipy.special import betainc, betaincc, erfcx, expit
 
 from .fusion import together
 
@@ -260,6 +260,16 @@ def saturate(log_mean: Array, side: int, rows: Any = True, end: float = 250.0) -
     Separated fits go that far: their nearest row may need -30 and their farthest -30,000.
     """
     return jnp.where(rows & (side * log_mean > end), side * end, log_mean)
+
+
+def beta_tail(a: np.ndarray, b: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
+    """The chance that a beta variable is above a share with these log odds, on the host."""
+    a, b, log_odds = np.broadcast_arrays(a, b, log_odds)
+    found = betainc(b, a, expit(-log_odds))
+    # SciPy's complement takes ten times as long, so it is kept for where one less the share has lost its digits.
+    tiny = log_odds < -7
+    found[tiny] = betaincc(a[tiny], b[tiny], expit(log_odds[tiny]))
+    return found
 
 
 def at_least_one(y: ArrayLike) -> Array:

@@ -57,7 +57,7 @@ def translated(function: Callable[..., Any], tile: int, *examples: Any) -> Trans
 def in_numpy(key: Hashable, program: Callable[[], Translated | None], calls: Sequence[tuple]) -> list[Any] | None:
     """The result for each tuple of arguments, or None if the caller should compile what ``key`` names."""
     with _turn:
-        function, results, work = program(), [], 0
+        function, results, work = program(), list[Any](), 0
         while function and len(results) < len(calls):
             if _work[key] + work * (len(calls) - len(results)) > _CALLS_TO_COMPILE * function.length:
                 break

@@ -112,7 +112,8 @@ class _Scope:
         values |= dict(zip(jaxpr.jaxpr.constvars, map(self.constant, jaxpr.consts), strict=True))
 
         def read(own: Any) -> _Value:
-            return self.constant(np.asarray(own.val, own.aval.dtype)) if isinstance(own, Literal) else values[own]
+            dtype = own.aval.dtype
+            return self.constant(np.asarray(own.val, dtype)) if isinstance(own, Literal) else values[own]
 
         for eqn in jaxpr.jaxpr.eqns:
             values.update(zip(eqn.outvars, self._equation(eqn, list(map(read, eqn.invars))), strict=True))

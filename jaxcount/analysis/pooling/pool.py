@@ -1,6 +1,7 @@
 """Combine the fits of many sites."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from ...results.fitted import FittedModel
 from ...results.keyed import KeyedFits, keyed_table
 from ...results.messages import STATUS_NAMES
 from ...runtime.batch import Batch, pieces
+from ...runtime.workers import side_by_side
 from ..unchanged import refuse_changed
 from . import joint, meta
 from .sites import Sites, conditioned
@@ -120,10 +122,12 @@ def _joint(results: KeyedFits, pool: np.ndarray, cells: pd.DataFrame, differing:
     for numbers in (wanted[alike[wanted] == number] for number in np.unique(alike[wanted])):
         for piece in (numbers[piece] for piece in pieces(rows[numbers], _JOINT_ROWS)):
             sites, fitted = _sites(results, np.isin(pool, piece), pool)
-            for column, name in enumerate(fitted.data.names["count"]):
-                if name in terms:
-                    found = joint.pooled(sites, column, differing, level)
-                    tables.append(pd.DataFrame({"pool": piece, "term": name, **found._asdict()}))
+            columns = {name: column for column, name in enumerate(fitted.data.names["count"]) if name in terms}
+            found = side_by_side(partial(joint.pooled, sites, differing=differing, level=level), [*columns.values()])
+            tables += [
+                pd.DataFrame({"pool": piece, "term": name, **own._asdict()})
+                for name, own in zip(columns, found, strict=True)
+            ]
     table = pd.concat(tables)
     status = np.array(STATUS_NAMES, object)[table.status]
     status[(table.n_informative == 1) & differing] = "too_sparse"
