@@ -211,3 +211,13 @@ def test_a_large_table_is_grouped_and_coded_like_a_small_one(arrange):
 def test_large_inflated_counts_need_no_search():
     fit = jc.fit("y ~ x + g | x", simulated(n=1000, mean=1e5), family="zinb")
     assert (fit.status, fit.glance().evaluations[0] < 15) == ("converged", True)
+
+
+@pytest.mark.parametrize(("family", "levels"), [("poisson", 9), ("negbin", 60)])
+@pytest.mark.slow
+def test_a_factors_dummies_give_the_same_fit_when_their_zeros_are_skipped(family, levels):
+    data = simulated(n=3000).assign(ward=np.arange(3000) % levels).assign(y=lambda d: d.y * (d.ward != 3))
+    model = jc.Model("y ~ x + C(ward) + g", family=family, cluster="site")
+    whole = jc.fit(model, data)
+    with tiers.translation(False):
+        assert_same_fit(jc.fit(model, data), whole, status=["separated"])

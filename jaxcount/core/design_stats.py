@@ -80,7 +80,9 @@ def whitening(gram: Values) -> Values:
     return xp.linalg.inv(xp.linalg.cholesky(gram + absent)).mT - absent
 
 
-def _of_design(link: str | None, data: Mapping[str, Array], task: Mapping[str, Any], above: Array) -> DesignStats:
+def _of_design(
+    link: str | None, data: Mapping[str, Array], task: Mapping[str, Any], above: Array, exclusive: range
+) -> DesignStats:
     """Of ``data["design"]``, on the rows whose outcome is above a value."""
 
     def products(index: Array) -> Any:
@@ -106,7 +108,7 @@ def _of_design(link: str | None, data: Mapping[str, Array], task: Mapping[str, A
         targets, others = tiles.weigh(weights, (targets, others))
         return (
             Products(jnp.where(weights > 0, 1.0, 0.0)),
-            Products(targets["ones"], x, x),
+            Products(targets["ones"], x, x, exclusive),
             {name: Products(target, x) for name, target in targets.items()},
             {name: Products(values) for name, values in (targets | others).items()},
         )
@@ -129,8 +131,9 @@ def of_designs(layout: Layout, data: Mapping[str, Array], task: Mapping[str, Any
         columns |= {name: name for name in ("log_y", "trials")} if part == "count" else {}
         columns = {seen: name for seen, name in columns.items() if name in data}
         start = {seen: task["start"][name] for seen, name in columns.items()}
-        link = family.link if part == "count" else None
-        return _of_design(link, {seen: data[name] for seen, name in columns.items()}, {**task, "start": start}, above)
+        link, exclusive = (family.link, layout.exclusive) if part == "count" else (None, range(0))
+        own = {seen: data[name] for seen, name in columns.items()}
+        return _of_design(link, own, {**task, "start": start}, above, exclusive)
 
     others = {
         part.name: of_part(part.name, jnp.asarray(0.0 if part.positives_only else -jnp.inf))

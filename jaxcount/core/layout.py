@@ -36,6 +36,8 @@ class Layout:
     absorbed: tuple[str, ...] = ()
     # The objective has Firth's penalty.
     firth: bool = False
+    # Columns of the count design of which no row has two, as a factor's. Only a kernel is told, for speed.
+    exclusive: range = range(0)
 
     @classmethod
     def of(

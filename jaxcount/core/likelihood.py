@@ -62,11 +62,14 @@ def right_factor(layout: Layout, tile: tiles.Tile, designs: Mapping[str, Array |
 def by_coefficient(layout: Layout, tile: tiles.Tile, terms: RowTerms) -> Any:
     """The terms carried from predictors to coefficients, in the form of ``RowTerms``."""
     (value, first, second), designs = tiles.weigh(tile["weights"], terms), jacobians(layout, tile)
+    exclusive = {("count", "count"): layout.exclusive}
     return (
         Products(value),
         {name: Products(term, designs[name]) for name, term in first.items()},
         {
-            (a, b): Products(term, designs[a], right_factor(layout, tile, designs, a, b))
+            (a, b): Products(
+                term, designs[a], right_factor(layout, tile, designs, a, b), exclusive.get((a, b), range(0))
+            )
             for (a, b), term in second.items()
         },
     )

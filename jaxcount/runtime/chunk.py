@@ -14,6 +14,7 @@ import numpy as np
 from ..xla.tiers import compiling, may_translate
 from . import buffers, kernels
 from .batch import Batch
+from .dummies import exclusive_columns
 from .plan import Plan
 from .records import take
 from .small import SmallRows
@@ -25,8 +26,12 @@ _FOR_THE_HOST = ("cluster", "time", "absorbed")
 
 def chunk_rows(batch: Batch, plan: Plan) -> int:
     """The rows in a chunk: fewer for wide designs, so that memory stays level."""
+    if not plan.tile:
+        # Buffers this small are kept for the next chunk.
+        columns = sum(block.width for block in batch.layout.blocks if block.name in batch.layout.designs)
+        return plan.rows >> (columns.bit_length() - 2 if columns >= 8 else 0)
     # These rows are copied several times before or after they go to a GPU.
-    copied = plan.tile and (batch.layout.ordinal or "cluster" in batch.columns)
+    copied = batch.layout.ordinal or "cluster" in batch.columns
     return plan.rows >> max(0, batch.layout.size.bit_length() - 4) + 2 * copied
 
 
@@ -38,10 +43,7 @@ def chunk_fits(batch: Batch, plan: Plan) -> int:
 
 class Chunk:
     def __init__(self, batch: Batch, plan: Plan, cancelled: threading.Event) -> None:
-        self.batch, self.layout, self.cancelled = batch, batch.layout, cancelled
-        if batch.layout.absorbed:
-            # A kernel sees only the slopes, so it shares their programs.
-            self.layout = replace(batch.layout, absorbed=())
+        self.batch, self.cancelled = batch, cancelled
         self.plan = plan = plan.suited(batch.size.sum()).shaped(batch.size.max())
         capacity = chunk_rows(batch, plan)
         while capacity < batch.size.sum():
@@ -51,6 +53,8 @@ class Chunk:
         columns = {name: batch.columns[name].trimmed(batch.size) for name in wanted}
         self._start = {name: column.start for name, column in columns.items()}
         self._columns, self._capacity = {name: column.values for name, column in columns.items()}, capacity
+        # A kernel sees only the slopes beside absorbed effects, so it shares their programs.
+        self.layout = replace(batch.layout, absorbed=())
         self._logs = not plan.tile and batch.layout.family.link == "log"
         if self._logs:
             self._start["log_y"] = self._start["y"]
@@ -64,6 +68,12 @@ class Chunk:
             data["log_y"] = buffers.logs(self._columns["y"], data["y"])
         weakref.finalize(self, buffers.release, list(data.values()))
         return data
+
+    @cached_property
+    def _exclusive(self) -> range:
+        if self.plan.tile or self.layout.random:
+            return range(0)
+        return exclusive_columns(self._data["count"][:, : len(self._columns["count"])])
 
     @cached_property
     def _small(self) -> SmallRows:
@@ -104,6 +114,8 @@ class Chunk:
             if (found := self._small.run(key, kernel, static, tasks, padded)) is not None:
                 return found
         compiling(key)
+        if self._exclusive:
+            static = kernels.with_layout(static, replace(self.layout, exclusive=self._exclusive))
         step = slots = min(slots or self.plan.slots, chunk_fits(self.batch, self.plan))
         if not self.plan.tile:
             work = (self.batch.size.max() + self.layout.size) * self.layout.size**2

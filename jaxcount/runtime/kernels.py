@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from ..core.layout import Layout
 from ..families.names import BUILT_IN_BASES
 from ..xla.fusion import TASKS, apart, in_lockstep, plain_tile
 from ..xla.internals import CPU_OPTIONS, NO_LIBRARY_CALLS, ONE_FUNCTION, ONE_FUNCTION_TESTED
@@ -45,6 +46,11 @@ class _Packing:
 
 def _flat(tree: Any) -> list[Any]:
     return [leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(tree)]
+
+
+def with_layout(static: Any, layout: Layout) -> Any:
+    """A kernel's static argument is a layout, or a tuple that has one."""
+    return jax.tree.map(lambda own: layout if isinstance(own, Layout) else own, static)
 
 
 def program_name(kernel: Kernel, static: Any, *rest: Any) -> str | None:

@@ -12,7 +12,7 @@ from ..xla.tiers import in_numpy, translated
 from ..xla.translate import Translated
 from .batch import Batch
 from .cache import kept
-from .kernels import Kernel, program_name
+from .kernels import Kernel, program_name, with_layout
 from .padding import Padding
 from .programs import Programs
 
@@ -62,8 +62,7 @@ class SmallRows:
         """As ``Chunk.run``, or None if the kernel is now worth compiling."""
         padding = _padding(self._layout) if padded else None
         if padding:
-            static = jax.tree.map(lambda own: padding.layout if isinstance(own, Layout) else own, static)
-            tasks = padding.tasks(tasks)
+            static, tasks = with_layout(static, padding.layout), padding.tasks(tasks)
         data, (leaves, tree) = self._data(padding), jax.tree.flatten(dict(tasks))
         calls = [(data, jax.tree.unflatten(tree, own)) for own in zip(*leaves, strict=True)]
         if (found := in_numpy(key, lambda: self._program(kernel, static, *calls[0]), calls)) is None:

@@ -18,7 +18,7 @@ from jax import Array, lax
 from .fusion import NARROW, plain_tile
 
 # Partial sums side by side, and the rows of a symmetric matrix that are summed together.
-_LANES, _STRIP = 16, 4
+_LANES, _STRIP, _WIDE_STRIP = 16, 4, 24
 # For a reduction into lanes: its sums, and the rows that each lane gets. With more of either, LLVM does not vectorise.
 _LANES_AT_ONCE, _DEPTH = 5, 8
 # A matrix with more sums than this is summed in strips, so that its code does not grow.
@@ -32,6 +32,8 @@ class Products:
     value: Array
     left: Array | None = None
     right: Array | None = None
+    # Of a symmetric one: a range of columns of which no row has two, so that their square is diagonal.
+    exclusive: range = range(0)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -86,9 +88,35 @@ def _in_lanes(own: Products) -> Any:
         entries = _written_out(own)
         rows = [row.reshape(_DEPTH, -1) for row in entries.values()]
         return dict(zip(entries, _summed_by_few(rows), strict=True))
-    if own.left is None or not own.symmetric or plain_tile.value or len(own.left) > NARROW:
+    if own.left is None or not own.symmetric or plain_tile.value:
         return [_lanes(own.value, own.left, own.right)]
-    return [_lanes(own.value, own.left[low : low + _STRIP], own.left[low:]) for low in range(0, len(own.left), _STRIP)]
+    if (size := len(own.left)) <= NARROW:
+        return [_lanes(own.value, own.left[low : low + _STRIP], own.left[low:]) for low in range(0, size, _STRIP)]
+    step = max(_WIDE_STRIP, -(-size // 48) * 8)
+    return [((own.value * own.left[low : low + step]) @ own.left[low:].T)[..., None] for low in range(0, size, step)]
+
+
+def _pieces(own: Products) -> list[Products]:
+    """With exclusive columns: the others' square, the products of both kinds, and the diagonal."""
+    if not own.exclusive or own.left is None:
+        return [own]
+    low, high = own.exclusive.start, own.exclusive.stop
+    levels, others = own.left[low:high], jnp.concatenate([own.left[:low], own.left[high:]])
+    return [Products(own.value, others, others), Products(own.value, others, levels), Products(own.value, levels**2)]
+
+
+def _joined(pieces: list[Array], exclusive: range) -> Array:
+    if not exclusive:
+        return pieces[0]
+    (square, cross, diagonal), low = pieces, exclusive.start
+    levels = jnp.where(np.eye(len(exclusive), dtype=bool), diagonal, 0.0)
+    return jnp.block(
+        [
+            [square[:low, :low], cross[:low], square[:low, low:]],
+            [cross[:low].T, levels, cross[low:].T],
+            [square[low:, :low], cross[low:], square[low:, low:]],
+        ]
+    )
 
 
 def _matrix(total: Any, shape: tuple[int, int]) -> Array:
@@ -119,10 +147,13 @@ def add_up(products: Callable[[Array], Any], tiles: Array) -> Any:
 
     def of_tile(index: Array) -> list[Any]:
         wanted, tree = jax.tree.flatten(products(index))
-        forms[:] = tree, [own.shape for own in wanted]
-        return list(map(_in_lanes, wanted))
+        pieces = list(map(_pieces, wanted))
+        forms[:] = tree, [[piece.shape for piece in own] for own in pieces], [own.exclusive for own in wanted]
+        return [list(map(_in_lanes, own)) for own in pieces]
 
     traced = jax.jit(of_tile, inline=True)
     zeros = jax.tree.map(jnp.zeros_like, traced.eval_shape(tiles))
     totals = lax.fori_loop(0, tiles, lambda i, sums: jax.tree.map(jnp.add, sums, traced(i)), zeros)
-    return jax.tree.unflatten(forms[0], list(map(_matrix, totals, forms[1], strict=True)))
+    tree, shapes, exclusive = forms
+    matrices = (list(map(_matrix, *own, strict=True)) for own in zip(totals, shapes, strict=True))
+    return jax.tree.unflatten(tree, map(_joined, matrices, exclusive, strict=True))
