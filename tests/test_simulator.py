@@ -136,3 +136,15 @@ def test_power_from_a_fit_for_a_factor_and_for_one_level():
     assert joint.table().power[1] == level.table().power[1] == 1
     with pytest.raises(jc.InputError, match="Did you mean 'site'"):
         jc.power(fit, "sight", n=60, replicates=2)
+
+
+def test_replicates_drawn_in_runs_are_independent_and_the_same_however_the_study_is_cut():
+    covariates = {"arm": [0, 1, 2], "x": stats.norm(), "g": {"a": 0.5, "b": 0.5}}
+    simulator = jc.Simulator("y ~ x", covariates, {"Intercept": 1, "x": 0.3}, n=31, family="poisson")
+    whole, cut = jc.sweep(simulator, replicates=200), jc.sweep(simulator, replicates=150, chunk=37)
+    pd.testing.assert_frame_equal(whole.tidy()[:300], cut.tidy(), check_exact=True)
+    slopes = whole.tidy().query("term == 'x'").estimate.to_numpy()
+    assert len(set(slopes)) == 200
+    data = whole.data(130)
+    assert sorted(data.arm.value_counts()) == [10, 10, 11]
+    assert jc.fit("y ~ x", data, family="poisson").params["x"] == pytest.approx(slopes[130], rel=1e-10)

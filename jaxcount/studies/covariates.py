@@ -1,4 +1,4 @@
-"""One replicate's covariates, from a table, from distributions, or from a function."""
+"""A replicate's covariates, from a table, from distributions, or from a function."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -40,8 +40,17 @@ def _column(name: str, given: Any, rows: int, scenario: Scenario) -> Draw:
     return lambda _: constant
 
 
-def sampler(covariates: Any, scenario: Scenario, rows: int | None) -> Draw:
-    """The grid's "n" sets the number of rows, and then ``rows``, and then the length of the table."""
+def has_functions(covariates: Any) -> bool:
+    """A user's function makes one replicate at a time, and may not be safe for threads."""
+    columns = covariates.values() if isinstance(covariates, Mapping) else [covariates]
+    return any(callable(own) and not hasattr(own, "rvs") for own in columns)
+
+
+def sampler(covariates: Any, scenario: Scenario, rows: int | None, replicates: int = 1) -> Draw:
+    """The grid's "n" sets the number of rows, and then ``rows``, and then the length of the table.
+
+    Without functions, several ``replicates`` can be drawn as one table.
+    """
     if callable(covariates):
         arguments = scenario.arguments(covariates, skip=1)
         return lambda rng: covariates(rng, **arguments)
@@ -53,14 +62,18 @@ def sampler(covariates: Any, scenario: Scenario, rows: int | None) -> Draw:
         raise InputError(
             f"Give the number of rows as n, in the grid or to the Simulator: 1 to {MAX_ROWS:,}, not {n!r}."
         )
-    drawn = {name: _column(name, values, int(n), scenario) for name, values in given.items() if name not in listed}
+    total = int(n) * replicates
+    drawn = {name: _column(name, values, total, scenario) for name, values in given.items() if name not in listed}
     # Whole copies keep a table's balance, and only the remainder is random.
     copies, rest = divmod(int(n), length) if length else (0, 0)
     whole = np.tile(np.arange(length), copies)
 
+    def choose(rng: np.random.Generator) -> np.ndarray:
+        return np.concatenate([whole, rng.choice(length, rest, replace=False)]) if rest else whole
+
     def draw(rng: np.random.Generator) -> dict[str, Any]:
-        chosen = np.concatenate([whole, rng.choice(length, rest, replace=False)]) if rest else whole
+        chosen = np.concatenate([choose(rng) for _ in range(replicates)])
         found = {name: values[chosen] for name, values in table.items()}
-        return found | {name: column(rng) for name, column in drawn.items()} or {"row": np.arange(int(n))}
+        return found | {name: column(rng) for name, column in drawn.items()} or {"row": np.arange(total) % int(n)}
 
     return draw

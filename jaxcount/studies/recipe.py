@@ -89,12 +89,19 @@ class Recipe:
         values = dict(scenario.values)
         return self.generate[values.pop(GENERATOR)], Scenario(values)
 
+    def draws_on_any_thread(self, scenario: Scenario) -> bool:
+        generate, own = self.generator(scenario)
+        return isinstance(generate, Simulator) and generate.is_plain(own)
+
     def columns(self, scenario: Scenario, replicates: range, holdout: bool = False) -> Stack:
-        rngs, (generate, own) = scenario.rngs(self.seed, replicates, holdout), self.generator(scenario)
+        generate, own = self.generator(scenario)
         if isinstance(generate, Simulator):
-            return generate.draw(rngs, own)
+            # Format 1 had a stream for each replicate.
+            each = generate.run_length(own) if self.version > 1 else 1
+            runs, skipped = range(replicates.start // each, -(-replicates.stop // each)), replicates.start % each
+            return generate.draw(scenario.rngs(self.seed, runs, holdout), own, each).cut(skipped, len(replicates))
         tables = []
-        for replicate, rng in zip(replicates, rngs, strict=True):
+        for replicate, rng in zip(replicates, scenario.rngs(self.seed, replicates, holdout), strict=True):
             try:
                 tables.append(columns_of(generate(rng, **own.values)))
             except Exception as error:

@@ -17,24 +17,31 @@ class Stack(NamedTuple):
     columns: dict[str, Any]
     sizes: np.ndarray
 
+    def cut(self, first: int, count: int) -> Stack:
+        """So many of its replicates."""
+        rows = slice(self.sizes[:first].sum(), self.sizes[: first + count].sum())
+        return Stack({name: own[rows] for name, own in self.columns.items()}, self.sizes[first : first + count])
+
 
 def pilot_size(rows: int) -> int:
     """How many replicates of so many rows are drawn to learn factor levels and knots from."""
     return min(200, 20_000 // rows)
 
 
+def _copied(values: Any) -> Any:
+    if isinstance(values, pd.Series) and isinstance(values.dtype, pd.CategoricalDtype):
+        values = values.array
+    return values.copy() if isinstance(values, pd.Categorical) else np.array(values)
+
+
 def columns_of(table: Any) -> tuple[dict[str, Any], int]:
     """A copy of one replicate's columns, because a function may fill the same arrays again. Also their length."""
-    if not isinstance(table, Mapping):
+    if not isinstance(table, dict | Mapping):
         if table is None or isinstance(table, tuple | np.ndarray):
             raise InputError(f"It returned a {type(table).__name__}. Return a dict of columns: {{'y': y, 'x': x}}.")
         frame = Table(table)
         table = {name: frame.raw(name) for name in frame.names}
-    columns = {}
-    for name, values in table.items():
-        if isinstance(values, pd.Series) and isinstance(values.dtype, pd.CategoricalDtype):
-            values = values.array
-        columns[name] = values.copy() if isinstance(values, pd.Categorical) else np.array(values)
+    columns = {name: own.copy() if type(own) is np.ndarray else _copied(own) for name, own in table.items()}
     shapes = {values.shape for values in columns.values()}
     if len(shapes - {()}) != 1 or len(shape := max(shapes)) != 1 or not shape[0]:
         found = {name: values.shape for name, values in columns.items()}

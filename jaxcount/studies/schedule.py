@@ -17,7 +17,7 @@ from .store import Store
 
 # A block is at most this many rows or replicates, and about this long to draw, which is what a kill can lose.
 _ROWS, _REPLICATES, _SECONDS = 1 << 18, 4096, 2.0
-# Blocks in memory on one machine. One thread draws them all, so more would only wait.
+# Blocks in memory on one machine. With more, threads would only wait for the interpreter.
 _MOST_LOCAL = 8
 
 Work = list[tuple[Entry, range]]
@@ -64,10 +64,11 @@ def run(
     chunk: int | None,
     progress: bool | None,
 ) -> None:
-    # One thread draws all the replicates, and the cores keep up with it.
+    # Drawing is work for the cores, so a GPU would only wait.
     plan = default_plan().suited(0)
 
-    def keep(entry: Entry, block: Block) -> None:
+    def keep(entry: Entry, draw: Callable[[], Block]) -> None:
+        block = draw()
         store.write(entry.name, block.replicates, fit_block(recipe, block, plan))
 
     threads = min(plan.threads, _MOST_LOCAL)
@@ -77,8 +78,11 @@ def run(
     def task(entry: Entry, setting: Setting, replicates: range) -> Callable[[], Any]:
         if executor is not None:
             return partial(run_block, recipe, setting, replicates)
+        if recipe.draws_on_any_thread(setting.scenario):
+            return partial(keep, entry, partial(draw_block, recipe, setting, replicates))
         # The user's function runs in the caller's thread only, so it need not be safe for threads.
-        return partial(keep, entry, draw_block(recipe, setting, replicates))
+        block = draw_block(recipe, setting, replicates)
+        return partial(keep, entry, lambda: block)
 
     tasks = ((block, task(*block)) for block in _blocks(work, prepare, workers, chunk))
     try:

@@ -26,9 +26,12 @@ from ..results.predict import within_bound
 from ..runtime.records import take
 from . import stated
 from .clusters import Clusters, clustered
-from .covariates import Draw, sampler
+from .covariates import Draw, has_functions, sampler
 from .replicates import Stack, columns_of, pilot_size, stack
 from .scenarios import Scenario
+
+# The most replicates and rows in a run. Changing either changes every study's data.
+_RUN, _RUN_ROWS = 64, 1 << 13
 
 
 def _rows_of(fit: Fit) -> dict[str, Any]:
@@ -173,16 +176,29 @@ class Simulator:
         found = {cell: float(params[0, j]) for cell, j in stated.cells(fitted).items()}
         return {cell: value for cell, value in found.items() if np.isfinite(value) and cell[0] != "scale"}
 
-    def draw(self, rngs: Sequence[np.random.Generator], scenario: Scenario) -> Stack:
-        """Each replicate has its own random numbers, and all share one design matrix, which is the slow part."""
-        (true, codings), draw = self.stated(scenario), self._sampler(scenario)
+    def is_plain(self, scenario: Scenario) -> bool:
+        """Whether many replicates' rows can be drawn at once, and on any thread."""
+        return not (self.clusters.asked(scenario) or self._brings_lags or has_functions(self.covariates))
+
+    def run_length(self, scenario: Scenario) -> int:
+        """How many replicates in a row are drawn together, from one stream of random numbers."""
+        if not self.is_plain(scenario):
+            return 1
+        return max(1, min(_RUN, _RUN_ROWS // columns_of(self._sampler(scenario)(np.random.default_rng(0)))[1]))
+
+    def draw(self, rngs: Sequence[np.random.Generator], scenario: Scenario, each: int = 1) -> Stack:
+        """So many replicates from each generator. All share one design matrix, which is the slow part."""
+        true, codings = self.stated(scenario)
+        draw = self._sampler(scenario) if each == 1 else sampler(self.covariates, scenario, self.n, each)
         covariates = stack([columns_of(draw(rng)) for rng in rngs])
-        rows = Rows(FittedModel(self._job(covariates, codings), take(true.estimates, np.zeros(len(rngs), int))))
+        covariates = covariates._replace(sizes=(covariates.sizes // each).repeat(each))
+        estimates = take(true.estimates, np.zeros(len(covariates.sizes), int))
+        rows = Rows(FittedModel(self._job(covariates, codings), estimates))
         if (np.isnan(within_bound(rows.family, rows.at)["count"]) & rows.present & rows.usable[rows.owners]).any():
             raise InputError(
                 "On some rows the dispersion is below its bound, or curves cross: the model is no distribution."
             )
-        y: Any = resample.draw(rows, [(rng, 1) for rng in rngs])
+        y: Any = resample.draw(rows, [(rng, each) for rng in rngs])
         if labels := true.data.labels.get(true.data.outcomes[0]):
             y = pd.Categorical.from_codes(np.nan_to_num(y, nan=-1).astype(int), labels, ordered=True)
         return Stack(covariates.columns | {self.outcome: y}, covariates.sizes)
