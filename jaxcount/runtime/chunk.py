@@ -38,7 +38,7 @@ def chunk_rows(batch: Batch, plan: Plan) -> int:
 def chunk_fits(batch: Batch, plan: Plan) -> int:
     # The thresholds are not known when a batch is cut up, so allow for many.
     size = batch.layout.size + 16 * batch.layout.nominal
-    return max(1, plan.slots >> max(0, 2 * (size.bit_length() - 4)))
+    return max(1, plan.slots >> max(0, 2 * size.bit_length() - (8 if plan.tile else 7)))
 
 
 class Chunk:

@@ -57,7 +57,7 @@ class Plan:
 def for_cpu(device: Any) -> Plan:
     threads = max(cores(), 2)
     # Larger chunks have less overhead, but each thread holds one.
-    return Plan(device, slots=1024, rows=1 << (20 if threads <= 4 else 19 if threads <= 16 else 18), threads=threads)
+    return Plan(device, slots=2048, rows=1 << (20 if threads <= 4 else 19 if threads <= 16 else 18), threads=threads)
 
 
 def for_gpus(devices: list[Any], cpu: Any = None) -> Plan:
