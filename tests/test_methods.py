@@ -31,6 +31,7 @@ def study():
 
 
 def test_measures_follow_the_formulas_of_morris_and_others(study):
+    """They are rsimsum's too."""
     found = study.performance(n=40, against="negbin").query("model == 'moments'").iloc[0]
     ours, theirs = study.estimates(n=40).query("model == 'moments'"), study.tidy(n=40).query("model == 'negbin'")
     ours, theirs = (own[own.term == "x"].set_index("replicate") for own in (ours, theirs))
@@ -38,8 +39,20 @@ def test_measures_follow_the_formulas_of_morris_and_others(study):
     ratio, gain = variance.mean() ** 0.5 / sd, theirs.estimate.var() / sd**2
     width, gap = 2 * 1.959964 * ours.std_error, (ours.estimate - 0.3) ** 2 - (theirs.estimate - 0.3) ** 2
     covered = [own.eval("conf_low <= 0.3 <= conf_high") * 1 for own in (ours, theirs)]
+    significant = 1 * (ours.estimate.abs() >= 1.959964 * ours.std_error)
     expected = {
         "bias": ours.estimate.mean() - 0.3,
+        "bias_mcse": ours.estimate.sem(),
+        "empirical_se": sd,
+        "empirical_se_mcse": sd / (2 * (n - 1)) ** 0.5,
+        "model_se": variance.mean() ** 0.5,
+        "model_se_mcse": (variance.var() / (4 * n * variance.mean())) ** 0.5,
+        "mse": ((ours.estimate - 0.3) ** 2).mean(),
+        "mse_mcse": ((ours.estimate - 0.3) ** 2).sem(),
+        "coverage": covered[0].mean(),
+        "coverage_mcse": (covered[0].var(ddof=0) / n) ** 0.5,
+        "rejection_rate": significant.mean(),
+        "rejection_rate_mcse": (significant.var(ddof=0) / n) ** 0.5,
         "interval_width": width.mean(),
         "interval_width_mcse": width.sem(),
         "relative_se_error": 100 * (ratio - 1),

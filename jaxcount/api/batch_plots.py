@@ -11,6 +11,7 @@ from ..analysis.arms import arms
 from ..analysis.pooling.pool import pooled_table
 from ..core.status import Status
 from ..errors import InputError
+from ..inputs.screen import SCREENED
 from ..results.keyed import varying
 from ..results.labels import labels
 from ..results.tidy import one_term
@@ -32,13 +33,13 @@ def _varying(fits: Results) -> tuple[list[str], list[str]]:
 
 def _pooled(fits: Results, table: pd.DataFrame, pool: str | bool) -> pd.DataFrame:
     try:
-        found = pooled_table(fits, None if pool is True else str(pool), (), [table.term.iloc[0]], None, 0.95, True)
+        found = pooled_table(fits, None if pool is True else str(pool), (), [*table.term.unique()], None, 0.95, True)
     except InputError:
         # Fits that cannot be pooled can still be shown, unless a method was asked for.
         if pool is not True:
             raise
         return table[:0]
-    found = found.merge(table[["part", "term"]][:1])
+    found = found.merge(table[["part", "term", *{SCREENED} & {*table}]].drop_duplicates())
     return found.assign(label="Pooled (" + found.method + ")", kind="pooled")
 
 
@@ -65,9 +66,9 @@ def _name(fits: Results, table: pd.DataFrame) -> str:
 
 def of_term(fits: Results, table: pd.DataFrame, part: str | None, term: str | None) -> pd.DataFrame:
     """With no term, each fit of a screen has its own column's."""
-    if term is not None or "predictor" not in fits._apart:
+    if term is not None or SCREENED not in fits._apart:
         return one_term(table, part, term)
-    columns = table.predictor.astype(str)
+    columns = table[SCREENED].astype(str)
     own = (table.term == columns) | (table.term.str.partition("[")[0] == columns)
     return table[own & (table.part == (part or "count"))]
 
@@ -78,17 +79,26 @@ def forest(
     """With groups and outcomes, each outcome has a heading, and its own pooled estimate."""
     (groups, others), table = _varying(fits), of_term(fits, fits.tidy(exponentiate=True), part, term)
     table, denominator = _with_events(fits, table)
-    pooled = _pooled(fits, table, pool) if pool and groups and table.term.nunique() == 1 else table[:0]
-    if groups and others and len(table) + 2 * len(table.drop_duplicates(others)) <= forests.NAMED_ROWS:
+    # A screened factor has several terms, so those name the rows.
+    others = ["term" if name == SCREENED and not term else name for name in others]
+    headed = groups and others and len(table) + 2 * len(table.drop_duplicates(others)) <= forests.NAMED_ROWS
+    alone = not others and table.term.nunique() == 1
+    pooled = _pooled(fits, table, pool) if pool and groups and (headed or alone) else table[:0]
+    name = label or _name(fits, table)
+    if "term" in others:
+        words = {
+            key[1]: own.text for fitted, _ in fits._batches for key, own in labels(fitted, {}).items() if own.reference
+        }
+        table, pooled = (own.assign(term=own.term.replace(words)) for own in (table, pooled))
+    if headed:
         sections, pools = [], pooled.assign(section=_labels(pooled, others) if set(others) <= set(pooled) else "")
-        for name, own in table.groupby(np.array(_labels(table, others)), sort=False):
-            heading = pd.DataFrame({"label": [name], "kind": "heading"})
-            sections += [heading, own.assign(label=_labels(own, groups), kind="fit"), pools[pools.section == name]]
+        for section, own in table.groupby(np.array(_labels(table, others)), sort=False):
+            heading = pd.DataFrame({"label": [section], "kind": "heading"})
+            sections += [heading, own.assign(label=_labels(own, groups), kind="fit"), pools[pools.section == section]]
     else:
-        names = [name if name != "predictor" or term else "term" for name in groups + others or fits.keys]
-        sections = [table.assign(label=_labels(table, names), kind="fit"), pooled[: int(not others)]]
+        sections = [table.assign(label=_labels(table, groups + others or list(fits.keys)), kind="fit"), pooled]
     rows = pd.concat([own for own in sections if len(own)], ignore_index=True)
-    return forests.forest(rows, label or _name(fits, table), denominator)
+    return forests.forest(rows, name, denominator)
 
 
 def pooled_forest(fits: Results, pooled: pd.DataFrame) -> Figure:

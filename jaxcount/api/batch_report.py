@@ -7,6 +7,7 @@ import pandas as pd
 
 from ..analysis.arms import arms
 from ..errors import InputError, unknown
+from ..inputs.screen import SCREENED
 from ..reports import batch_page, pages
 from ..results.labels import labels
 from . import batch_plots
@@ -18,7 +19,7 @@ _ONE_SCREEN = 45
 def _of_interest(fits: Any, slopes: pd.DataFrame, term: str | None) -> pd.DataFrame:
     if term not in (None, *slopes.term):
         raise unknown("term", term, slopes.term.unique())
-    if term is None and "predictor" not in fits._apart:
+    if term is None and SCREENED not in fits._apart:
         fitted = fits._batches[0][0]
         contrasts = {name for (_, name), label in labels(fitted, {}).items() if label.reference}
         contrasts |= arms(fitted.take([0])).counts.keys()

@@ -238,7 +238,8 @@ class Fits(Results):
 
     def _repr_html_(self) -> str:
         first = self._chosen(np.arange(len(self)) < 10).glance()[[*self.keys, "status", "n_obs", "aic", "message"]]
-        return pages.paragraphs(self.summary().split("\n")[0]) + pages.table(first)
+        rest = pages.paragraphs(f"glance() has the other {len(self) - len(first):,} too.") * (len(self) > len(first))
+        return pages.paragraphs(self.summary().split("\n")[0]) + pages.table(first) + rest
 
     def __repr__(self) -> str:
         return str(self.summary())

@@ -12,13 +12,13 @@ from ..core.status import FailureReason
 from ..engine.batches import fit_batches
 from ..engine.estimates import CoefStatus
 from ..errors import FitWarning, InputError
-from ..inputs.formula import parse, variables
+from ..inputs.formula import parse
 from ..inputs.from_arrays import ArrayInput, named_factors, named_groups
 from ..inputs.from_table import TableInput
 from ..inputs.model import Model, named_models, one_model
 from ..inputs.model_data import ModelData
 from ..inputs.names import columns_among, listed
-from ..inputs.screen import KEY, screened
+from ..inputs.screen import SCREENED, candidates, screened
 from ..options import COLUMN_OPTIONS
 from ..results.fitted import FittedModel
 from ..results.messages import MANY_LEVELS, without_robust_error
@@ -123,7 +123,7 @@ def fit_many(
     screen = None if screen is None else listed(screen, "screen")
     if [] in (outcomes, screen):
         raise InputError(f"The list of {'outcomes' if outcomes == [] else 'columns to screen'} is empty.")
-    if clash := [name for name in by if name in (*RESULT_COLUMNS, "outcome", "model", *[KEY] * bool(screen))]:
+    if clash := [name for name in by if name in (*RESULT_COLUMNS, "outcome", "model", *[SCREENED] * bool(screen))]:
         raise InputError(f"The by column {clash[0]!r} has the name of a result column. Rename it in the data.")
     table = TableInput(data, by, outcomes)
     if outcomes or screen:
@@ -133,12 +133,8 @@ def fit_many(
     keys = _crossed(table.groups.keys, "outcome", outcomes) if outcomes else table.groups.keys
     places = np.arange(len(keys)).reshape(len(table.groups.size), -1).T.ravel()
     if screen:
-        left = (term for model in named.values() for term in model.parsed().outcome or ())
-        responses = {*(outcomes or variables(left, table.frame.names))}
-        screen = columns_among(screen, table.frame.names, taken | responses)
-        if clash := [name for name in screen if name in taken | responses]:
-            raise InputError(f"{clash[0]!r} is in the model already, so it cannot be screened.")
-        keys, found = _crossed(keys, KEY, screen), screened(table, list(named.values()), screen)
+        screen = candidates(table, list(named.values()), screen, taken)
+        keys, found = _crossed(keys, SCREENED, screen), screened(table, list(named.values()), screen)
         jobs = [(job, number, (places * len(screen) + own[:, None]).ravel()) for job, number, own in found]
     else:
         jobs = [(table.data_for(model), number, places) for number, model in enumerate(named.values())]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ..errors import InputError
+from ..inputs.screen import SCREENED
 from ..reports import paper
 from ..reports.paper_formats import PaperTable
 from ..results.tidy import checked_level
@@ -43,7 +44,7 @@ def table(
             entries = paper.entries(fitted, keys.iloc[places], checked_level(level), exponentiate, given)
             placed |= dict(zip(places, entries, strict=True))
         found += [placed[place] for place in sorted(placed)]
-    screen = len({entry.keys.get("predictor") for entry in found}) > 1 and all(own._apart for own in named.values())
+    screen = len({entry.keys.get(SCREENED) for entry in found}) > 1 and all(own._apart for own in named.values())
     if term is None and count <= paper.MOST_ACROSS and not screen:
         return paper.side_by_side(found, level, given)
     return paper.one_term(found, term, level, given)

@@ -9,12 +9,14 @@ import numpy as np
 from ..errors import InputError
 from ..runtime.batch import Column
 from ..runtime.computed import Computed
-from .formula import with_term
+from .formula import variables, with_term
 from .from_table import TableInput
 from .model import Model
 from .model_data import ModelData, Screen
+from .names import columns_among
 
-KEY = "predictor"
+# The key that names each fit's column.
+SCREENED = "predictor"
 
 
 def _with_candidate(model: Model, name: str) -> Model:
@@ -44,7 +46,7 @@ def _swapped(design: np.ndarray, column: int, candidates: np.ndarray, blocks: np
 
 def _complete(table: TableInput, model: Model, name: str) -> ModelData:
     """As if the candidate had no gaps, so that every candidate's fits share the other terms' knots and levels."""
-    return replace(table.filled(name).data_for(_with_candidate(model, name)), apart=(KEY,))
+    return replace(table.filled(name).data_for(_with_candidate(model, name)), apart=(SCREENED,))
 
 
 def _alone(table: TableInput, model: Model, name: str) -> ModelData:
@@ -75,6 +77,16 @@ def _together(table: TableInput, model: Model, names: list[str], values: np.ndar
     return replace(found, batch=replace(found.batch, columns=columns), dropped=dropped, screen=screen)
 
 
+def candidates(table: TableInput, models: Sequence[Model], patterns: list[str], taken: set[str]) -> list[str]:
+    """The columns to screen. ``taken`` are those that the models and groups use, but for their outcomes."""
+    left = (term for model in models for term in model.parsed().outcome or ())
+    taken = taken | {*(table.outcomes or variables(left, table.frame.names))}
+    names = columns_among(patterns, table.frame.names, taken)
+    if clash := [name for name in names if name in taken]:
+        raise InputError(f"{clash[0]!r} is in the model already, so it cannot be screened.")
+    return names
+
+
 def screened(table: TableInput, models: Sequence[Model], names: list[str]) -> list[tuple[ModelData, int, np.ndarray]]:
     """Each job, with its model's number and its candidates' numbers. A factor is a job of its own."""
     if any(model.parts((str(names[0]),)) != model.parts() for model in models):
@@ -86,5 +98,5 @@ def screened(table: TableInput, models: Sequence[Model], names: list[str]) -> li
             jobs.append((_together(table, model, [names[own] for own in numbers], values), number, numbers))
         for own in np.flatnonzero(~plain):
             model_data = table.data_for(_with_candidate(model, names[own]))
-            jobs.append((replace(model_data, apart=(KEY,)), number, np.array([own])))
+            jobs.append((replace(model_data, apart=(SCREENED,)), number, np.array([own])))
     return jobs

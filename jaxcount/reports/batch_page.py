@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from .. import __version__
+from ..inputs.screen import SCREENED
 from ..results.adjust import METHODS
 from ..results.fitted import FittedModel
 from ..results.labels import Label, labels
@@ -103,7 +104,7 @@ def _methods(contents: Contents) -> str:
     glance, models = contents.glance, contents.models
     sizes = " to ".join(dict.fromkeys(f"{size:,}" for size in glance.n_obs.agg(["min", "max"])))
     return pages.paragraphs(
-        " ".join(dict.fromkeys(how_fitted(fitted, "predictor" in fitted.data.apart) for fitted in models)),
+        " ".join(dict.fromkeys(how_fitted(fitted, SCREENED in fitted.data.apart) for fitted in models)),
         " ".join(dict.fromkeys(how_inferred(fitted.data.model) for fitted in models)),
         f"P-values are adjusted by the {METHODS[contents.adjust.lower()]} method, for each term across the fits. "
         "Terms that only some models have are one set, as are those tested only once. A fit that gave the term no "

@@ -12,6 +12,7 @@ from ..analysis import intervals
 from ..analysis.arms import arms
 from ..errors import InputError, unknown
 from ..inputs.names import as_label
+from ..inputs.screen import SCREENED
 from ..results import summary, tidy
 from ..results.fitted import FittedModel
 from ..results.keyed import varying
@@ -69,7 +70,7 @@ class _Notes:
     def __init__(self, fits: Sequence[Entry], level: float) -> None:
         self._marks: dict[str, str] = {}
         models = {id(entry.fitted): entry.fitted for entry in fits}.values()
-        screen = "predictor" in _varying(fits)
+        screen = SCREENED in _varying(fits)
         fitted = [summary.how_fitted(own, screen and bool(own.data.apart)) for own in models]
         inferred = [summary.how_inferred(own.data.model, level) for own in models]
         # Where the intervals differ, each model's sentence is followed by its own.
@@ -200,7 +201,7 @@ def _slopes(entry: Entry) -> list[tuple[str, str]]:
 
 def _chosen(entry: Entry, term: str | None) -> list[tuple[str, str]]:
     """A coefficient, or all those of a column. In a screen, each fit has its own column."""
-    term = entry.keys.get("predictor") if term is None and entry.fitted.data.apart else term
+    term = entry.keys.get(SCREENED) if term is None and entry.fitted.data.apart else term
     return [
         key
         for key in _slopes(entry)
@@ -219,17 +220,17 @@ def one_term(fits: Sequence[Entry], term: str | None, level: float, given: Mappi
             f"{len(fits):,} fits are too many to set side by side. Choose a term= from: {', '.join([*known][:20])}."
         )
     notes, names, table = _Notes(fits, level), _varying(fits), dict[tuple[str, str], dict[str, list[Cell]]]()
-    across = [name for name in names if name not in ("outcome", "predictor")][-1:] if len(names) > 1 else []
+    across = [name for name in names if name not in ("outcome", SCREENED)][-1:] if len(names) > 1 else []
     across = across if len({_name(entry, across, given) for entry in fits}) <= MOST_ACROSS else []
     down = [name for name in names if name not in across]
     counted = all(key[1] in entry.events for entry, keys in zip(fits, chosen, strict=True) for key in keys)
-    measure, screen = " or ".join(dict.fromkeys(entry.measure for entry in fits)), term is None and "predictor" in names
+    measure, screen = " or ".join(dict.fromkeys(entry.measure for entry in fits)), term is None and SCREENED in names
     for entry, keys in zip(fits, chosen, strict=True):
         for key in keys:
             row, label = entry.rows[key], entry.label(key).text
             size = " vs ".join(entry.events.get(key[1], ())) if counted else f"{entry.glance.n_obs:,}"
             cells = [Cell(size), Cell(_estimate(row), notes.mark(entry)), Cell(_p_value(row))]
-            name = _name(entry, [own for own in down if not (screen and own == "predictor")], given)
+            name = _name(entry, [own for own in down if not (screen and own == SCREENED)], given)
             own = table.setdefault((name, label) if screen else (label, name), {})
             if own.setdefault(_name(entry, across, given), cells) is not cells:
                 raise InputError(f"Two fits would share the place of {name or label!r}. Give each its own label.")

@@ -33,13 +33,17 @@ def rivals(keys: pd.DataFrame) -> np.ndarray:
     return keys.groupby(names, sort=False).ngroup().to_numpy() if names else np.zeros(len(keys), int)
 
 
+def one_model_each(keys: pd.DataFrame) -> bool:
+    """Whether the models differ, but no two are rivals, as after ``best()``. The model is then no key of its own."""
+    return "model" in keys and keys.model.nunique() > 1 and len(set(rivals(keys))) == len(keys)
+
+
 def varying(keys: pd.DataFrame, arrays: bool) -> list[str]:
     """The keys that it takes to tell the fits apart."""
     names = [name for name in keys if keys[name].nunique(dropna=False) > 1]
     if arrays and "outcome" in names:
         names = [name for name in names if name != "fit"]
-    # After best(), the model is no key of its own.
-    if "model" in names and len(names) > 1 and not keys.drop(columns="model").duplicated().any():
+    if one_model_each(keys) and len(names) > 1:
         names.remove("model")
     return names
 

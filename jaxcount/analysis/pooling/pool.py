@@ -14,7 +14,7 @@ from ...families.poisson import Poisson
 from ...inputs import transforms
 from ...results import tidy
 from ...results.fitted import FittedModel
-from ...results.keyed import KeyedFits, keyed_table
+from ...results.keyed import KeyedFits, keyed_table, one_model_each
 from ...results.messages import STATUS_NAMES
 from ...runtime.batch import Batch, pieces
 from ...runtime.workers import side_by_side
@@ -68,8 +68,7 @@ def pools(results: KeyedFits, over: Sequence[str]) -> tuple[pd.DataFrame, np.nda
     if odd := [name for name in over if name not in keys or name == "model"]:
         raise unknown("key to pool over", odd[0], keys.columns.drop("model", errors="ignore"))
     kept = [name for name in keys if name not in over]
-    if "model" in kept and keys.model.nunique() > 1 and not keys.drop(columns="model").duplicated().any():
-        # One model was chosen for each site, so a pool has several.
+    if one_model_each(keys):
         kept.remove("model")
     pool = keys.groupby(kept, sort=False).ngroup().to_numpy() if kept else np.zeros(len(keys), int)
     return keys[kept].iloc[np.unique(pool, return_index=True)[1]].reset_index(drop=True), pool
