@@ -127,7 +127,7 @@ def checks(method, refits):
     return Work(lambda: getattr(call(), method)(), needing((500 * (1 + refits), "negbin", 1000)))
 
 
-MAIN = {family: 10 if family == "poisson" else 25 for family in FAMILIES}
+MAIN = {family: 12 if family == "poisson" else 50 for family in FAMILIES}
 OTHERS = {
     **{name: (name, {}) for name in wrapped(BASES) if name not in MAIN},
     "hurdle_poisson, cloglog": ("hurdle_poisson", {"zero_link": "cloglog"}),
@@ -138,22 +138,24 @@ OTHERS = {
     "a user's own, lindley": ("lindley", {}),
 }
 SLOW = ("poisson_mixture", "negbin_mixture", *wrapped(["compoisson"]))
+TARGETS = {(name, "poisson"): 4 for name in ("15 columns", "60 columns", "a factor of 300 levels")}
+TARGETS |= {("shuffled sites of 20 to 5,000 rows", f): target for f, target in (("poisson", 7), ("negbin", 50))}
 # Each case's target, and how to prepare it.
 CASES = {
     **{f"arrays, 2,000 x 1,000 rows, {f}": (MAIN[f], batch(f, 2000, 1000)) for f in MAIN},
     **{f"arrays, 5,000 x 200 rows, {f}": (MAIN[f], batch(f, 5000, 200)) for f in MAIN},
     **{f"arrays, 1,000 x 5,000 rows, {f}": (MAIN[f], batch(f, 1000, 5000)) for f in MAIN},
     **{
-        f"table, 2,000 sites x 1,000 rows, {f}": (6 if f == "poisson" else 25, batch(f, 2000, 1000, table))
+        f"table, 2,000 sites x 1,000 rows, {f}": (7 if f == "poisson" else 50, batch(f, 2000, 1000, table))
         for f in MAIN
     },
     **{
         f"table, the same with a text factor, {f}": (target, batch(f, 2000, 1000, table, {"text": True}))
-        for f, target in (("poisson", 6), ("negbin", 25))
+        for f, target in (("poisson", 7), ("negbin", 50))
     },
-    "table, 2,000 outcomes x 1,000 rows, poisson": (6, batch("poisson", 2000, 1000, outcomes)),
+    "table, 2,000 outcomes x 1,000 rows, poisson": (7, batch("poisson", 2000, 1000, outcomes)),
     **{
-        f"{name}, {f}": (3, batch(f, *size, **kind))
+        f"{name}, {f}": (TARGETS.get((name, f), 3), batch(f, *size, **kind))
         for name, families, size, kind in (
             (
                 "shuffled sites of 20 to 5,000 rows",
@@ -167,6 +169,7 @@ CASES = {
             ("15 columns", ("poisson", "negbin"), (500, 1000), {"columns": 15}),
             ("60 columns", ("poisson", "negbin"), (200, 1000), {"columns": 60}),
             ("a factor of 12 levels", ("poisson", "negbin"), (500, 1000), {"columns": 12, "factor": True}),
+            ("a factor of 300 levels", ("poisson",), (12, 6000), {"columns": 300, "factor": True}),
             ("4 zero columns", ("zip", "zinb"), (500, 1000), {"z_width": 4}),
             ("counts near 0.01", ("poisson", "negbin", "zinb"), (500, 1000), {"mean": 0.01}),
             ("counts near 100,000", ("poisson", "negbin", "zinb"), (1000, 1000), {"mean": 1e5}),

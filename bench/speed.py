@@ -15,8 +15,8 @@ from importlib.metadata import version
 import peers
 from workload import FAMILIES, simulate
 
-FLOOR, GOAL = {"poisson": 4}, {"poisson": 10}
-OTHER_FLOOR, OTHER_GOAL = 10, 40
+FLOOR, GOAL = {"poisson": 4}, {"poisson": 12}
+OTHER_FLOOR, OTHER_GOAL = 10, 50
 
 
 def peak_megabytes():

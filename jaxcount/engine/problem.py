@@ -81,7 +81,7 @@ class Problem:
         return fitted
 
     def _approach(self, fits: np.ndarray, request: Request) -> np.ndarray:
-        return self.chunk.run(lbfgs, self.layout, fits, {"request": request}, small=False)
+        return self.chunk.run(lbfgs, self.layout, fits, {"request": request}, self_contained=False)
 
     def maximize(
         self,

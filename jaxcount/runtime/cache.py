@@ -1,7 +1,7 @@
 """Keep compiled code between processes.
 
 JAX's own cache holds machine code, but finds it only by tracing the program again, which takes a second.
-So the traced program is kept beside it.
+So the traced program is kept beside it, as is one that was translated into NumPy.
 """
 
 import hashlib

@@ -58,6 +58,9 @@ class Chunk:
         self._logs = not plan.tile and batch.layout.family.link == "log"
         if self._logs:
             self._start["log_y"] = self._start["y"]
+        if not may_translate():
+            # Threads may share a large chunk, and each would otherwise copy it.
+            _ = self._data
 
     @cached_property
     def _data(self) -> dict[str, Any]:
@@ -93,7 +96,7 @@ class Chunk:
         static: Hashable,
         fits: np.ndarray,
         tasks: Mapping[str, Any],
-        small: bool = True,
+        self_contained: bool = True,
         slots: int = 0,
         padded: bool = True,
     ) -> Any:
@@ -104,11 +107,11 @@ class Chunk:
         """
         chunk, places = self.suited(fits)
         if chunk is not self:
-            return chunk.run(kernel, static, places, tasks, small, slots, padded)
+            return chunk.run(kernel, static, places, tasks, self_contained, slots, padded)
         start = {name: self._start[name][fits] for name in self._start}
         tasks = {**tasks, "start": start, "size": self.batch.size[fits]}
         key = kernel, static, *self._start, self.plan.tile
-        if small and not self.plan.tile and may_translate(key):
+        if self_contained and not self.plan.tile and may_translate(key):
             if self.cancelled.is_set():
                 raise CancelledError
             if (found := self._small.run(key, kernel, static, tasks, padded)) is not None:
@@ -125,5 +128,5 @@ class Chunk:
             if self.cancelled.is_set():
                 raise CancelledError
             piece = take(tasks, slice(low, low + step))
-            results.append(kernels.call(self.plan, kernel, static, self._data, piece, slots, small))
+            results.append(kernels.call(self.plan, kernel, static, self._data, piece, slots, self_contained))
         return results[0] if len(results) == 1 else jax.tree.map(lambda *parts: np.concatenate(parts), *results)

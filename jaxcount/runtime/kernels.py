@@ -121,21 +121,27 @@ def _warn_untuned(reason: str) -> None:
 
 
 def call(
-    plan: Plan, kernel: Kernel, static: Hashable, data: Mapping[str, Array], tasks: Any, slots: int, small: bool
+    plan: Plan,
+    kernel: Kernel,
+    static: Hashable,
+    data: Mapping[str, Array],
+    tasks: Any,
+    slots: int,
+    self_contained: bool,
 ) -> Any:
     """``kernel(static, data, task)`` for up to ``slots`` tasks, as NumPy arrays with tasks on the first axis.
 
-    ``small`` says that the kernel has no need of a linear algebra library.
+    ``self_contained`` says that the kernel has no need of a linear algebra library.
     """
     count, width, inputs = len(tasks["size"]), min(plan.width, slots), _Packing(tasks)
     packed = np.zeros((slots, inputs.ends[-1]))
     np.concatenate(_flat(tasks), axis=1, out=packed[:count])
     arguments: tuple = dict(data), packed, np.int64(count)
     shapes = tuple((name, values.shape) for name, values in data.items())
-    key = kernel, static, plan.tile, width, slots, small, plan.device, inputs.tree, inputs.kinds, shapes
+    key = kernel, static, plan.tile, width, slots, self_contained, plan.device, inputs.tree, inputs.kinds, shapes
 
     def compile_() -> tuple[Any, _Packing]:
-        if (whole := small and not plan.tile) and not ONE_FUNCTION_TESTED:
+        if (whole := self_contained and not plan.tile) and not ONE_FUNCTION_TESTED:
             _warn_untuned("its tuning may not suit this version of XLA")
             whole = False
         with plain_tile(plan.tile), in_lockstep(plan.tile > 0):

@@ -23,7 +23,7 @@ _programs, _padding = Programs(), lru_cache(Padding)
 
 
 def is_small(batch: Batch) -> bool:
-    """A small job is one chunk, so it has one core. A mixture's search is too long for that."""
+    # A small job is one chunk, on one core, and several mixtures' searches are too long for that.
     if batch.layout.family.components > 1 and len(batch) > 1:
         return False
     return (2 + batch.size // _LONG_TILE).sum() <= _MOST_TILES and batch.layout.size <= _MOST_COEFFICIENTS

@@ -14,6 +14,7 @@ from jax import Array, lax
 
 # While a kernel is traced for a GPU or for NumPy, the rows in its tiles. What steers a CPU's compiler is then left out.
 plain_tile = jax.make_user_context(0)
+# While it is traced for NumPy.
 for_numpy = jax.make_user_context(False)
 # While a kernel is traced for fits that advance together along this axis, as a GPU's do.
 in_lockstep = jax.make_user_context(False)
