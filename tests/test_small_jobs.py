@@ -45,6 +45,8 @@ def test_a_translation_gives_what_xla_does(name):
 def test_a_primitive_with_no_translation_is_compiled():
     with own_settings(), pytest.raises(UntranslatableError, match="sort"):
         translate(jnp.sort, V)
+    with own_settings(), pytest.raises(UntranslatableError, match="loop"):
+        translate(jax.vmap(lambda v: lax.while_loop(lambda v: v < 5, lambda v: v + 1, v)), V)
     assert tiers.in_numpy("sort", lambda: tiers.translated(jnp.sort, 4, V), [(V,)]) is None
 
 

@@ -189,6 +189,8 @@ def _branches(scope: _Scope, params: Any, operands: list[str]) -> list[str]:
 
 
 def _loop(scope: _Scope, params: Any, operands: list[str]) -> list[str]:
+    if params["cond_jaxpr"].jaxpr.outvars[0].aval.shape:
+        raise UntranslatableError("a mapped loop")
     low, high = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
     state, test, body = scope.variables(len(operands) - high), scope.inner(), scope.inner()
     (going,) = test.results(params["cond_jaxpr"], operands[:low] + state)
