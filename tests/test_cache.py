@@ -19,7 +19,10 @@ from jaxcount.families.poisson import Poisson
 warnings.simplefilter("error")
 folder, traced, kernel = jc.enable_cache(), [], Poisson.kernel
 Poisson.kernel = lambda *arguments: traced.append(1) or kernel(*arguments)
-print(folder, jc.fit("y ~ 1", {"y": [1, 2, 6]}, family="poisson").predict()[0].round(9), bool(traced))
+mean = jc.fit("y ~ 1", {"y": [1, 2, 6]}, family="poisson").predict()[0]
+# That one is NumPy's, and these are compiled.
+jc.fit_arrays([[1, 2, 6]] * 100, [[1]] * 3, family="poisson")
+print(folder, mean.round(9), bool(traced))
 """
 
 

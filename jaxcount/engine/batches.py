@@ -99,7 +99,7 @@ def fit_batches(
     pool = ThreadPoolExecutor(local.threads, "jaxcount")
     workers = Workers(pool, lambda: local.threads) if executor is None else workers_of(executor)
     plan = replace(local, threads=workers.capacity())
-    small = [executor is None and may_translate() and is_small(batch) for batch, _ in jobs]
+    small = [executor is None and not local.tile and may_translate() and is_small(batch) for batch, _ in jobs]
     chunks = [[np.arange(len(batch))] if small[job] else chunks_of(batch, plan) for job, (batch, _) in enumerate(jobs)]
     work = [(place, job, fits) for job, own in enumerate(chunks) for place, fits in enumerate(own)]
     # Each model's first chunk comes first, so that models compile side by side.
