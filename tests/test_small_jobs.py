@@ -81,3 +81,9 @@ def test_a_model_fitted_again_and_again_is_compiled(monkeypatch):
     assert 1 < compiled[0] < 19
     assert compiled == list(range(compiled[0], 20))
     assert_same_fit(fits[0], fits[-1], 1e-10)
+
+
+def test_one_long_call_is_given_up_for_the_compiler():
+    count = tiers.translated(lambda end: lax.while_loop(lambda i: i < end, lambda i: i + 1, 0.0), 1, np.float64(1))
+    assert tiers.in_numpy("count", lambda: count, [(np.float64(50),)]) == [50]
+    assert tiers.in_numpy("count", lambda: count, [(np.float64(1e15),)]) is None

@@ -57,11 +57,14 @@ def translated(function: Callable[..., Any], tile: int, *examples: Any) -> Trans
 def in_numpy(key: Hashable, program: Callable[[], Translated | None], calls: Sequence[tuple]) -> list[Any] | None:
     """The result for each tuple of arguments, or None if the caller should compile what ``key`` names."""
     with _turn:
-        function, results, work = program(), list[Any](), 0
-        while function and len(results) < len(calls):
-            if _work[key] + work * (len(calls) - len(results)) > _CALLS_TO_COMPILE * function.length:
-                break
-            result, work = function(*calls[len(results)])
+        if (function := program()) is None:
+            return None
+        results, work = list[Any](), 0
+        for arguments in calls:
+            left = _CALLS_TO_COMPILE * function.length - _work[key]
+            if work * (len(calls) - len(results)) > left or (found := function(*arguments, most=left)) is None:
+                return None
+            result, work = found
             results.append(result)
             _work[key] += work
-    return results if len(results) == len(calls) else None
+    return results

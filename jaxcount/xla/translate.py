@@ -40,10 +40,11 @@ class Translated:
         return names["translated"]
 
     @np.errstate(all="ignore")
-    def __call__(self, *arguments: Any) -> tuple[Any, int]:
-        """The results, and the work that they took, in calls of NumPy."""
-        *results, work = self._function(*jax.tree.leaves(arguments))
-        return jax.tree.unflatten(self.results, results), work
+    def __call__(self, *arguments: Any, most: float = math.inf) -> tuple[Any, int] | None:
+        """The results, and the work that they took in calls of NumPy. None if a loop went past the ``most`` work."""
+        if (found := self._function(most, *jax.tree.leaves(arguments))) is None:
+            return None
+        return jax.tree.unflatten(self.results, found[:-1]), found[-1]
 
 
 class _Value(NamedTuple):
@@ -195,7 +196,7 @@ def _loop(scope: _Scope, params: Any, operands: list[str]) -> list[str]:
     state, test, body = scope.variables(len(operands) - high), scope.inner(), scope.inner()
     (going,) = test.results(params["cond_jaxpr"], operands[:low] + state)
     step = _assignment(state, body.results(params["body_jaxpr"], operands[low:high] + state))
-    lines = _indented(test.lines(f"if not {going}: break") + body.lines(step))
+    lines = _indented(test.lines(f"if not {going}: break") + ["if work > most: return"] + body.lines(step))
     scope.statements.append(_Statement(state, [_assignment(state, operands[high:]), "while True:", *lines]))
     return state
 
@@ -228,5 +229,5 @@ def translate(function: Callable[..., Any], *examples: Any) -> Translated:
     scope = _Scope({}, itertools.count(), ChainMap())
     arguments = scope.variables(len(jaxpr.jaxpr.invars))
     lines = scope.lines(f"return {', '.join([*scope.results(jaxpr, arguments), 'work'])},")
-    source = "\n".join([f"def translated({', '.join(arguments)}):", *_indented(["work = 0", *lines])])
+    source = "\n".join([f"def translated(most, {', '.join(arguments)}):", *_indented(["work = 0", *lines])])
     return Translated(source, scope.constants, jax.tree.structure(results), len(lines))
