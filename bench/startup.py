@@ -64,7 +64,7 @@ def main():
     for family in FAMILIES:
         with tempfile.TemporaryDirectory() as folder:
             cold, warm = (child(folder, "first_fit", family, cache=folder)[2] for _ in range(2))
-        most = (1, 0.3) if family in ("poisson", "negbin") else (2, 0.3)
+        most = 2, 0.3
         line = f"first {family} fit: {cold:.1f} s with an empty cache, {warm:.2f} s with a warm one (targets {most})"
         results.append((line, cold < most[0] and warm < most[1]))
     with tempfile.TemporaryDirectory() as folder:

@@ -18,7 +18,7 @@ from jaxcount.xla import tiers
 
 ROWS = 10_000
 # About three fifths of the lead with AVX2.
-FLOORS = {"poisson": 1, "negbin": 1, "genpoisson": 1, "zip": 1, "zinb": 1, "hurdle_negbin": 1, "ordinal": 1}
+FLOORS = {"poisson": 50, "negbin": 90, "genpoisson": 70, "zip": 70, "zinb": 80, "hurdle_negbin": 70, "ordinal": 38}
 
 
 def nanoseconds(family, fits, translated):

@@ -1,6 +1,6 @@
 """Translate a traced JAX function into NumPy, for work that is too small to repay compiling.
 
-XLA takes seconds to compile what this translates in a tenth of one, and its program runs some 20 times as fast.
+XLA takes seconds to compile what this translates in a tenth of one, and its program runs some 100 times as fast.
 """
 
 import itertools
@@ -196,7 +196,7 @@ def _loop(scope: _Scope, params: Any, operands: list[str]) -> list[str]:
     state, test, body = scope.variables(len(operands) - high), scope.inner(), scope.inner()
     (going,) = test.results(params["cond_jaxpr"], operands[:low] + state)
     step = _assignment(state, body.results(params["body_jaxpr"], operands[low:high] + state))
-    lines = _indented(test.lines(f"if not {going}: break") + ["if work > most: return"] + body.lines(step))
+    lines = _indented([*test.lines(f"if not {going}: break"), "if work > most: return", *body.lines(step)])
     scope.statements.append(_Statement(state, [_assignment(state, operands[high:]), "while True:", *lines]))
     return state
 
