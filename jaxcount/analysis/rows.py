@@ -18,6 +18,7 @@ from ..results.predict import at_rows, drift, in_the_limit, quantity
 from ..results.tidy import Columns, joined
 from ..runtime.batch import Batch, pieces
 from ..runtime.workers import side_by_side
+from ..xla.tiers import may_translate, translation
 
 # A quasi-Poisson fit's scale, as the dispersion predictor of a distribution with the same variance.
 _ASSUMED: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -125,6 +126,13 @@ def by_size(size: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         yield fits, start[fits, None] + np.arange(size[fits[0]])
 
 
+def _each_piece(function: Callable[[np.ndarray], Any], sizes: np.ndarray) -> list[Any]:
+    chosen = list(pieces(sizes, rowwise.SMALL_PIECE))
+    # Several pieces are no small job, and would wait for each other in NumPy.
+    with translation(may_translate() and len(chosen) == 1):
+        return side_by_side(function, chosen)
+
+
 def in_pieces(
     fitted: FittedModel, columns: Callable[[np.ndarray], Columns], sizes: np.ndarray | None = None
 ) -> Columns:
@@ -135,13 +143,13 @@ def in_pieces(
         found = columns(fits)
         return found | {"fit": fits[found.get("fit", slice(None))]}
 
-    tables = side_by_side(table, list(pieces(fitted.data.batch.size if sizes is None else sizes, rowwise.SMALL_PIECE)))
+    tables = _each_piece(table, fitted.data.batch.size if sizes is None else sizes)
     return {name: np.asarray(column) for name, column in joined(tables).items()}
 
 
 def by_pieces(fitted: FittedModel, arrays: Callable[[np.ndarray], Any]) -> Any:
     """As ``in_pieces``, for a tuple of arrays with a row per fit."""
-    found = side_by_side(np.errstate(all="ignore")(arrays), list(pieces(fitted.data.batch.size, rowwise.SMALL_PIECE)))
+    found = _each_piece(np.errstate(all="ignore")(arrays), fitted.data.batch.size)
     return jax.tree.map(lambda *parts: np.concatenate(parts), *found)
 
 
