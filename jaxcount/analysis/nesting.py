@@ -67,8 +67,9 @@ def _spanned(small: Batch, large: Batch, part: str, within: str, first: bool = F
         targets = np.column_stack([columns(inner, part), np.where(np.abs(gap) > 1e-12, gap, 0)]) * used
         designs = columns(outer, within) * used
         # Nearly always each column is simply among the larger model's.
-        unmatched = [own.any() and not any(np.array_equal(own, other) for other in designs.T) for own in targets.T]
-        for rows in np.split(np.arange(len(gap)), np.cumsum(inner.size)[:-1]) if any(unmatched) else ():
+        known = {own.tobytes() for own in designs.T}
+        targets = targets[:, [own.any() and own.tobytes() not in known for own in targets.T]]
+        for rows in np.split(np.arange(len(gap)), np.cumsum(inner.size)[:-1]) if targets.size else ():
             design = designs[rows] / np.abs(designs[rows]).max(axis=0, initial=1e-300)
             left = targets[rows] - design @ np.linalg.lstsq(design, targets[rows], rcond=1e-11)[0]
             if (np.linalg.norm(left, axis=0) > 1e-8 * np.linalg.norm(targets[rows], axis=0)).any():

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 from scipy import special
 
+from ...core.blocks import linear_combination
 from ...core.status import Status
 from ...engine.batches import fit_batches
 from ...engine.estimates import Estimates
@@ -69,7 +70,8 @@ def _three_derivatives(family: Family, y: Array, at: At) -> tuple[Array, ...]:
 def _row_variances(design: np.ndarray, covariance: np.ndarray, size: np.ndarray) -> np.ndarray:
     found = np.zeros(len(design))
     for fits, rows in by_size(size):
-        found[rows] = np.einsum("fri,fri->fr", design[rows] @ covariance[fits], design[rows])
+        own = design.T.take(rows, axis=1).swapaxes(0, 1)
+        found[rows] = np.einsum("fir,fir->fr", covariance[fits] @ own, own)
     return found
 
 
@@ -163,11 +165,9 @@ class Sites:
     def profile(self, chosen: np.ndarray, column: int, effect: np.ndarray) -> Profile:
         """Of some sites, with the coefficient held at each one's effect."""
         batch = self.batch.take(chosen)
-        others, weights, start = (
-            batch.stacked("count").copy(),
-            batch.stacked_weights(),
-            np.cumsum(batch.size) - batch.size,
-        )
+        # A column at a time is quickest, for these sums and for the engine.
+        others, weights = np.array(batch.stacked("count"), order="F"), batch.stacked_weights()
+        start = np.cumsum(batch.size) - batch.size
         x = np.where(weights > 0, others[:, column], 0)
         others[:, column] = 0
         # A column of zeros drops out, so that every coefficient's profile runs the same compiled code.
@@ -176,10 +176,9 @@ class Sites:
         left = x
         # A second pass removes what rounding in the covariance left.
         for _ in range(2):
-            slopes = np.einsum(
-                "fij,fj->fi", covariance, np.add.reduceat(others * (weights * bend * left)[:, None], start)
-            )
-            left = left - np.einsum("ri,ri->r", others, slopes[batch.owners]) * (weights > 0)
+            pull = weights * bend * left
+            slopes = np.einsum("fij,jf->if", covariance, [_by_site(batch, own * pull) for own in others.T])
+            left = left - linear_combination((own.repeat(batch.size) for own in slopes), others.T) * (weights > 0)
         information, reach = _by_site(batch, weights * bend * left**2), np.maximum.reduceat(np.abs(left), start)
         speaks = information > np.maximum(_ALIASED * _by_site(batch, weights * bend * x**2), _VANISHED * reach**2)
         left = left * speaks[batch.owners]
