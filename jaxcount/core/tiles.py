@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..xla.fusion import NARROW, plain_tile, in_groups
+from ..xla.fusion import NARROW, in_groups, plain_tile
 
 # The largest tile.
 TILE = 256

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from ..xla.settings import host, own_settings
-from ..xla.tiers import compiling, in_numpy, may_translate, translated
+from ..xla.tiers import in_numpy, may_translate, note_compiled, translated
 from ..xla.translate import Translated
 from .order import to_order
 
@@ -47,7 +47,7 @@ def on_rows(function: Callable[..., Any], static: Hashable, *columns: Any) -> An
     if block == _SMALL_BLOCK and may_translate(key):
         pieces = in_numpy(key, partial(_translated, *key), calls)
     if pieces is None:
-        compiling(key)
+        note_compiled(key)
         # One pass over some rows is too little work to pay for their trip to a GPU.
         with own_settings(), jax.default_device(host()):
             pieces = [_compiled(function)(static, *own) for own in calls]

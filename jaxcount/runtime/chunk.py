@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..xla.tiers import compiling, may_translate
+from ..xla.tiers import may_translate, note_compiled
 from . import buffers, kernels
 from .batch import Batch
 from .dummies import exclusive_columns
@@ -116,7 +116,7 @@ class Chunk:
                 raise CancelledError
             if (found := self._small.run(key, kernel, static, tasks, padded)) is not None:
                 return found
-        compiling(key)
+        note_compiled(key)
         if self._exclusive:
             static = kernels.with_layout(static, replace(self.layout, exclusive=self._exclusive))
         step = slots = min(slots or self.plan.slots, chunk_fits(self.batch, self.plan))

@@ -1,7 +1,7 @@
 """When to run a function as NumPy, and when to compile it.
 
 A small job starts in NumPy. Once a function has cost there what compiling it would, it is compiled, so that neither
-way wastes more than the other would have taken. Work is counted and not timed, so a script always takes the same way.
+way wastes more than the other would have taken. Work is counted and not timed, so a busy machine takes the same way.
 """
 
 import threading
@@ -35,7 +35,7 @@ def may_translate(key: Hashable = None) -> bool:
     return _allowed.get() and key not in _compiled
 
 
-def compiling(key: Hashable) -> None:
+def note_compiled(key: Hashable) -> None:
     """From now on, small jobs have the compiled program too."""
     _compiled.add(key)
 

@@ -14,6 +14,7 @@ from ...families.rowwise import SMALL_PIECE
 from ...runtime.batch import pieces
 from ...runtime.chunk import Chunk
 from ...runtime.records import put, take
+from ...xla.tiers import may_translate
 from .. import stepwise
 from ..rows import Grouped
 from .laplace import EXACT_MODE, LOOSE_MODE, Influence, Laplace
@@ -173,7 +174,7 @@ def maximize(
 def compiling(chunk: Chunk, grouped: Grouped, points: int) -> list[Callable[[], Any]]:
     """For a new model: one throwaway evaluation, so that its programs can compile beside the fit without effects."""
     layout, fits = grouped.batch.layout, np.flatnonzero(grouped.batch.size)[:1]
-    if (key := (layout, frozenset(grouped.batch.columns), points)) in _met or not len(fits):
+    if (key := (layout, frozenset(grouped.batch.columns), points)) in _met or not len(fits) or may_translate():
         return []
     _met.add(key)
     request = first_request(np, layout.size, 1)._replace(theta=0.1 * layout.is_random[None], limit=np.ones(1, int))
