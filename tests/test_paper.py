@@ -8,6 +8,7 @@ from datasets import simulated
 
 import jaxcount as jc
 from jaxcount.cli.main import main
+from jaxcount.results.keyed import varying
 from jaxcount.results.summary import with_interval
 
 TRIAL = pd.DataFrame({"type": [1, 2, 3] * 4, "y": [10, 30, 0] * 4, "days": [2.0, 3.0, 1.0] * 4})
@@ -92,3 +93,8 @@ def test_a_forest_has_a_section_for_each_outcome_and_ticks_for_a_tiny_effect():
     assert labels == [name for outcome in "ab" for name in (outcome, "0", "1", "2", "Pooled (joint)")]
     assert events[7] == f"{data.b[1:200:2].sum():,}/100 vs {data.b[:200:2].sum():,}/100"
     assert sum(axes.get_xlim()[0] < tick < axes.get_xlim()[1] for tick in axes.get_xticks()) >= 3
+
+
+def test_rival_models_keep_their_key_beside_fits_that_have_other_keys():
+    keys = pd.DataFrame([{"name": "a", "model": "zip"}, {"name": "a", "model": "zinb"}, {"name": "b", "site": 1}])
+    assert "model" in varying(keys, arrays=False)

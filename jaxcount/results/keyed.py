@@ -35,7 +35,7 @@ def rivals(keys: pd.DataFrame) -> np.ndarray:
 
 def one_model_each(keys: pd.DataFrame) -> bool:
     """Whether the models differ, but no two are rivals, as after ``best()``. The model is then no key of its own."""
-    return "model" in keys and keys.model.nunique() > 1 and len(set(rivals(keys))) == len(keys)
+    return "model" in keys and keys.model.nunique() > 1 and not keys.drop(columns="model").duplicated().any()
 
 
 def varying(keys: pd.DataFrame, arrays: bool) -> list[str]:

@@ -36,10 +36,6 @@ def joined(tables: Sequence[Columns]) -> Columns:
             return pd.arrays.ArrowStringArray._concat_same_type([part for part, _ in parts])
         if all(isinstance(part, np.ndarray | float) and np.asarray(part).dtype.kind in "if" for part, _ in parts):
             return np.concatenate([np.broadcast_to(part, rows) for part, rows in parts])
-        if all(isinstance(part, np.ndarray | str) and np.asarray(part).dtype.kind == "U" for part, _ in parts):
-            if all(isinstance(part, str) for part, _ in parts):
-                return text([part for part, _ in parts], np.arange(len(parts)).repeat([rows for _, rows in parts]))
-            return pd.array(np.concatenate([np.broadcast_to(part, rows) for part, rows in parts]), _TEXT)
         return pd.concat([pd.Series(getattr(part, "array", part), range(rows)) for part, rows in parts]).array
 
     return {name: column(name) for name in dict.fromkeys(name for own in tables for name in own)}
