@@ -83,7 +83,7 @@ def methods(data, folder):
         "describe_counts": lambda: jc.describe_counts(data, "y", by="site"),
         "incidence_rates": lambda: jc.incidence_rates(data, "y", exposure="age", by="site"),
         "table": lambda: str(jc.table(fit[:6] if many else fit)),
-        "plot": lambda: (fit.plot("forest", term="arm") if many else fit.plot()).savefig(io.BytesIO()),
+        "plot": lambda: (fit.plot("overview", term="arm") if many else fit.plot()).savefig(io.BytesIO()),
         "save": lambda: fit.save(folder / "again.json"),
         "load": lambda: jc.load(saved),
         "jaxcount fit": lambda: quietly("fit", file, FORMULA, "--family", "negbin", *by, "--no-cache"),

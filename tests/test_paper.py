@@ -98,3 +98,24 @@ def test_a_forest_has_a_section_for_each_outcome_and_ticks_for_a_tiny_effect():
 def test_rival_models_keep_their_key_beside_fits_that_have_other_keys():
     keys = pd.DataFrame([{"name": "a", "model": "zip"}, {"name": "a", "model": "zinb"}, {"name": "b", "site": 1}])
     assert "model" in varying(keys, arrays=False)
+
+
+@pytest.mark.parametrize(("sites", "outcomes"), [(310, 1), (9, 37), (320, 2)])
+@pytest.mark.slow
+def test_a_long_forest_names_every_row_under_its_own_heading(sites, outcomes):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.poisson(3, (sites * 20, outcomes))).add_prefix("y")
+    data = data.assign(site=[f"s{row // 20}" for row in range(sites * 20)], x=rng.normal(size=sites * 20))
+    fits = jc.fit_many("~ x", data, family="poisson", outcomes="y*", by="site")
+    panels, found = fits.plot("forest").axes, {}
+    for axes in panels:
+        heading = None if outcomes > 1 else "y0"
+        for name, figures in zip(axes.get_yticklabels(), axes.child_axes[0].get_yticklabels()[1:], strict=True):
+            heading = name.get_text() if name.get_fontweight() == "bold" else heading
+            if name.get_text().startswith("s"):
+                found[name.get_text(), heading] = float(figures.get_text().split()[0])
+    want = fits.tidy(exponentiate=True).query("term == 'x'").set_index(["site", "outcome"]).estimate
+    assert found == pytest.approx(want.to_dict(), abs=0.006)
+    assert len(panels) > 1
+    assert len({axes.get_xlim() for axes in panels}) == 1
+    assert len(fits.plot("overview").axes[0].get_yticklabels()) <= 60

@@ -127,7 +127,12 @@ def heatmap(fits: Results, term: str | None = None, part: str | None = None) -> 
 
 def overview(fits: Results, term: str | None = None, part: str | None = None) -> Figure:
     groups, others = _varying(fits)
-    return (heatmap if len(groups + others) > 1 and len(fits.keys) > 12 else forest)(fits, term, part)
+    if len(groups + others) > 1 and len(fits.keys) > 12:
+        return heatmap(fits, term, part)
+    if len(fits.keys) <= forests.PANEL_ROWS:
+        return forest(fits, term, part)
+    table = of_term(fits, fits.tidy(exponentiate=True), part, term)
+    return in_order(fits, table, _pooled(fits, table, True) if groups else table[:0])
 
 
 def poch_grid(fits: Results, pmf: str | None = None) -> Figure:

@@ -10,8 +10,8 @@ from ..errors import InputError
 from ..results.summary import with_interval
 from .style import COLOURS, Picture, arrows, plain
 
-# Beyond this, the page would be too long, so the fits are drawn in order and only some are named.
-NAMED_ROWS, _SOME_NAMED = 300, 30
+# A longer plot goes on in a panel to the right. Past the most, the fits are drawn in order and only some are named.
+PANEL_ROWS, NAMED_ROWS, _SOME_NAMED = 300, 5000, 30
 # In inches.
 _ROW, _CHARACTER = 0.21, 0.072
 
@@ -80,24 +80,29 @@ def _column(axes: Axes, start: float, places: pd.Series, texts: list[str], title
     return start + _CHARACTER * max(map(len, [title, *texts])) + 0.15
 
 
-def forest(table: pd.DataFrame, name: str, denominator: str, most: int = NAMED_ROWS) -> Figure:
-    """Each row has a "label", "events" and a "kind": "fit", "pooled" or "heading". One without an estimate says why."""
-    table, step, measure = table.assign(place=np.arange(len(table))), 1.0, " or ".join(table.measure.dropna().unique())
-    named, left_out = table, 0
-    if len(table) > most:
-        fits, pooled = table[table.kind == "fit"], table[table.kind == "pooled"]
-        left_out, fits = fits.conf_low.isna().sum(), fits.dropna(subset="conf_low").sort_values("estimate")
-        fits, step = fits.assign(place=np.arange(len(fits))), max(len(fits) / _SOME_NAMED, 1.01)
-        pooled = pooled.assign(place=len(fits) + step)[: int(len(pooled) == 1)]
-        some = np.unique(np.linspace(0, len(fits) - 1, min(_SOME_NAMED, len(fits))).round().astype(int))
-        table, named = pd.concat([fits, pooled]), pd.concat([fits.iloc[some], pooled])
-    columns = {f"{measure.capitalize()} (95% CI)": [_figures(row) for _, row in named.iterrows()]}
-    columns |= {f"Events/{denominator}": named.events.fillna("").tolist()} if named.events.any() else {}
-    text = sum(max(map(len, [title, *own])) + 2 for title, own in columns.items()) + named.label.str.len().max()
-    figure = Picture(figsize=(3.8 + _CHARACTER * text, 1.1 + _ROW * len(named)), layout="constrained")
-    axes = figure.subplots()
-    _limits(axes, table, name)
-    _marks(axes, table, step)
+def _in_order(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, float]:
+    """The fits that have an estimate, from the lowest; those that are named; and the rows from one name to the next."""
+    fits, pooled = table[table.kind == "fit"], table[table.kind == "pooled"]
+    fits = fits.dropna(subset="conf_low").sort_values("estimate")
+    fits, step = fits.assign(place=np.arange(len(fits))), max(len(fits) / _SOME_NAMED, 1.01)
+    pooled = pooled.assign(place=len(fits) + step)[: int(len(pooled) == 1)]
+    some = np.unique(np.linspace(0, len(fits) - 1, min(_SOME_NAMED, len(fits))).round().astype(int))
+    return pd.concat([fits, pooled]), pd.concat([fits.iloc[some], pooled]), step
+
+
+def _panels(table: pd.DataFrame) -> list[pd.DataFrame]:
+    """Of about one length. Each starts at a heading if one is near, and otherwise repeats the last."""
+    length, found = -(-len(table) // -(-len(table) // PANEL_ROWS)), []
+    while len(table) > PANEL_ROWS:
+        headings = np.flatnonzero(table.kind[: PANEL_ROWS + 1] == "heading")
+        end = next((own for own in headings if own >= length), max(headings[headings > length // 2], default=length))
+        again = [] if end in headings else headings[headings < end][-1:]
+        found.append(table[:end])
+        table = pd.concat([table.iloc[again], table[end:]])
+    return [own.assign(place=np.arange(len(own))) for own in (*found, table)]
+
+
+def _name_rows(axes: Axes, named: pd.DataFrame, titles: dict[str, str], step: float) -> None:
     axes.set_yticks(named.place, list(map(plain, named.label)))
     axes.tick_params(axis="y", length=0, labelsize="small")
     for label, kind in zip(axes.get_yticklabels(), named.kind, strict=True):
@@ -105,10 +110,48 @@ def forest(table: pd.DataFrame, name: str, denominator: str, most: int = NAMED_R
             fontweight="bold" if kind == "heading" else "normal", style="italic" if kind == "pooled" else "normal"
         )
     start, places = 0.1, pd.concat([pd.Series([-1.2 * step]), named.place])
-    for title, texts in columns.items():
-        start = _column(axes, start, places, texts, title)
-    axes.set(ylim=(table.place.max() + 0.8 * step, -1.8 * step), xlabel=plain(f"{name}: {measure}"))
+    for column, title in titles.items():
+        start = _column(axes, start, places, named[column].tolist(), title)
+
+
+def _page(panels: int, rows: int, left: float, right: float) -> Figure:
+    """Each panel has about so many inches of text on each side."""
+    width, height = 3.8 + left + right, 1.1 + _ROW * rows
+    if panels == 1:
+        figure = Picture(figsize=(width, height), layout="constrained")
+        figure.subplots()
+        return figure
+    # Fitting the layout to thousands of labels would take most of the time, so they get room to spare.
+    width, left = width + 0.2 * left + 0.5, 1.2 * left + 0.3
+    figure = Picture(figsize=(width * panels, height))
+    for panel in range(panels):
+        figure.add_axes(((panel + left / width) / panels, 0.7 / height, 3.6 / width / panels, 1 - 0.8 / height))
+    return figure
+
+
+def forest(table: pd.DataFrame, name: str, denominator: str, most: int = NAMED_ROWS) -> Figure:
+    """Each row has a "label", "events" and a "kind": "fit", "pooled" or "heading". One without an estimate says why."""
+    measure, fits = " or ".join(table.measure.dropna().unique()), table[table.kind == "fit"]
+    if len(table) > most:
+        table, named, step = _in_order(table)
+        panels = [(table, named)]
+    else:
+        panels, step = [(own, own) for own in _panels(table)], 1.0
+    panels = [(own, named.assign(figures=[_figures(row) for _, row in named.iterrows()])) for own, named in panels]
+    panels = [(own, named.assign(events=named.events.fillna(""))) for own, named in panels]
+    texts, titles = pd.concat(named for _, named in panels), {"figures": f"{measure.capitalize()} (95% CI)"}
+    titles |= {"events": f"Events/{denominator}"} if texts.events.any() else {}
+    left = _CHARACTER * texts.label.str.len().max()
+    right = _CHARACTER * sum(max(map(len, [title, *texts[column]])) + 2 for column, title in titles.items())
+    figure = _page(len(panels), max(len(named) for _, named in panels), left, right)
+    last = max(own.place.max() for own, _ in panels)
+    for axes, (own, named) in zip(figure.axes, panels, strict=True):
+        _limits(axes, table, name)
+        _marks(axes, own, step)
+        _name_rows(axes, named, titles, step)
+        axes.set(ylim=(last + 0.8 * step, -1.8 * step), xlabel=plain(f"{name}: {measure}"))
+        axes.spines[["top", "right", "left"]].set_visible(False)
     if step > 1:
-        axes.set_ylabel(f"{(table.kind == 'fit').sum():,} fits in order, some named; {left_out:,} have no estimate")
-    axes.spines[["top", "right", "left"]].set_visible(False)
+        left_out = fits.conf_low.isna().sum()
+        axes.set_ylabel(f"{len(fits) - left_out:,} fits in order, some named; {left_out:,} have no estimate")
     return figure
