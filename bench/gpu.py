@@ -21,7 +21,7 @@ from process import report
 from workload import FAMILIES, simulate
 
 # Fits a second, on an H100.
-TARGETS = {"200,000 x 1,000 rows, zinb": 200_000}
+TARGETS = {"200,000 x 1,000 rows, zinb": 300_000}
 # So many rows are simulated, and then repeated to make up the batch. The cores fit them once.
 DISTINCT = 10_000_000
 # Each case's family, fits, rows, interface and kind of data.

@@ -267,3 +267,12 @@ def test_what_cannot_be_done_says_why(term, options, words):
 def test_a_date_that_reads_two_ways_is_refused():
     with pytest.raises(jc.InputError, match="day or the month first"):
         lagged(pd.DataFrame({"y": 1, "x": 1, "t": ["01/01/2024", "01/02/2024", "01/03/2024"]}))
+
+
+def test_zeros_do_not_hide_a_series_correlation():
+    rng, t = np.random.default_rng(0), np.arange(100.0)
+    noise = rng.normal(size=(400, 100)) @ np.linalg.cholesky(0.8 ** np.abs(t[:, None] - t)).T
+    y, X = rng.poisson(30 * np.exp(0.3 * noise)), np.column_stack([t**0, t, t >= 50])
+    y *= rng.random(y.shape) > 0.6
+    step = jc.fit_arrays(y, X, family="hurdle_poisson", cov="hac", time=t).tidy().query("term == 'x2'")
+    assert (step.estimate / step.statistic).pow(2).mean() ** 0.5 == pytest.approx(step.estimate.std(), rel=0.03)

@@ -127,8 +127,8 @@ def run(args: argparse.Namespace) -> int:
         (args.plot, (".png", ".svg", ".pdf")),
         (args.report, (".html",)),
         (args.save, (".json",)),
+        (args.table, ENDINGS),
     ]
-    others.append((args.table, ENDINGS))
     paths.check_outputs([args.file, args.catalog], tables + others)
     patterns = [*(args.outcomes or ()), *(args.screen or ())]
     table = paths.read_table(

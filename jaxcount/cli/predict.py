@@ -13,14 +13,10 @@ def run(args: argparse.Namespace) -> None:
     saved = load(args.model)
     by = saved.group_keys if isinstance(saved, Fits) else []
     # Columns that were text keep their spelling.
-    codings = [
-        design.coding
-        for run, _ in saved._fitted_models
-        if run.data.source
-        for design in run.data.source.designs.values()
-    ]
+    fitted = [own.data for own, _ in saved._fitted_models]
+    codings = [design.coding for data in fitted if data.source for design in data.source.designs.values()]
     text = unlagged(name for coding in codings for name in coding.variables if name not in coding.kinds)
-    models = [run.data.model for run, _ in saved._fitted_models]
+    models = [data.model for data in fitted]
     groups = [name for model in models for name in model.group_columns if args.random == "fitted" or model.absorb]
     columns = list(dict.fromkeys([*saved.predictors, *groups, *args.keep]))
     table = paths.read_table(args, columns=columns, by=[*{*by, *args.keep, *text, *groups}])

@@ -48,7 +48,8 @@ def _refusal(row: int, reason: str) -> InputError:
     )
 
 
-def _matching(text: Any, pattern: str) -> np.ndarray:
+def _labelled(text: Any, pattern: str) -> np.ndarray:
+    """Labels repeat, so each is matched once."""
     distinct = pc.unique(text)
     return pc.is_in(text, distinct.filter(pc.match_substring_regex(distinct, pattern))).to_numpy(zero_copy_only=False)
 
@@ -71,11 +72,11 @@ def texts_of(table: pd.DataFrame) -> list[Any]:
 def refuse_totals(table: pd.DataFrame, texts: Iterable[Any]) -> None:
     """``texts`` are Arrow columns that may label the rows, whether or not the table has them."""
     labelled, ends = [], [np.arange(len(table)) == end for end in (0, len(table) - 1)]
-    for text, marked in side_by_side(lambda text: (text, _matching(text, _LABEL)), list(texts)):
+    for text, marked in side_by_side(lambda text: (text, _labelled(text, _LABEL)), list(texts)):
         if not marked.any():
             continue
         # CDC WONDER has a column for nothing else.
-        if marked.sum() < len(table) / 2 and _matching(text, r"^(?i:(grand |sub)?total)?$").all():
+        if marked.sum() < len(table) / 2 and _labelled(text, r"^(?i:(grand |sub)?total)?$").all():
             raise _refusal(int(marked.argmax()), "is marked as one")
         labelled += [marked] if 0 < marked.sum() < len(table) else []
     labelled += [np.any(labelled, axis=0)] if len(labelled) > 1 else []

@@ -151,17 +151,9 @@ class TableInput:
 
     def _all_outcomes(self, model: Model, names: Sequence[str], terms: SimpleFormula | None) -> Any:
         family = model.distribution
-        if (
-            key := (
-                tuple(names),
-                family.link,
-                family.smallest_count,
-                model.trials,
-                str(model.order),
-                str(model.parsed().trials),
-                str(terms and codes_of(terms) != []),
-            )
-        ) not in self._outcomes:
+        trials, computed = (model.trials, str(model.parsed().trials)), bool(terms and codes_of(terms))
+        key = tuple(names), family.link, family.smallest_count, trials, str(model.order), computed
+        if key not in self._outcomes:
             if (
                 len(names) > 1
                 and model.order is model.trials is None

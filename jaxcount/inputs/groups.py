@@ -58,10 +58,10 @@ def group(frame: Table, by: Sequence[str]) -> Groups:
 
 
 def _of_runs(frame: Table, by: Sequence[str], start: np.ndarray) -> Groups:
-    fitted_models = _of_rows(Table({name: frame.raw(name).array.take(start) for name in by}), by)
+    runs = _of_rows(Table({name: frame.raw(name).array.take(start) for name in by}), by)
     size = np.diff(start, append=frame.rows)
-    order = None if fitted_models.order is None else span_rows(start[fitted_models.order], size[fitted_models.order])
-    return Groups(fitted_models.keys, np.add.reduceat(fitted_models.arrange(size), fitted_models.start), order)
+    order = None if runs.order is None else span_rows(start[runs.order], size[runs.order])
+    return Groups(runs.keys, np.add.reduceat(runs.arrange(size), runs.start), order)
 
 
 def combined_codes(labels: Sequence[tuple[np.ndarray, pd.Index]]) -> np.ndarray:

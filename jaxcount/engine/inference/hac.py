@@ -99,16 +99,16 @@ def _orthonormal(times: _Times, design: np.ndarray) -> tuple[np.ndarray, np.ndar
     return basis, times.by_fit(basis.mT, design)
 
 
-def _nearest(autocorrelations: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _nearest(autocorrelations: np.ndarray, pairs: np.ndarray, least_share: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The correlation and share whose autocorrelations are closest to these, which are (lags, fits)."""
     powers = _CORRELATIONS[:, None] ** np.arange(1, len(pairs) + 1)
     pull, size = powers @ (pairs * autocorrelations), powers**2 @ pairs + 1e-300
-    shares = (pull / size).clip(_LEAST_SHARE, 1)
+    shares = (pull / size).clip(least_share, 1)
     best = (shares * (shares * size - 2 * pull)).argmin(axis=0)
     return _CORRELATIONS[best], shares[best, range(len(best))]
 
 
-def _working(times: _Times, design: np.ndarray, residuals: np.ndarray) -> _Working:
+def _working(times: _Times, design: np.ndarray, residuals: np.ndarray, least_share: np.ndarray) -> _Working:
     """The one that would give, on average, the autocorrelations that the residuals have."""
     count, place = len(residuals), np.arange(len(residuals))
     place -= np.maximum.accumulate(place * np.isinf(times.gaps))
@@ -125,10 +125,16 @@ def _working(times: _Times, design: np.ndarray, residuals: np.ndarray) -> _Worki
         1 + 2 / times.size
     )
     for _ in range(_ROUNDS):
-        correlation, share = _nearest(target, pairs[1:])
+        correlation, share = _nearest(target, pairs[1:], least_share)
         working = _Working(times, design, correlation, share)
         target = seen + share * correlation ** np.arange(1, len(linked))[:, None] - autocorrelations(working.by_lag())
     return working
+
+
+def _kept(times: _Times, root: np.ndarray) -> np.ndarray:
+    """The share of the residuals' autocorrelation that is left in the scores, when the weights jump from row to row."""
+    together = times.total(root * np.roll(root, 1) * np.isfinite(times.gaps))
+    return (together / (times.total(root**2) + 1e-300)).clip(0.1, 1)
 
 
 def _freedom(working: _Working, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -170,12 +176,15 @@ def newey_west(series: Series, theta: np.ndarray, lags: int | None, contrasts: n
     # With a zero part or thresholds, a row's weight says much of its own outcome. Equal weights then show the
     # correlation better, and the observed ones the leverage.
     erratic = layout.family.zero_link or layout.ordinal or layout.family.components > 1
+    kept = _kept(times, root) if erratic else np.ones(len(theta))
     found, working = [], None
     for own in [np.ones(len(root))] * bool(erratic) + [root]:
         basis, design = _orthonormal(times, series.jacobians["count"][:, times.rows] * own)
-        working = (
-            _Working(times, design, *working.fitted) if working else _working(times, design, score / (own + 1e-150))
-        )
+        if working:
+            correlation, share = working.fitted
+            working = _Working(times, design, correlation, np.minimum(share / kept, 1))
+        else:
+            working = _working(times, design, score / (own + 1e-150), _LEAST_SHARE * kept)
         found.append(_freedom(working, np.concatenate([contrasts[..., span] @ basis, basis], axis=1)))
     df, widening = np.fmin(found[0][0], found[-1][0]), np.fmax(found[0][1], found[-1][1])
     # What involves another part takes the worst of the count coefficients'.
