@@ -155,3 +155,14 @@ def test_a_separated_term_gets_a_likelihood_ratio_in_place_of_a_wald_test():
 def test_a_poisson_summary_says_when_the_data_are_overdispersed():
     assert "overdispersed" in fit("poisson").summary()
     assert "overdispersed" not in fit("poisson", data=PLAIN).summary()
+
+
+def test_a_ratio_of_zero_needs_no_bootstrap_and_leaves_the_others_as_they_are():
+    y = np.stack([np.tile([2, 3], 20), np.random.default_rng(0).negative_binomial(8, 0.7, 40)])
+
+    def p_values(y):
+        fits = (jc.fit_arrays(y, np.ones((40, 1)), family=family) for family in ("poisson", "negbin"))
+        return jc.lr_test(*fits, method="bootstrap", replicates=49).p_value.tolist()
+
+    assert p_values(y) == [*p_values(y[:1]), *p_values(y[1:])]
+    assert p_values(y)[0] == 1 > p_values(y)[1]

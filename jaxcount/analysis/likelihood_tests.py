@@ -127,7 +127,10 @@ def _bootstrap_p(
 ) -> np.ndarray:
     beyond, usable = np.zeros(len(null)), np.zeros(len(null))
     null, larger = FittedModel(one_row_each(null.data), null.estimates), one_row_each(alternative.data)
-    for fits, streams in copies(null, replicates, seed):
+    # Every replicate would reach a ratio of 0.
+    drawn = np.flatnonzero(observed > 0)
+    for own, streams in copies(null.take(drawn), replicates, seed):
+        fits = drawn[own]
         y = draw(Rows(null.take(fits)), streams)
         ratio = _ratio(*refit(*(with_columns(model_data.take(fits), y=y) for model_data in (null.data, larger))))
         beyond += np.bincount(fits, ratio >= observed[fits] - _TIE, len(null))

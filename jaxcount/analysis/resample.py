@@ -94,18 +94,14 @@ def copies(fitted: FittedModel, times: int, seed: int | None) -> Iterator[tuple[
     """
     if times < 1:
         raise InputError(f"replicates must be at least 1, not {times}.")
-    batch, entropy, fitted_models = fitted.data.batch, np.random.SeedSequence(seed).entropy, []
+    batch, entropy, runs = fitted.data.batch, np.random.SeedSequence(seed).entropy, []
     for fit in np.flatnonzero(fitted.estimates.status < Status.NOT_CONVERGED):
         own = zlib.crc32(np.nan_to_num(batch.take([fit]).stacked("y").astype(float)))
-        rng, step = (
-            np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=[own])),
-            -(-_CELLS // batch.size[fit]),
-        )
-        fitted_models += [(fit, rng, min(step, times - low)) for low in range(0, times, step)]
-    for block in (
-        pieces(np.array([batch.size[fit] * count for fit, _, count in fitted_models]), _CELLS) if fitted_models else ()
-    ):
-        fits, rngs, counts = zip(*(fitted_models[place] for place in block), strict=True)
+        rng = np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=[own]))
+        step = -(-_CELLS // batch.size[fit])
+        runs += [(fit, rng, min(step, times - low)) for low in range(0, times, step)]
+    for block in pieces(np.array([batch.size[fit] * count for fit, _, count in runs]), _CELLS) if runs else ():
+        fits, rngs, counts = zip(*(runs[place] for place in block), strict=True)
         yield np.repeat(fits, counts), list(zip(rngs, counts, strict=True))
 
 

@@ -126,11 +126,13 @@ def _out_of_fold(fitted: FittedModel, folds: int, seed: int | None) -> tuple[np.
             training = with_columns(model_data, y=np.where(out > 0, np.nan, model_data.batch.stacked("y")))
         (trained,) = refit(training)
         hard.append((trained.estimates.status >= Status.SEPARATED).reshape(-1, folds).sum(axis=1))
-        size = part.data.batch.size
-        row = span_rows(np.repeat(np.cumsum(size) - size, folds), model_data.batch.size)
+        size, held = part.data.batch.size, np.flatnonzero(out)
+        row = span_rows(np.repeat(np.cumsum(size) - size, folds), model_data.batch.size)[held]
+        unseen = replace(model_data.batch, size=np.bincount(model_data.batch.owners[held], minlength=len(trained)))
+        unseen = unseen.with_stacked(**{name: part.data.batch.stacked(name)[row] for name in unseen.columns})
         with np.errstate(all="ignore"):
-            held = np.where(out > 0, out * Rows(trained, determined(trained, model_data.batch)).log_prob(), 0)
-            scores.append(np.bincount(row, held) / np.bincount(row, out))
+            log_prob = Rows(trained, determined(trained, unseen)).log_prob()
+            scores.append(np.bincount(row, out[held] * log_prob, size.sum()) / np.bincount(row, out[held], size.sum()))
     return np.concatenate(scores), np.concatenate(hard)
 
 
