@@ -24,3 +24,10 @@ replicates, seed, chunk = 60, 1, 10
 def run(function=generate, **changes):
     study = {"models": models, "grid": grid, "replicates": replicates, "seed": seed, "truth": truth, "tests": tests}
     return jc.sweep(function, **study | changes)
+
+
+def simulated(**changes):
+    covariates = {"arm": [0, 1], "site": {"a": 0.5, "b": 0.5}}
+    simulator = jc.Simulator("y ~ arm", covariates, {"Intercept": 0.5, "arm": 0.3}, n=40, family="poisson")
+    methods = {"effect": lambda fits: fits["poisson"].marginal_effects()}
+    return jc.sweep(simulator, **{"by": "site", "methods": methods, "replicates": 8} | changes)

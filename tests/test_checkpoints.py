@@ -71,6 +71,14 @@ def test_a_stored_run_of_format_1_opens_whole(tmp_path):
     assert len(blocks(tmp_path / "run")) == 4
 
 
+def test_a_stored_run_of_format_2_opens_whole_and_goes_on(tmp_path):
+    stored = jc.open_study(shutil.copytree(HERE / "data/study-2", tmp_path / "run"))
+    expected = pd.read_csv(tmp_path / "run/performance.csv")
+    assert_frame_equal(stored.performance().replace("", np.nan)[expected.columns], expected, rtol=1e-10)
+    extended = studies.simulated(checkpoint=tmp_path / "run", replicates=9)
+    assert_frame_equal(extended.estimates(), studies.simulated(replicates=9).estimates(), rtol=1e-6)
+
+
 @pytest.mark.slow
 def test_kill_9_loses_nothing(whole, tmp_path):
     command = [sys.executable, "-m", "jaxcount", "sweep", str(HERE / "studies.py"), "--out", str(tmp_path)]

@@ -97,6 +97,14 @@ def test_a_stored_model_of_format_1_opens_whole():
     assert slopes.p_value.to_numpy() == pytest.approx(2 * stats.norm.sf((slopes.estimate / slopes.std_error).abs()))
 
 
+def test_a_stored_model_of_format_2_opens_whole():
+    loaded, new = jc.load(STORED.with_name("model-2.json")), pd.read_csv(STORED.with_name("model-2.csv"))
+    expected = pd.read_csv(STORED.with_name("model-2-tidy.csv"))
+    assert_frame_equal(loaded.tidy()[expected.columns], expected, rtol=1e-10)
+    for model in expected.model.unique():
+        assert loaded.get(model=model).predict(new) == pytest.approx(new[model].to_numpy(), 1e-10, nan_ok=True)
+
+
 def test_terms_of_format_1_keep_the_meaning_that_they_were_fitted_with(tmp_path):
     new = pd.read_csv(STORED.with_name("model-1-terms.csv"))
     (loaded := jc.load(STORED.with_name("model-1-terms.json"))).save(tmp_path / "again.json")
