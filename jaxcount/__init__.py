@@ -30,7 +30,7 @@ lazy from .studies.simulator import Simulator
 lazy from .studies.study import Study, open_study
 lazy from .studies.sweep import sweep
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Comparison",
     "Family",
