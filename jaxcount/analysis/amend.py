@@ -46,7 +46,7 @@ def same_slopes(fitted: FittedModel, rival: FittedModel) -> bool:
     def meaning(own: FittedModel) -> tuple:
         family, model = own.layout.family, own.data.model
         # A constant inflation scales every mean alike.
-        scaled = family.inflated and family.link == "log" and own.data.names.get("zero", ["Intercept"]) == ["Intercept"]
+        scaled = family.inflated and family.link == "log" and "zero" not in own.data.names
         return family.marginal or scaled or _kind(own), own.data.names["count"], model.exposure, model.offset
 
     by_model = all(own.data.model.small_sample and own.data.model.options.cov == "model" for own in (fitted, rival))

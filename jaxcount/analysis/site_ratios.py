@@ -26,13 +26,10 @@ def _labels(fitted: FittedModel, by: Any, new: Any) -> tuple[str, np.ndarray, pd
     source, named = fitted.data.source, isinstance(by, str)
     if named == (source is None):
         raise InputError("by= is one column's name for a fit from a table, and an array of labels for one from arrays.")
-    frame = (
-        Table({"site": by})
-        if source is None
-        else source.frame
-        if new is None
-        else Table(getattr(new, "table", new) if isinstance(new, Matched) else new)
-    )
+    if source is None:
+        frame = Table({"site": by})
+    else:
+        frame = source.frame if new is None else Table(new.table if isinstance(new, Matched) else new)
     codes, labels = coded(frame, [name := by if named else "site"])
     if name in (*tidy.RESULT_COLUMNS, "fit", "observed", "expected", "ratio", "flagged"):
         raise InputError(f"The column {name!r} has the name of a result column. Rename it in the data.")

@@ -192,7 +192,7 @@ def candidates(
     return by_family(formula, names, options)
 
 
-def _suits(model: Model, zeros: bool) -> bool:
+def _suits_outcome(model: Model, zeros: bool) -> bool:
     return not (model.distribution.smallest_count if zeros else model.distribution.zero_link)
 
 
@@ -224,7 +224,7 @@ def compare(
     if listed(families, "families") == ["all"]:
         widest = [table.data_for(models[name]) for name in ("poisson", "zinb") if name in models]
         zeros = (_on_common_rows(widest)[0].batch.stacked("y") == 0).any()
-        models = {name: model for name, model in models.items() if _suits(model, zeros)}
+        models = {name: model for name, model in models.items() if _suits_outcome(model, zeros)}
     fitted_models = fit_all(_on_common_rows([table.data_for(model) for model in models.values()]), progress=False)
     fits = Fits(
         pd.DataFrame({"model": list(models)}),

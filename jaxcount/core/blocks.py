@@ -21,6 +21,8 @@ from ..xla.settings import namespace
 
 # Up to so many thresholds are looked up by comparisons, which vectorise where a gather does not.
 _FEW_THRESHOLDS = 10
+# An imaginary step this small gives the derivative of a block's transform exactly.
+COMPLEX_STEP = 1e-100
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..core.blocks import COMPLEX_STEP
 from ..core.firth import unpenalised
 from ..core.newton import NewtonResult
 from ..core.scale import NO_SCALE, NO_VARIANCE, misfit
@@ -17,9 +18,6 @@ from .mixed.reporting import report
 from .multistart.candidates import Best
 from .null_space import null_space
 from .problem import Problem
-
-# The complex step, which gives a derivative exactly.
-_STEP = 1e-100
 
 
 def _with_thresholds(problem: Problem, fits: np.ndarray, state: np.ndarray) -> None:
@@ -74,7 +72,9 @@ def _to_natural_scale(problem: Problem, out: Estimates) -> None:
     out.jacobian[:] = 1
     for block in problem.layout.blocks:
         if block.transform:
-            out.jacobian[:, block.span] = block.reported(out.theta[:, block.span] + _STEP * 1j).imag / _STEP
+            out.jacobian[:, block.span] = (
+                block.reported(out.theta[:, block.span] + COMPLEX_STEP * 1j).imag / COMPLEX_STEP
+            )
             out.params[:, block.span] = block.reported(out.params[:, block.span])
         if block.predictor.nuisance:
             out.state[:, block.span] = CoefStatus.UNLISTED

@@ -20,11 +20,8 @@ _order = ContextVar("order", default=HIGHEST_ORDER)
 @contextmanager
 def to_order(order: int) -> Iterator[None]:
     """What is traced inside will be differentiated at most so many times."""
-    before = _order.set(order)
-    try:
+    with _order.set(order):
         yield
-    finally:
-        _order.reset(before)
 
 
 def order_asked() -> int:

@@ -61,10 +61,10 @@ def check(given: dict[str, Any], random: bool, lagged: bool) -> None:
     }
     if "time" not in given and any(needs.values()):
         raise InputError(f"{max(needs, key=needs.__getitem__)} needs time=, the column of each row's place in time.")
+    present = {name: f"{name}=" for name in given} | ({"random effects": "random effects"} if random else {})
     for option, others in _CLASHES.items():
-        if option in given and (clash := [own for own in others if given.get(own, random and " " in own)]):
-            other = clash[0] if " " in clash[0] else f"{clash[0]}="
-            raise InputError(f"{option}= does not go with {other}. Leave one of them out.")
+        if option in given and (clash := [present[own] for own in others if own in present]):
+            raise InputError(f"{option}= does not go with {clash[0]}. Leave one of them out.")
     for option, (able, advice) in _FAMILIES.items():
         if option in given and given["family"] not in able:
             raise InputError(f"{option}= is for {', '.join(able)}, and not {given['family']}. {advice}")

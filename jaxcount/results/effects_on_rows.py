@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..core.blocks import COMPLEX_STEP
 from ..core.random_effects import RandomEffects
 from ..engine.absorbed.intercepts import intercepts
 from ..engine.mixed.level_effects import LevelEffects, joined, level_effects
@@ -14,8 +15,6 @@ from ..runtime.batch import Batch
 from .fitted import FittedModel
 
 RANDOM = ("fitted", "average", "zero")
-# The complex step, which gives a derivative exactly.
-_STEP = 1e-100
 # The most that rounding leaves of the second effects of absorbed levels that are linked.
 _LINKED = 1e-5
 
@@ -128,7 +127,10 @@ class EffectsOnRows:
         found = {}
         for block in self.blocks:
             reported, spread = self.fitted.estimates.theta[:, block.span], self.spreads[block.term.part]
-            slopes = [self.variance(block, reported + 1j * _STEP * along).imag / _STEP for along in np.eye(block.width)]
+            slopes = [
+                self.variance(block, reported + 1j * COMPLEX_STEP * along).imag / COMPLEX_STEP
+                for along in np.eye(block.width)
+            ]
             found[block.name] = np.column_stack(slopes) / np.where(spread > 0, 2 * spread, 1)[:, None]
         return found
 

@@ -37,8 +37,6 @@ _DEGENERATE = {
         "The model fits every row exactly, so there is no residual variance to base errors on. Use a smaller model, "
         "and check that no covariate is the outcome itself."
     ),
-}
-_DEGENERATE |= {
     FailureReason.ONE_GROUP: (
         "A grouping factor has only one level here, so its random effects have no SD to estimate. Leave that term out."
     ),

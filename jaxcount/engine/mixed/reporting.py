@@ -2,12 +2,11 @@
 
 import numpy as np
 
+from ...core.blocks import COMPLEX_STEP
 from ...core.layout import Layout
 from ...core.status import Status
 from ..estimates import CoefStatus, Estimates
 
-# The complex step, which gives a derivative exactly.
-_STEP = 1e-100
 # A correlation this near 1 is 1.
 _PERFECT = 1e-12
 
@@ -18,8 +17,8 @@ def reported_coordinates(layout: Layout, theta: np.ndarray) -> tuple[np.ndarray,
     for block in layout.random_blocks:
         own = theta[:, block.span]
         values[:, block.span] = block.sds_and_correlations(own)
-        stepped = block.sds_and_correlations(own[:, None] + 1j * _STEP * np.eye(block.width))
-        jacobian[:, block.span, block.span] = stepped.imag.mT / _STEP
+        stepped = block.sds_and_correlations(own[:, None] + 1j * COMPLEX_STEP * np.eye(block.width))
+        jacobian[:, block.span, block.span] = stepped.imag.mT / COMPLEX_STEP
     return values, jacobian
 
 
