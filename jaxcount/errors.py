@@ -4,6 +4,7 @@ import difflib
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
+from numbers import Integral
 from typing import Any
 
 # Far above real use. Past them the input is almost always a mistake, such as an ID column as a factor.
@@ -63,6 +64,12 @@ def need(module: str, extra: str, purpose: str) -> Any:
     except ImportError:
         install = f"pip install '.[{extra}]' in jaxcount's folder"
         raise InputError(f"{purpose} needs the package {module}, from jaxcount[{extra}]. Run: {install}") from None
+
+
+def whole_number(value: Any, name: str, least: int, most: int) -> int:
+    if not isinstance(value, int | float | Integral) or value % 1 or not least <= int(value) <= most:
+        raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+    return int(value)
 
 
 def check_options(function: Callable[..., Any], options: Iterable[str], kind: str) -> None:

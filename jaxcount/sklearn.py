@@ -102,10 +102,16 @@ class CountRegressor(RegressorMixin, BaseEstimator):
         X = _dense(validate_data(self, X, dtype=float, reset=False, accept_sparse="csr"))
         return _columns(X, exposure, self.fit_.model.exposure is not None)
 
+    def _rows(self, new: dict[str, np.ndarray]) -> Rows:
+        batch, ones = new_rows(self.fit_._fitted, new), np.ones(len(new["x0"]))
+        # Its offset is NaN on rows that need an aliased coefficient. Here that is 0, as in scikit-learn's own models.
+        return Rows(
+            self.fit_._fitted, batch.with_stacked(offset=np.log(new.get("exposure", ones)), y=new.get("y", ones))
+        )
+
     def predict(self, X: Any, exposure: Any = None) -> np.ndarray:
         """The mean count. Without an exposure it is for one unit of it."""
-        new = self._new(X, exposure)
-        return self.fit_.predict(new)
+        return self._rows(self._new(X, exposure)).reported("mean")
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, exposure: Any = None) -> float:
         """The mean log-probability of the counts. Higher is better."""
@@ -114,6 +120,4 @@ class CountRegressor(RegressorMixin, BaseEstimator):
             raise InputError("This was fitted with an exposure, so scoring needs one too.")
         check_consistent_length(new["x0"], y)
         rows = _whole(new, y, _check_sample_weight(sample_weight, new["x0"][:, None], ensure_non_negative=True))
-        fitted = self.fit_._fitted
-        scores = Rows(fitted, new_rows(fitted, rows).with_stacked(y=rows["y"])).log_prob()
-        return float(np.average(scores, weights=rows["weight"]))
+        return float(np.average(self._rows(rows).log_prob(), weights=rows["weight"]))

@@ -119,3 +119,30 @@ def test_new_rows_that_name_their_site_are_scored_by_its_fit_alone():
         alone = fits.get(site=row.site, model=row.model).log_score(new[new.site == row.site])
         assert (row.log_score, row.n_scored) == pytest.approx((alone.log_score[0], alone.n_scored[0]))
     assert set(fits.log_score(new.drop(columns="site")).n_scored) == {len(new)}
+
+
+@pytest.mark.parametrize("seed", [0, None])
+def test_rivals_share_their_folds_though_only_one_has_clusters(seed):
+    models = {
+        "plain": jc.Model("y ~ x", family="poisson"),
+        "clustered": jc.Model("y ~ x", family="poisson", cluster="site"),
+    }
+    found = jc.fit_many(models, DATA).cross_validate(3, seed=seed)
+    assert found.log_score[0] == pytest.approx(found.log_score[1], rel=1e-10)
+    assert found.std_error[0] == pytest.approx(found.std_error[1], rel=1e-8)
+
+
+def test_rivals_share_their_folds_though_one_lacks_a_group():
+    fits = jc.fit_many({"a": "y ~ x", "b": "y ~ x"}, DATA, family="poisson", by="site")
+    assert fits[1:].cross_validate(folds=5.0).difference.abs().max() < 1e-10
+    with pytest.raises(jc.InputError, match="folds must be a whole number"):
+        fits.cross_validate(2.5)
+
+
+def test_an_event_in_a_separated_arm_is_impossible_and_does_not_decide_between_rivals():
+    data = {"arm": [*"a" * 10, *"b" * 10], "x": np.arange(20) % 3, "y": [1, 0, 2, 1, 0, 1, 3, 0, 1, 1, *[0] * 9, 1]}
+    fits = jc.fit_many({"arm": "y ~ arm", "both": "y ~ arm + x", "none": "y ~ 1"}, data, family="poisson")
+    assert np.isneginf(fits.cross_validate(20).difference).tolist() == [True, True, False]
+    found = fits[:2].cross_validate(20)
+    assert np.isneginf(found.log_score).all()
+    assert -1 < found.difference.min() < found.difference.max() == 0

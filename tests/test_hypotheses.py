@@ -166,3 +166,10 @@ def test_a_ratio_of_zero_needs_no_bootstrap_and_leaves_the_others_as_they_are():
 
     assert p_values(y) == [*p_values(y[:1]), *p_values(y[1:])]
     assert p_values(y)[0] == 1 > p_values(y)[1]
+
+
+def test_a_ratio_with_an_empty_arm_names_its_reference():
+    data = {"arm": [*"a" * 10, *"b" * 10], "y": [1, 1, *[0] * 18]}
+    test = jc.lr_test(*(jc.fit(formula, data, family="poisson") for formula in ("y ~ 1", "y ~ arm")))
+    assert test.p_value == pytest.approx(0.25)
+    assert "one more df for each infinite estimate" in str(test)

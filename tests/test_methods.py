@@ -148,3 +148,41 @@ def test_pictures_of_a_study(study):
     assert_allclose(study.plot("coverage", term="x", layout="lollipop").axes[0].lines[0].get_xdata(), coverage)
     steps = study.plot("coverage", term="x", layout="nested_loop").axes[0].patches
     assert_allclose(pd.Series([own.get_data().values[0] for own in steps]), coverage)
+
+
+@pytest.mark.parametrize("options", [{}, {"within": ["replicate", "term"]}, {"within": "term"}])
+def test_a_method_is_judged_by_p_values_that_are_adjusted_within_each_replicate(options):
+    def generate(rng):
+        return {"x": rng.normal(size=50), **{f"y{number}": rng.poisson(2, 50) for number in range(4)}}
+
+    methods = {"adjusted": lambda fits: fits["poisson"].tidy(adjust="bonferroni", **options)}
+    study = jc.sweep(generate, "~ x", family="poisson", outcomes="y*", replicates=12, methods=methods)
+    assert_allclose(study.estimates().p_value, (4 * study.tidy().p_value).clip(upper=1), rtol=1e-10)
+
+
+def test_a_replicate_without_a_group_counts_for_models_and_methods_alike():
+    def generate(rng):
+        return {"site": rng.choice(["big", "small"], 40, p=[0.97, 0.03]), "y": rng.poisson(9, 40)}
+
+    methods = {
+        "same": lambda fits: fits["poisson"].tidy(),
+        "none": lambda fits: fits["poisson"].tidy().assign(p_value=1),
+    }
+    study = jc.sweep(generate, "y ~ 1", family="poisson", by="site", replicates=30, methods=methods)
+    found, present = (
+        study.performance(against="poisson", site="small"),
+        len(study.tidy(site="small").query("p_value < 0.05")),
+    )
+    assert found.replicates.tolist() == [30] * 3
+    assert found.n_used[0] < 30
+    assert_allclose(found.rejection_rate, [present / 30, present / 30, 0])
+    assert_allclose(found.rejection_rate_difference, [0, 0, -present / 30])
+
+
+def test_a_method_s_rows_go_to_their_own_replicate_and_group():
+    def generate(rng):
+        return {"site": np.arange(20) % 2, "y": rng.poisson(3, 20)}
+
+    methods = {"rows": lambda fits, data: fits["poisson"].log_score(data).eval("estimate = n_scored")}
+    study = jc.sweep(generate, "y ~ 1", family="poisson", by="site", replicates=3, methods=methods)
+    assert study.estimates().estimate.tolist() == [10] * 6

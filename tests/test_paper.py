@@ -119,3 +119,27 @@ def test_a_long_forest_names_every_row_under_its_own_heading(sites, outcomes):
     assert len(panels) > 1
     assert len({axes.get_xlim() for axes in panels}) == 1
     assert len(fits.plot("overview").axes[0].get_yticklabels()) <= 60
+
+
+def test_an_offset_gives_person_time_as_an_exposure_does():
+    by_offset = jc.table(jc.fit("y ~ C(type) + offset(log(days))", TRIAL, family="poisson")).to_frame()
+    assert by_offset["Events/exposure"].tolist() == jc.table(fitted()).to_frame()["Events/days"].tolist()
+
+
+def test_least_squares_has_no_aic_and_a_probit_no_odds():
+    data = simulated(n=300).assign(y=lambda own: own.y.clip(upper=3))
+    fits = [jc.fit("y ~ x", data, family=family) for family in ("ols", "poisson")]
+    table = jc.table([*fits, jc.fit("y ~ x", data, family="ordinal", link="probit")])
+    assert sum(bool(cell.text) for cell in table.rows[-1][1:]) == 2
+    assert "Ordinal probit regression" in str(table)
+
+
+def test_a_factor_of_two_levels_goes_by_its_own_name(tmp_path):
+    data = simulated(n=300).assign(arm=lambda own: np.where(own.x > 0, "drug", "control"))
+    fits = jc.fit_many("y ~ arm + g", data, family="poisson", by="site")
+    assert fits.pool(term="arm").term.tolist() == ["arm[T.drug]"]
+    assert fits.pool(term="g").term.tolist() == ["g[T.b]", "g[T.c]"]
+    fits.report(tmp_path / "report.html", term="arm")
+    assert "<h2>Arm: drug vs control</h2>" in (tmp_path / "report.html").read_text()
+    with pytest.raises(jc.InputError, match=r"Choose one of: g\[T.b\], g\[T.c\]"):
+        fits.plot("forest", term="g")

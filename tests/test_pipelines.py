@@ -156,3 +156,14 @@ def test_a_screens_forest_pools_each_column_over_the_sites():
     assert set(names[4::5]) == {"Pooled (joint)"}
     pooled = [float(text.split()[0]) for text in figures[5::5]]
     np.testing.assert_allclose(pooled, fits.pool(exponentiate=True).estimate, atol=0.006)
+
+
+def test_the_estimator_predicts_and_scores_a_feature_that_was_constant():
+    from jaxcount.sklearn import CountRegressor
+
+    rng = np.random.default_rng(0)
+    X, y = np.c_[rng.normal(size=60), np.arange(60) == 0], rng.poisson(2, 60)
+    model = CountRegressor().fit(X[1:], y[1:], exposure=np.full(59, 2.0))
+    mean = 3 * np.exp(model.intercept_ + X[:2] @ model.coef_)
+    assert_allclose(model.predict(X[:2], exposure=3), mean)
+    assert model.score(X[:2], y[:2], exposure=3) == pytest.approx(stats.poisson.logpmf(y[:2], mean).mean())

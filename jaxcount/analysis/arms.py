@@ -32,6 +32,8 @@ def arms(fitted: FittedModel) -> Arms:
     elif model.exposure:
         exposure = source.frame.numbers(str(model.exposure), "exposure")[fitted.data.table_rows()]
         name, amounts = str(model.exposure), weights * np.nan_to_num(exposure)
+    elif "offset" in batch.columns and fitted.layout.family.link == "log":
+        name, amounts = "exposure", weights * np.exp(batch.stacked("offset"))
     events, design = weights * np.nan_to_num(batch.stacked("y")), batch.stacked("count")
     counts: dict[str, tuple[list[str], list[str]]] = {}
 

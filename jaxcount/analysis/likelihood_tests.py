@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -65,6 +66,15 @@ def _infinite_directions(fitted: FittedModel) -> np.ndarray:
     return found
 
 
+def _empty_cells(null: FittedModel, alternative: FittedModel) -> np.ndarray:
+    """The deviance of each has 2 degrees of freedom, not 1: see ``engine.inference.limits``."""
+    more, df = (
+        _infinite_directions(alternative) - _infinite_directions(null),
+        alternative.estimates.k - null.estimates.k,
+    )
+    return alternative.data.model.small_sample * np.clip(more, 0, df)
+
+
 def _left_of_rows(fitted: FittedModel) -> tuple[np.ndarray, np.ndarray]:
     """The residual degrees of freedom, and the rows that speak of the variance: a two-part model's positive ones."""
     estimates, layout = fitted.estimates, fitted.layout
@@ -102,8 +112,7 @@ def ratio_test(null: FittedModel, alternative: FittedModel) -> Columns:
         null, alternative = under_one_penalty(null, alternative)
     estimates, small = alternative.estimates, alternative.data.model.small_sample
     statistic, df = _ratio(null, alternative), estimates.k - null.estimates.k
-    # An empty cell's deviance has 2 degrees of freedom, not 1: see ``engine.limits``.
-    count = df + small * np.clip(_infinite_directions(alternative) - _infinite_directions(null), 0, df)
+    count = df + _empty_cells(null, alternative)
     left, scaled = np.full(len(df), np.inf), statistic
     if alternative.data.model.options.scale:
         left, scaled = estimates.df_residual, statistic / np.maximum(estimates.scale, small)
@@ -167,12 +176,15 @@ def likelihood_ratio(
         # Otherwise the error of Laplace's approximation would count as evidence.
         (alike,) = refit(replace(null.data.take(unlike), model=replace(null.data.model, quadrature=1)))
         statistic[unlike] = _ratio(alike, alternative.take(unlike))
-    p_value, reference = chi2_tail(statistic, df), "chi-square"
+    p_value = chi2_tail(statistic, df)
+    reference: Any = "chi-square"
     if null.layout.family == alternative.layout.family and not vanishing:
         need_trusted_family(alternative)
         test = ratio_test(null, alternative)
         statistic = test["statistic"] if alternative.layout.firth else statistic
         p_value, reference = test["p_value"], "F" if np.isfinite(test["df_denominator"]).any() else reference
+        more = f"{reference}, with one more df for each infinite estimate"
+        reference = np.where(_empty_cells(null, alternative) > 0, more, reference)
     # The mixture holds for one constant on its boundary. Slopes of a vanishing part mean nothing under the null.
     mixed = alternative.layout.family.components > 1
     if method or len(vanishing) > 1 or vanishing & set(alternative.layout.designs) or (vanishing and mixed):

@@ -10,7 +10,7 @@ import pandas as pd
 from ..core.random_effects import semidefinite_root
 from ..core.status import Status
 from ..engine.mixed.reporting import ranges
-from ..errors import MAX_ROWS, InputError, unknown
+from ..errors import MAX_REPLICATES, MAX_ROWS, InputError, unknown, whole_number
 from ..families import rowwise
 from ..inputs.model_data import ModelData
 from ..results.fitted import FittedModel
@@ -92,8 +92,7 @@ def copies(fitted: FittedModel, times: int, seed: int | None) -> Iterator[tuple[
 
     A fit's random numbers come from the seed and its own outcomes, so they are the same in any batch.
     """
-    if times < 1:
-        raise InputError(f"replicates must be at least 1, not {times}.")
+    times = whole_number(times, "replicates", 1, MAX_REPLICATES)
     batch, entropy, runs = fitted.data.batch, np.random.SeedSequence(seed).entropy, []
     for fit in np.flatnonzero(fitted.estimates.status < Status.NOT_CONVERGED):
         own = zlib.crc32(np.nan_to_num(batch.take([fit]).stacked("y").astype(float)))

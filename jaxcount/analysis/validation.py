@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.status import Status
-from ..errors import InputError
+from ..errors import MAX_ROWS, InputError, whole_number
 from ..inputs import checks
 from ..inputs.from_arrays import numeric
 from ..inputs.from_table import TableInput, weights_of
@@ -33,13 +33,14 @@ class _Rivals:
     def __init__(
         self, fitted_models: Sequence[FittedModel], groups: Sequence[np.ndarray], sizes: Sequence[np.ndarray]
     ) -> None:
-        # A density is not a probability.
+        # A density is not a probability, and other weights make another mean.
         alike = [
             pd.DataFrame(
                 {
                     "group": own,
                     "y": fitted.data.outcomes,
                     "size": size,
+                    "weights": fitted.data.model.weights or fitted.data.model.sampling_weights or "",
                     "density": fitted.layout.family.link == "identity",
                 }
             )
@@ -53,6 +54,7 @@ class _Rivals:
             size.sum(),
             np.split(codes, np.cumsum(list(map(len, fitted_models)))[:-1]),
         )
+        self.owners = np.arange(self.count).repeat(size)
         self.places = [span_rows((np.cumsum(size) - size)[own], size[own]) for own in self.sets]
 
     def any_of(self, flags: Iterable[np.ndarray]) -> list[np.ndarray]:
@@ -74,51 +76,78 @@ def _compared(scored: Sequence[_Scored], rivals: _Rivals) -> list[Columns]:
         Rows(own.fitted, own.batch.with_stacked(weights=own.batch.stacked_weights() * (able & ~lacking)))
         for own, able, lacking in zip(scored, usable, common, strict=True)
     ]
-    means = [own.mean(log_prob) for own, (_, _, log_prob) in zip(rows, scored, strict=True)]
+    # A row that is impossible under every rival does not tell them apart.
+    possible = rivals.any_of(own.log_prob > -np.inf for own in scored)
+    telling = [np.where(some, own.log_prob, 0) for own, some in zip(scored, possible, strict=True)]
+    means = list(map(Rows.mean, rows, telling, strict=True))
     highest, best = np.full(rivals.count, -np.inf), np.full(rivals.rows, np.nan)
     np.fmax.at(highest, np.concatenate(rivals.sets), np.concatenate(means))
-    for own, mean, sets, places in zip(scored, means, rivals.sets, rivals.places, strict=True):
-        leads = (mean == highest[sets])[own.batch.owners]
-        best[places[leads]] = own.log_prob[leads]
+    for own, values, mean, sets, places in zip(rows, telling, means, rivals.sets, rivals.places, strict=True):
+        leads = (mean == highest[sets])[own.owners]
+        best[places[leads]] = values[leads]
     return [
         {
             "fit": np.arange(len(mean)),
-            "log_score": mean,
+            "log_score": own.mean(log_prob),
             "std_error": np.sqrt(own.variance_of_mean(log_prob)[0]),
             "difference": mean - highest[sets],
-            "difference_std_error": np.sqrt(own.variance_of_mean(log_prob - best[places])[0]),
+            "difference_std_error": np.sqrt(own.variance_of_mean(values - best[places])[0]),
             "n_scored": own.total(1.0),
             "n_unscored": np.bincount(batch.owners, batch.stacked_weights()) - own.total(1.0),
         }
-        for own, mean, (_, batch, log_prob), sets, places in zip(
-            rows, means, scored, rivals.sets, rivals.places, strict=True
+        for own, values, mean, (_, batch, log_prob), sets, places in zip(
+            rows, telling, means, scored, rivals.sets, rivals.places, strict=True
         )
     ]
 
 
-def _held_out_weights(fitted: FittedModel, folds: int, rng: np.random.Generator) -> np.ndarray:
-    """(rows, folds). Clusters stay whole, and the rows behind a frequency are dealt out singly."""
-    batch, model = fitted.data.batch, fitted.data.model
-    weights = batch.stacked_weights()
-    clustered = fitted.data.cluster_column in batch.columns
-    if model.weights is not None and not clustered:
-        return rng.multinomial(weights.astype(np.int64), np.full(folds, 1 / folds)).astype(float)
-    labels = batch.stacked(fitted.data.cluster_column) if clustered else np.arange(len(weights))
-    units, keys = pd.factorize(batch.owners * (labels.max() + 1) + labels)
-    fold = np.empty(len(keys), int)
-    fold[np.lexsort((rng.random(len(keys)), np.bincount(units, weights) > 0, keys // (labels.max() + 1)))] = (
-        np.arange(len(keys)) % folds
-    )
-    return weights[:, None] * (fold[units][:, None] == np.arange(folds))
+def _unseen_log_prob(fitted: FittedModel, batch: Batch) -> np.ndarray:
+    """Minus infinity where a separated fit's chance for the outcome is on its way to 0, and not where that stopped."""
+    log_prob, estimates = Rows(fitted, batch).log_prob(), fitted.estimates
+    if not estimates.recession_direction.any():
+        return log_prob
+    further = estimates._replace(theta=estimates.theta + estimates.recession_direction / 2)
+    return np.where(Rows(FittedModel(fitted.data, further), batch).log_prob() < log_prob - 1, -np.inf, log_prob)
 
 
-def _out_of_fold(fitted: FittedModel, folds: int, seed: int | None) -> tuple[np.ndarray, np.ndarray]:
+class _Folds:
+    """The same for all rivals. Clusters stay whole, and otherwise the rows behind a frequency are dealt out singly."""
+
+    def __init__(self, fitted_models: Sequence[FittedModel], rivals: _Rivals, count: int, seed: int | None) -> None:
+        rng, weights, self.count = np.random.default_rng(seed), np.zeros(rivals.rows), count
+        self.units, (self.clustered, frequent) = np.arange(rivals.rows), np.zeros((2, rivals.rows), bool)
+        clusters = []
+        for fitted, places in zip(fitted_models, rivals.places, strict=True):
+            batch = fitted.data.batch
+            weights[places], frequent[places] = batch.stacked_weights(), fitted.data.model.weights is not None
+            if fitted.data.cluster_column in batch.columns:
+                clusters.append((batch.stacked(fitted.data.cluster_column), places))
+        # Where rivals' clusters differ, the fewest hold.
+        for labels, places in sorted(clusters, key=lambda own: -own[0].max()):
+            self.units[places], self.clustered[places] = labels, True
+        self._dealt = frequent & ~self.clustered
+        self._share_row = np.cumsum(self._dealt) - 1
+        self._shares = rng.multinomial(weights[self._dealt].astype(np.int64), np.full(count, 1 / count))
+        units, keys = pd.factorize(rivals.owners * (stride := self.units.max() + 1) + self.units)
+        fold = np.empty(len(keys), int)
+        order = np.lexsort((rng.random(len(keys)), np.bincount(units, weights) > 0, keys // stride))
+        fold[order] = np.arange(len(keys)) % count
+        self._fold, self._weights = fold[units], weights
+
+    def held_out(self, places: np.ndarray) -> np.ndarray:
+        """The weights of some of the rivals' rows: (rows, folds)."""
+        found = self._weights[places, None] * (self._fold[places, None] == np.arange(self.count))
+        dealt = self._dealt[places]
+        found[dealt] = self._shares[self._share_row[places[dealt]]]
+        return found
+
+
+def _out_of_fold(fitted: FittedModel, split: _Folds, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's log-probability when it is held out, and each fit's number of hard folds."""
-    # Every model of a call gets the same folds, so that their scores can be compared.
-    rng, scores, hard = np.random.default_rng(seed), [], []
-    for fits in pieces(fitted.data.batch.size * folds):
-        part = fitted.take(fits)
-        by_fit = np.split(_held_out_weights(part, folds, rng), np.cumsum(part.data.batch.size)[:-1])
+    folds, sizes, scores, hard = split.count, fitted.data.batch.size, [], []
+    for fits in pieces(sizes * folds):
+        part, own = fitted.take(fits), places[span_rows((np.cumsum(sizes) - sizes)[fits], sizes[fits])]
+        by_fit = np.split(split.held_out(own), np.cumsum(sizes[fits])[:-1])
         out, model_data = np.concatenate([weights.T.ravel() for weights in by_fit]), repeated(part.data, folds)
         if "weights" in model_data.batch.columns:
             training = with_columns(model_data, weights=model_data.batch.stacked_weights() - out)
@@ -131,7 +160,7 @@ def _out_of_fold(fitted: FittedModel, folds: int, seed: int | None) -> tuple[np.
         unseen = replace(model_data.batch, size=np.bincount(model_data.batch.owners[held], minlength=len(trained)))
         unseen = unseen.with_stacked(**{name: part.data.batch.stacked(name)[row] for name in unseen.columns})
         with np.errstate(all="ignore"):
-            log_prob = Rows(trained, determined(trained, unseen)).log_prob()
+            log_prob = _unseen_log_prob(trained, determined(trained, unseen))
             scores.append(np.bincount(row, out[held] * log_prob, size.sum()) / np.bincount(row, out[held], size.sum()))
     return np.concatenate(scores), np.concatenate(hard)
 
@@ -139,16 +168,21 @@ def _out_of_fold(fitted: FittedModel, folds: int, seed: int | None) -> tuple[np.
 def cross_validate(
     fitted_models: Sequence[FittedModel], groups: Sequence[np.ndarray], folds: int, seed: int | None
 ) -> list[Columns]:
-    if folds < 2:
-        raise InputError(f"folds must be at least 2, not {folds}.")
+    folds = whole_number(folds, "folds", 2, MAX_ROWS)
     if any(fitted.layout.absorbed for fitted in fitted_models):
         raise InputError("A held-out row's absorbed level may have no other events to predict it from. Compare by AIC.")
     rivals, scored, hard = _Rivals(fitted_models, groups, [fitted.data.batch.size for fitted in fitted_models]), [], []
     outcomes = [fitted.data.batch.stacked("y") for fitted in fitted_models]
-    for fitted, y, dropped in zip(fitted_models, outcomes, rivals.any_of(map(np.isnan, outcomes)), strict=True):
-        common = FittedModel(with_columns(fitted.data, y=np.where(dropped, np.nan, y)), fitted.estimates)
-        log_prob, count = _out_of_fold(common, folds, seed)
-        scored.append(_Scored(fitted, fitted.data.batch, log_prob))
+    common = [
+        FittedModel(with_columns(fitted.data, y=np.where(dropped, np.nan, y)), fitted.estimates)
+        for fitted, y, dropped in zip(fitted_models, outcomes, rivals.any_of(map(np.isnan, outcomes)), strict=True)
+    ]
+    split = _Folds(common, rivals, folds, seed)
+    for fitted, own, places in zip(fitted_models, common, rivals.places, strict=True):
+        (log_prob, count), batch = _out_of_fold(own, split, places), fitted.data.batch
+        if split.clustered[places].any():
+            batch = batch.with_stacked(cluster=split.units[places])
+        scored.append(_Scored(fitted, batch, log_prob))
         hard.append(count)
     return [table | {"hard_folds": own} for table, own in zip(_compared(scored, rivals), hard, strict=True)]
 
@@ -193,7 +227,7 @@ def with_outcome(fitted: FittedModel, new: Any) -> Batch:
 def _of_new_rows(fitted: FittedModel, new: Any) -> _Scored:
     batch = with_outcome(fitted, new)
     with np.errstate(all="ignore"):
-        scores = [Rows(fitted.take(fits), batch.take(fits)).log_prob() for fits in pieces(batch.size)]
+        scores = [_unseen_log_prob(fitted.take(fits), batch.take(fits)) for fits in pieces(batch.size)]
     return _Scored(fitted, batch, np.concatenate(scores))
 
 

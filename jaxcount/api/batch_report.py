@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ..analysis.arms import arms
-from ..errors import InputError, unknown
+from ..errors import InputError
 from ..inputs.screen import SCREENED
 from ..reports import batch_page, pages
 from ..results.labels import labels
@@ -17,8 +17,6 @@ _ONE_SCREEN = 45
 
 
 def _of_interest(fits: Any, slopes: pd.DataFrame, term: str | None) -> pd.DataFrame:
-    if term not in (None, *slopes.term):
-        raise unknown("term", term, slopes.term.unique())
     if term is None and SCREENED not in fits._apart:
         fitted = fits._batches[0][0]
         contrasts = {name for (_, name), label in labels(fitted, {}).items() if label.reference}

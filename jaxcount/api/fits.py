@@ -16,6 +16,7 @@ from ..analysis.pooling.pool import pooled_table
 from ..errors import FitWarning, InputError, check_options, unknown
 from ..files import models
 from ..inputs.groups import spans_of
+from ..inputs.model_data import REPLICATE
 from ..inputs.names import listed
 from ..inputs.table import Table
 from ..reports import pages
@@ -152,7 +153,7 @@ class Fits(Results):
                 for ratios of means and of odds, because it stays right where sites are sparse. "random" weights the
                 groups' own estimates by inverse variance, and so does "fixed", which assumes one effect.
             over: The keys to pool over, if not all the ``by`` columns.
-            term: The coefficients to pool, if not all.
+            term: The coefficients or factors to pool, if not all.
             cluster_sites: False makes the joint fit assume one effect, with errors from the rows or their clusters.
             adjust: As for ``tidy``.
         """
@@ -168,9 +169,10 @@ class Fits(Results):
 
     def _matched(self, new: Any) -> list[tuple[FittedModel, np.ndarray, Any]]:
         """New rows that name their group go to that group's fits. Others go to every fit."""
-        if new is None or not self.group_keys or not set(self.group_keys) <= set((frame := Table(new)).names):
+        names = self.group_keys + [REPLICATE] * (REPLICATE in self._apart)
+        if new is None or not names or not set(self.group_keys or names) <= set((frame := Table(new)).names):
             return super()._matched(new)
-        order, start, size = spans_of(frame, self.keys[self.group_keys])
+        order, start, size = spans_of(frame, self.keys[[name for name in names if name in frame.names]])
         return [
             (fitted.take(some), own[some], Matched(new, order, start[own[some]], size[own[some]]))
             for fitted, own in self._fitted_models

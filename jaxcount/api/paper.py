@@ -34,6 +34,8 @@ def table(
         raise InputError("A table is made of a Fit, a Fits, or a list or dict of them.")
     if (count := sum(len(own.keys) for own in named.values())) > _MOST_FITS:
         raise InputError(f"A table has at most {_MOST_FITS:,} fits, not {count:,}. Choose some with select().")
+    if not isinstance(labels, Mapping | None):
+        raise InputError("labels is a dict of words by name, such as {'los': 'Length of stay'}.")
     given, found = {str(name): str(words) for name, words in (labels or {}).items()}, list[paper.Entry]()
     for name, own in named.items():
         own._refuse_changed()

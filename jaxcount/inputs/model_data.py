@@ -16,6 +16,9 @@ from .model import Model
 from .table import COPIED_ROWS, Table
 from .timeline import Step
 
+# The key of a study's fits.
+REPLICATE = "replicate"
+
 
 @dataclass(frozen=True)
 class Source:

@@ -10,6 +10,7 @@ import pandas as pd
 from .. import __version__
 from ..analysis import intervals
 from ..analysis.arms import arms
+from ..analysis.ranking import rankable
 from ..errors import InputError, unknown
 from ..inputs.names import as_label
 from ..inputs.screen import SCREENED
@@ -173,8 +174,9 @@ def side_by_side(fits: Sequence[Entry], level: float, given: Mapping[str, str]) 
         " name",
         "model",
     }
-    if rivals and sum(np.isfinite(entry.glance.aic) for entry in fits) > 1:
-        lines.append(("AIC", [["", f"{entry.glance.aic:,.1f}".replace("nan", ""), ""] for entry in fits]))
+    scores = [entry.glance.aic if rankable(entry.fitted) else np.nan for entry in fits]
+    if rivals and np.isfinite(scores).sum() > 1:
+        lines.append(("AIC", [["", f"{aic:,.1f}".replace("nan", ""), ""] for aic in scores]))
     events = [[cells[number][0] for _, cells in lines if cells] for number in range(len(fits))]
     merged = [{own for own in row if own} for row in zip(*events, strict=True)]
     shared = all(len(own) < 2 for own in merged) and len({entry.denominator for entry in fits}) == 1

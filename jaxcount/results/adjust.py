@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import special
 
 from ..errors import FitWarning, unknown
+from ..inputs.model_data import REPLICATE
 from ..inputs.names import listed
 
 METHODS = {"holm": "Holm", "bonferroni": "Bonferroni", "bh": "Benjamini-Hochberg", "by": "Benjamini-Yekutieli"}
@@ -17,15 +18,16 @@ def _numbered(table: pd.DataFrame, names: Sequence[str]) -> pd.Series:
     return table.groupby(list(names), sort=False, dropna=False).ngroup() if names else pd.Series(0, table.index)
 
 
-def _default_sets(table: pd.DataFrame, apart: Sequence[str]) -> pd.Series:
+def _default_sets(table: pd.DataFrame, apart: Sequence[str], outer: Sequence[str]) -> pd.Series:
     """Each term across the fits. But one model for each predictor is one search, and so are one fit's slopes."""
-    sets, slopes = _numbered(table, ["part", "term"]), (table.term != "Intercept") & (table.part != "threshold")
+    sets = _numbered(table, [*outer, "part", "term"])
+    slopes = (table.term != "Intercept") & (table.part != "threshold")
     slopes &= table.p_value.notna().groupby(sets).transform("any") | ~table.part.str.startswith("dispersion")
     if models := [name for name in ("model", *apart) if name in table and table[name].nunique() > 1]:
-        part, model = _numbered(table, ["part"]), _numbered(table, models)
+        part, model = _numbered(table, [*outer, "part"]), _numbered(table, models)
         screened = slopes & (model.groupby(sets).transform("nunique") < model.groupby(part).transform("nunique"))
-        sets = sets.mask(screened, -2 - part)
-    return sets.mask(slopes & (sets.groupby(sets).transform("size") == 1), -1)
+        sets = sets.mask(screened, len(table) + part)
+    return sets.mask(slopes & (sets.groupby(sets).transform("size") == 1), -1 - _numbered(table, outer))
 
 
 def adjusted(
@@ -37,14 +39,15 @@ def adjusted(
 ) -> pd.DataFrame:
     """The table with p_adjusted, and for each row's set of tests, how many count and how many gave no p-value.
 
-    The keys in ``apart`` tell models apart, as a screen's does.
+    The keys in ``apart`` tell models apart, as a screen's does. No set spans a study's replicates.
     """
     if (method := str(method).lower()) not in METHODS:
         raise unknown("adjustment", method, METHODS)
     names = listed(within, "within")
     if odd := [name for name in names if name not in table]:
         raise unknown("column to adjust within", odd[0], table.columns[: table.columns.get_loc("term") + 1])
-    sets = _default_sets(table, apart) if within is None else _numbered(table, names)
+    outer = [REPLICATE] * (REPLICATE in apart and REPLICATE not in names)
+    sets = _default_sets(table, apart, outer) if within is None else _numbered(table, [*outer, *names])
     if within is not None and len(table) > 1 and sets.is_unique:
         warnings.warn(f"Each set within {names} is a single test, so nothing is adjusted.", FitWarning, stacklevel=3)
     untested = table.p_value.isna().groupby(sets).transform("sum")

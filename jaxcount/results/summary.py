@@ -72,12 +72,14 @@ def how_inferred(model: Model, level: float = 0.95) -> str:
         errors["model"] = "the observed information, with Satterthwaite's degrees of freedom for the random effects"
     return (
         f"Intervals are {100 * level:g}% Wald intervals from {errors[cov]}. An infinite estimate has a likelihood "
-        "ratio test and a profile limit."
+        f"ratio test and a profile limit{', on 2 degrees of freedom' * model.small_sample}."
     )
 
 
 def family_title(fitted: FittedModel) -> str:
     name = in_words(fitted.data.model.family)
+    if (link := fitted.data.model.link) not in (None, "logit"):
+        name = f"{name.replace('proportional odds', 'ordinal')} {link}"
     return name[0].upper() + name[1:]
 
 

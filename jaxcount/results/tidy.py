@@ -1,6 +1,7 @@
 """The result tables of one fitted model. Each has a column "fit" with the fit's place in it."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -263,13 +264,27 @@ def as_ratios(table: Columns, measure: Any) -> Columns:
     return table | ratios | {"measure": measure}
 
 
+def coefficients_named(term: str, known: Iterable[str]) -> list[str]:
+    """A coefficient itself, or else those of the factor with this name."""
+    known = list(dict.fromkeys(known))
+    level = re.compile(rf"({re.escape(term)}|C\({re.escape(term)}(,.*)?\))\[[^\]]*\]")
+    return [term] if term in known else list(filter(level.fullmatch, known))
+
+
+def one_coefficient(term: str, known: Iterable[str]) -> str:
+    if not (found := coefficients_named(term, known := list(dict.fromkeys(known)))):
+        raise unknown("term", term, known)
+    if len(found) > 1:
+        raise InputError(f"The factor {term!r} has several coefficients. Choose one of: {', '.join(found[:30])}.")
+    return found[0]
+
+
 def one_term(table: pd.DataFrame, part: str | None, term: str | None) -> pd.DataFrame:
     """The rows of one coefficient. It need not be named if it is the only slope."""
     slopes = table.term[(table.part == (part or "count")) & (table.term != "Intercept")].unique()
     if term is None and len(slopes) != 1:
         raise InputError(f"Say which term to draw. Choose from: {', '.join(table.term.unique())}.")
-    if (rows := table[table.term == (term or slopes[0])]).empty:
-        raise unknown("term", term, table.term.unique())
+    rows = table[table.term == (one_coefficient(str(term), table.term.unique()) if term else slopes[0])]
     if part not in (None, *rows.part):
         raise unknown(f"part of {term}", part, rows.part.unique())
     return rows[rows.part == (part or rows.part.min())]

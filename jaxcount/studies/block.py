@@ -131,7 +131,7 @@ def fit_block(recipe: Recipe, block: Block, plan: Plan) -> Tables:
         with blaming(scenario, replicates, f"The {what} {name!r}"):
             function = (recipe.tests if what == "test" else recipe.methods)[name]
             table = methods.called(function, lambda: fits, block.drawn.frame, lambda: dict(scenario.values))
-            return name, methods.columns_of(table, needed, replicates, within)
+            return name, methods.columns_of(table, needed, replicates, within, recipe.version)
 
     if recipe.tests:
         tables["tests"] = _table("test", (result(name, "test", "p_value") for name in recipe.tests))

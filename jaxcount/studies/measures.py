@@ -106,7 +106,9 @@ class Difference:
         for name, values in (("ours", a + 0 * b), ("theirs", b + 0 * a), ("gap", a - b)):
             self.tallies[name].add(values)
 
-    def row(self) -> Row:
+    def row(self, replicates: int = 1) -> Row:
+        for tally in (self.tallies[name] for name in _SHARES if self.tallies[name].n):
+            tally.add(np.zeros(max(replicates - tally.n, 0)))
         ours, theirs = (self.tallies[name].sd or math.nan for name in ("ours", "theirs"))
         correlation = (ours**2 + theirs**2 - self.tallies["gap"].sd ** 2) / (2 * ours * theirs)
         ratio, spread = (theirs / ours) ** 2, max(1 - correlation**2, 0) / max(self.tallies["gap"].n - 1, 1)

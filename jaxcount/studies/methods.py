@@ -54,12 +54,15 @@ def labels(keys: pd.DataFrame) -> tidy.Columns:
     return found
 
 
-def columns_of(table: Any, needed: str, replicates: range, within: Sequence[str]) -> tidy.Columns:
+def columns_of(table: Any, needed: str, replicates: range, within: Sequence[str], version: int) -> tidy.Columns:
     """What a function returned, as the study keeps it. ``needed`` is "p_value" for a test, or "estimate"."""
     what, numbers = ("test", TEST_NUMBERS) if needed == "p_value" else ("method", METHOD_NUMBERS)
     table = pd.DataFrame(table) if isinstance(table, dict) else table
     if not isinstance(table, pd.DataFrame) or not {"replicate", needed} <= set(table):
         raise InputError(_EXAMPLES[needed])
+    # Format 1 kept the p-value from before any adjustment.
+    if "p_adjusted" in table and version > 1:
+        table = table.assign(p_value=table.p_adjusted)
     if not table.replicate.between(replicates.start, replicates.stop - 1).all():
         raise InputError(f"The {what}'s table has replicates that are not among its fits.")
     columns = {"replicate": table.replicate.to_numpy(np.int64)} | labels(

@@ -13,7 +13,7 @@ from ..errors import InputError, ReplicateError
 from ..inputs.design import Codings
 from ..inputs.from_table import TableInput
 from ..inputs.model import Model
-from ..inputs.model_data import ModelData
+from ..inputs.model_data import REPLICATE, ModelData
 from ..inputs.names import columns_among
 from .manifest import VERSION, within
 from .replicates import Stack, checksums, columns_of, pilot_size, stack
@@ -120,8 +120,7 @@ class Recipe:
             taken = {name for model in self.models.values() for name in model.columns(table.frame.names)}
             table.outcomes = columns_among(self.outcomes, table.frame.names, {*taken, *table.by})
             keys = pd.concat([keys.assign(outcome=name) for name in table.outcomes], ignore_index=True)
-        apart = ("replicate",) if self.within else ()
-        jobs = [replace(table.data_for(model), apart=apart) for model in self.models.values()]
+        jobs = [replace(table.data_for(model), apart=(REPLICATE,)) for model in self.models.values()]
         return Drawn(jobs, checksums(table.frame, table.frame.read, found.sizes), keys, found, replicates)
 
     def draw(self, scenario: Scenario, replicates: range, codings: Codings, holdout: bool = False) -> Drawn:

@@ -41,13 +41,14 @@ def _finished(store: Store, entry: Entry) -> int:
 
 
 def statuses(store: Store, entry: Entry, manifest: Manifest) -> dict[Cell, Row]:
-    """The finished replicates, and how many have each status."""
+    """The finished replicates, and how many have each status. One that lacks a group has none."""
     counts, keys = defaultdict[Cell, Counter[str]](Counter), ["model", *manifest.within, "status"]
     for table in store.windows(entry.name, range(entry.replicates), "glance", keys):
         for (*cell, status), count in table.to_pandas(use_threads=False).groupby(keys, observed=True).size().items():
             counts[tuple(cell)][status] += count
+    finished = _finished(store, entry)
     return {
-        cell: {"replicates": own.total()} | {f"n_{status}": own[status] for status in STATUS_NAMES}
+        cell: {"replicates": finished} | {f"n_{status}": own[status] for status in STATUS_NAMES}
         for cell, own in counts.items()
     }
 
@@ -96,11 +97,11 @@ def performance(store: Store, entry: Entry, manifest: Manifest, level: float, ag
                 paired[cell].add(own, window[rival])
     _check_method_terms(entry, manifest, found)
     counts, order, rows = statuses(store, entry, manifest), [*manifest.models, *manifest.methods], []
-    of_methods = {"replicates": _finished(store, entry) if manifest.methods else 0}
+    finished = _finished(store, entry)
     for cell in sorted(found, key=lambda cell: (order.index(cell[0]), cell[-2] == "threshold")):
         labels: Row = dict(zip(["model", *manifest.within, "part", "term"], cell, strict=True))
-        count, differences = counts.get(cell[:-2], of_methods), {} if against is None else paired[cell].row()
-        rows.append(labels | found[cell].row(count["replicates"]) | differences | count)
+        differences = {} if against is None else paired[cell].row(finished)
+        rows.append(labels | found[cell].row(finished) | differences | counts.get(cell[:-2], {"replicates": finished}))
     return rows
 
 

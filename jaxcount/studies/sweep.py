@@ -8,10 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ..api.fit import Fit
-from ..errors import MAX_REPLICATES, FitWarning, InputError
+from ..errors import MAX_REPLICATES, FitWarning, InputError, whole_number
 from ..inputs.model import Model, named_models
 from ..inputs.names import listed
 from . import resume, schedule, summaries
@@ -22,12 +20,6 @@ from .scenarios import Scenario, expand
 from .simulator import Simulator
 from .store import Folder, Memory, Store
 from .study import Study
-
-
-def whole_number(value: Any, name: str, least: int, most: int) -> int:
-    if not isinstance(value, int | float | np.integer) or value % 1 or not least <= value <= most:
-        raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
-    return int(value)
 
 
 def _models(generate: Any, models: Any, family: Any, options: Mapping[str, Any]) -> dict[str, Model]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -153,9 +154,10 @@ def _by_site(results: KeyedFits, pool: np.ndarray, terms: Sequence[str], random:
     table = pd.concat(tables)
     parts = {part for fitted, _ in results._fitted_models for part in fitted.layout.family.mean_parts}
     table = table[table.part.isin({*parts, "zero", "nominal"})].sort_values("pool", kind="stable")
-    if odd := [name for name in terms if name not in set(table.term)]:
+    named = {name: tidy.coefficients_named(str(name), table.term.unique()) for name in terms}
+    if odd := [name for name, found in named.items() if not found]:
         raise unknown("term to pool", odd[0], table.term.unique())
-    table, labels = table[table.term.isin(terms)] if terms else table, ["pool", "part", "term"]
+    table, labels = table[table.term.isin([*chain(*named.values())])] if terms else table, ["pool", "part", "term"]
     cell, cells = table.groupby(labels, sort=False).ngroup().to_numpy(), table.drop_duplicates(labels)
     own = (values.to_numpy() for values in (table.estimate, table.std_error * table.widening, table.df))
     found = meta.combine(*own, cell, random[cells.pool], cells.small.to_numpy())
