@@ -89,7 +89,8 @@ def test_one_event_does_not_send_the_dispersion_away():
     data[["a", "b", "c", "d"]] = rng.normal(size=(520, 4))
     table = jc.fit_many("y ~ a + b + c + d", data, family="negbin", penalty="firth", by="id").tidy()
     assert table.query("term == 'alpha'").estimate.max() < 2
-    assert np.isfinite(table.query("part == 'count'")[["conf_low", "conf_high"]]).all(axis=None)
+    count = table.query("part == 'count'")
+    assert ((count.conf_high - count.conf_low) / count.std_error < 250).all()
 
 
 def test_a_sweep_is_summarised_by_the_penalised_tests():

@@ -100,6 +100,9 @@ def profile(
         reached = aim[going] + strain / _SPRING**0.5
         root = np.sqrt(np.maximum(2 * (out.loglik[fit[going]] - found.loglik) - strain**2, 0))
         short = found.finished & (root < target[going])
+        if problem.layout.firth and problem.layout.dispersions:
+            # Far out, a large dispersion excuses the huge means that the penalty rewards. That is another maximum.
+            short &= (root > 0) | (found.theta[:, -1] < np.maximum(solved.result.theta[fit[going], -1], 0) + 1)
         inside[going[short]], outside[going[~short]] = aim[going[short]], aim[going[~short]]
         theta[going[short]] = found.theta[short]
         # The signed root of the likelihood ratio is nearly straight, so Newton's method on it is quick.
