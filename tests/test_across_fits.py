@@ -93,6 +93,7 @@ def test_one_effect_is_poisson_with_every_other_coefficient_by_site(cluster):
         assert rows.std_error["x"] == pytest.approx(want**0.5, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_pool_of_few_events_keeps_its_size():
     """With three events, a plain sandwich rejects several times too often."""
     rng = np.random.default_rng(0)

@@ -26,7 +26,7 @@ FURTHER = ["binomial", "genpoisson2", "poisson_mixture", "continuation_ratio", "
 each_family = pytest.mark.parametrize("family", [*FAMILIES, *map(slow, FURTHER)])
 # Weights compile a family anew, and the others meet them in no way that these do not.
 WEIGHTED = [
-    *("poisson", "quasipoisson", "negbin", "genpoisson", "zinb", "ordinal", "ols"),
+    *("poisson", "quasipoisson", "negbin", "genpoisson", "zip", "ordinal", "ols"),
     *("binomial", "poisson_mixture"),
 ]
 seeds, sizes, means = st.integers(0, 10**6), st.integers(80, 700), st.sampled_from([1.5, 4, 300])
@@ -54,7 +54,7 @@ def poisoned(family, seed):
     ]
 
 
-@each_family
+@pytest.mark.parametrize("family", slow_but([*FAMILIES, *FURTHER], "poisson", "negbin", "zinb", "ordinal"))
 @given(seed=seeds, n=sizes, mean=means)
 def test_a_fit_in_a_batch_is_the_fit_alone(family, seed, n, mean):
     data = simulated(family, n, seed, mean)

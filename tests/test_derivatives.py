@@ -19,6 +19,8 @@ CASES = [
     if name not in (*SHORT_NAMES, "quasipoisson")
     # A hurdle takes all that the other wrappers take from a base.
     if not name.startswith(("zi_", "truncated_")) or name.endswith(("_poisson", "_negbin", "_ordinal"))
+    # And it takes nothing from these bases that it does not from a quicker one.
+    if name not in ("hurdle_pig", "hurdle_betabinomial", "hurdle_genpoisson2")
 ]
 CASES += [slow(name, link) for name in ("hurdle_poisson", "ordinal") for link in ("probit", "cloglog")]
 STEP, ROWS = 1e-4, 24

@@ -26,6 +26,8 @@ COUNT_FAMILIES = [
     for name, family in families().items()
     for link in LINKS.get(name, ["logit"])
     if family.counts and name not in (*SHORT_NAMES, "quasipoisson")
+    # The hurdle does all that these do with the slowest base.
+    if name not in ("zi_compoisson", "truncated_compoisson")
 ]
 each_family = pytest.mark.parametrize(("name", "link"), COUNT_FAMILIES)
 

@@ -157,6 +157,7 @@ def test_a_poisson_summary_says_when_the_data_are_overdispersed():
     assert "overdispersed" not in fit("poisson", data=PLAIN).summary()
 
 
+@pytest.mark.slow
 def test_a_ratio_of_zero_needs_no_bootstrap_and_leaves_the_others_as_they_are():
     y = np.stack([np.tile([2, 3], 20), np.random.default_rng(0).negative_binomial(8, 0.7, 40)])
 

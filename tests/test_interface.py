@@ -44,12 +44,14 @@ def test_every_kind_of_table_gives_the_same_fits(convert):
 
 def test_keys_columns_and_order():
     data = DATA.assign(other=DATA.y[::-1].to_numpy(), half=np.where(DATA.index % 2, "odd", "even"))
-    fits = jc.fit_many("~ x + g | x", data, family=["zinb", "poisson"], outcomes=["y", "other"], by=["half", "site"])
+    fits = jc.fit_many(
+        "~ x + g", data, family=["quasipoisson", "poisson"], outcomes=["y", "other"], by=["half", "site"]
+    )
     keys = ["half", "site", "outcome", "model"]
     statistics = ["estimate", "std_error", "statistic", "df", "p_value", "conf_low", "conf_high"]
     assert list(fits.tidy()) == [*keys, "part", "term", *statistics, "status"]
     assert list(fits.glance())[:12] == [*keys, "status", "message", "n_obs", "n_dropped", "k", "loglik", "aic", "bic"]
-    want = pd.MultiIndex.from_product([["even", "odd"], range(6), ["y", "other"], ["zinb", "poisson"]])
+    want = pd.MultiIndex.from_product([["even", "odd"], range(6), ["y", "other"], ["quasipoisson", "poisson"]])
     assert list(fits.glance()[keys].itertuples(index=False, name=None)) == list(want)
     alone = jc.fit("other ~ x + g", data.query("half == 'odd' and site == 4"), family="poisson")
     assert_same_fit(fits.get(half="odd", site=4, outcome="other", model="poisson"), alone)

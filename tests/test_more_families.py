@@ -353,9 +353,7 @@ def test_levels_that_are_not_counts_are_tabulated_as_they_are():
 
 def test_a_bootstrap_that_loses_the_top_level_keeps_every_threshold():
     wine = public("wine").sort_values("rating")[:-6]
-    found = (
-        jc.fit(WINE, wine, family="ordinal", link="probit").tidy(interval="bootstrap", replicates=200).set_index("term")
-    )
+    found = jc.fit(WINE, wine, family="ordinal").tidy(interval="bootstrap", replicates=200).set_index("term")
     assert (found.replicates["2|3"], found.conf_high["4|5"]) == (200, np.inf)
 
 

@@ -107,7 +107,7 @@ def test_vmap_and_scan_give_each_fit_its_own_status():
         assert np.isnan(result.params[2:]).all()
 
 
-@pytest.mark.parametrize("family", ["negbin", "zinb", "genpoisson"])
+@pytest.mark.parametrize("family", ["negbin", "zip", "genpoisson"])
 @pytest.mark.slow
 def test_converged_is_never_said_of_a_fit_that_the_search_would_change(family):
     sets = [simulated(family, 120, seed, mean) for seed in range(100) for mean in (0.05, 0.5, 5)]

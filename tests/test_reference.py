@@ -8,6 +8,11 @@ import jaxcount as jc
 
 CASES, TESTS = cases("reference"), cases("statistics")
 FAST = ["bio_poisson", "bio_poisson_sandwich", "bio_quasipoisson_pearson", "fir_poisson"]
+# Each compiles. test_batches.py holds the other common families' programs against NumPy's.
+COMPILED = [
+    *("bio_poisson_sandwich", "bio_zinb", "bio_pig", "nmes_negbin_dispersion", "nmes_table_negbin_weights"),
+    *("ships_negbin_exposure", "housing_ordinal_weights", "nitrofen_compoisson"),
+]
 
 
 def check(fit, want):
@@ -33,9 +38,18 @@ def check(fit, want):
 
 
 @pytest.mark.parametrize("name", slow_but(CASES, *FAST))
-@pytest.mark.usefixtures("both_ways")
 def test_matches_reference(name):
-    case = CASES[name]
+    check_case(CASES[name])
+
+
+@pytest.mark.parametrize("name", COMPILED)
+@pytest.mark.usefixtures("compiled")
+@pytest.mark.slow
+def test_a_compiled_program_matches_reference(name):
+    check_case(CASES[name])
+
+
+def check_case(case):
     arguments = {"family": case["family"], "small_sample": False, **case["options"]}
     if "by" not in arguments:
         return check(jc.fit(case["formula"], public(case["data"]), **arguments), case)

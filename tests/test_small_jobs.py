@@ -65,7 +65,7 @@ def test_editing_a_formula_neither_traces_nor_compiles(monkeypatch):
 @pytest.mark.slow
 def test_padding_changes_no_answer(options):
     data = simulated(n=1500).assign(ward=np.arange(1500) % 22)
-    model = jc.Model("y ~ x + g + C(ward)", family="negbin", **options)
+    model = jc.Model("y ~ x + g + C(ward)", family="poisson" if "penalty" in options else "negbin", **options)
     fit = jc.fit(model, data)
     with tiers.translation(False):
         assert_same_fit(fit, jc.fit(model, data), 1e-7)

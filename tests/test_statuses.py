@@ -249,6 +249,7 @@ def test_a_step_across_two_covariates_is_the_best_of_all_half_planes(seed):
 
 
 @given(seed=st.integers(0, 10**6), mean=st.sampled_from([0.03, 0.3, 3]))
+@pytest.mark.slow
 def test_no_model_scores_below_one_nested_in_it(seed, mean):
     data = simulated(n=300, seed=seed, mean=mean)
     fits = jc.fit_many("y ~ x + g | x", data, family=["poisson", "negbin", "genpoisson", "zip", "zinb"], by="site")

@@ -269,6 +269,7 @@ def test_a_date_that_reads_two_ways_is_refused():
         lagged(pd.DataFrame({"y": 1, "x": 1, "t": ["01/01/2024", "01/02/2024", "01/03/2024"]}))
 
 
+@pytest.mark.slow
 def test_zeros_do_not_hide_a_series_correlation():
     rng, t = np.random.default_rng(0), np.arange(100.0)
     noise = rng.normal(size=(400, 100)) @ np.linalg.cholesky(0.8 ** np.abs(t[:, None] - t)).T
