@@ -130,6 +130,7 @@ def test_fixed_and_random_effects_match_statsmodels():
     assert [random.q, random.i2, random.tau2] == pytest.approx([theirs.q, theirs.i2, theirs.tau2])
 
 
+@pytest.mark.slow
 def test_the_default_is_right_on_sparse_sites():
     arm, rng = np.arange(2400) % 2, np.random.default_rng(1)
     table = {f"y{i}": rng.poisson(0.08 * 2**arm) for i in range(200)} | {"arm": arm, "site": np.arange(2400) // 60}

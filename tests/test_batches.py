@@ -54,7 +54,9 @@ def poisoned(family, seed):
     ]
 
 
-@pytest.mark.parametrize("family", slow_but([*FAMILIES, *FURTHER], "poisson", "negbin", "zinb", "ordinal"))
+@pytest.mark.parametrize(
+    "family", slow_but([*FAMILIES, "binomial", "poisson_mixture", "continuation_ratio"], "poisson", "negbin", "ordinal")
+)
 @given(seed=seeds, n=sizes, mean=means)
 def test_a_fit_in_a_batch_is_the_fit_alone(family, seed, n, mean):
     data = simulated(family, n, seed, mean)

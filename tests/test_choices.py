@@ -213,6 +213,7 @@ def test_a_pool_with_a_row_for_each_arm_is_unbiased_and_covers(family, rate, sd)
 
 
 @pytest.mark.parametrize("cluster_sites", [True, False])
+@pytest.mark.slow
 def test_a_pool_of_matched_pairs_is_the_ratio_of_the_discordant_ones(cluster_sites):
     y = np.repeat([[0, 1], [1, 0], [0, 0], [1, 1]], [90, 30, 50, 40], axis=0).ravel()
     data = {"y": y, "x": np.arange(len(y)) % 2, "pair": np.arange(len(y)) // 2}

@@ -93,6 +93,7 @@ def test_one_event_does_not_send_the_dispersion_away():
     assert ((count.conf_high - count.conf_low) / count.std_error < 250).all()
 
 
+@pytest.mark.slow
 def test_a_sweep_is_summarised_by_the_penalised_tests():
     def generate(rng):
         return {"arm": ARMS.arm, "y": rng.poisson(0.3 - 0.27 * ARMS.arm)}

@@ -160,6 +160,7 @@ def test_a_method_is_judged_by_p_values_that_are_adjusted_within_each_replicate(
     assert_allclose(study.estimates().p_value, (4 * study.tidy().p_value).clip(upper=1), rtol=1e-10)
 
 
+@pytest.mark.slow
 def test_a_replicate_without_a_group_counts_for_models_and_methods_alike():
     def generate(rng):
         return {"site": rng.choice(["big", "small"], 40, p=[0.97, 0.03]), "y": rng.poisson(9, 40)}

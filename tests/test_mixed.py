@@ -65,6 +65,7 @@ def test_crossed_factors_past_the_limit_are_refused(monkeypatch):
 
 
 @pytest.mark.usefixtures("compiled")
+@pytest.mark.slow
 def test_a_fit_is_the_same_in_any_batch_order_and_interface():
     alone = fit().tidy()
     others = [sites(1, (2,) * 150), DATA.sample(frac=1, random_state=0), sites(2, (5000, 3, 1))]

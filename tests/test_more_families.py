@@ -207,6 +207,7 @@ def test_genpoisson2_can_be_underdispersed():
     np.testing.assert_allclose(ours[["estimate", "std_error"]].T, [theirs.params, theirs.bse], rtol=1e-4)
 
 
+@pytest.mark.usefixtures("compiled")
 def test_a_truncated_beta_binomial_can_tend_to_its_log_series():
     rows = pd.DataFrame({"y": [1] * 30 + [2] * 5 + [3, 4, 7, 9, 12, 13]})
     fit = jc.fit("y ~ 1", rows, family="truncated_betabinomial", trials=13)
@@ -221,6 +222,7 @@ def test_a_truncated_beta_binomial_can_tend_to_its_log_series():
     assert fit.tidy().estimate.tolist() == pytest.approx([-np.inf, 1 / best.x], rel=1e-5)
 
 
+@pytest.mark.usefixtures("compiled")
 def test_truncated_bursts_find_the_maximum_at_which_some_means_vanish():
     rows = simulated("truncated", n=25, seed=96, mean=1.0).assign(y=lambda d: np.where(d.y > 2, d.y**2, d.y))
     fit = jc.fit("y ~ x + g", rows, family="truncated_negbin1")
@@ -377,11 +379,13 @@ def test_nominal_slopes_are_contrasted_and_reported(tmp_path):
 
 
 @pytest.mark.parametrize(("counts", "status"), [([3] * 6, "degenerate"), ([2, 3, 3, 2, 2, 3], "separated")])
+@pytest.mark.usefixtures("compiled")
 def test_compoisson_with_the_least_possible_spread(counts, status):
     fit = jc.fit("y ~ x", {"y": counts * 5, "x": [0, 1] * 15}, family="truncated_compoisson")
     assert fit.status == status
 
 
+@pytest.mark.usefixtures("compiled")
 def test_compoisson_says_why_it_stops_on_events_that_never_repeat():
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"x": rng.normal(size=2000), "site": np.arange(2000) % 40})

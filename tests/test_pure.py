@@ -88,6 +88,7 @@ def test_a_rows_influence_and_its_curvature_are_the_textbooks():
         np.testing.assert_allclose(jax.jit(derivative(estimate))(weights), derivative(exact)(weights), atol=1e-10)
 
 
+@pytest.mark.slow
 def test_vmap_and_scan_give_each_fit_its_own_status():
     y, given = arrays("poisson")
     outcomes = [y, y * (given["X"][:, 2] == 0), 0 * y, np.nan * y, y - 1, y + 0.5, y + np.inf]
@@ -109,6 +110,7 @@ def test_vmap_and_scan_give_each_fit_its_own_status():
 
 @pytest.mark.parametrize("family", ["negbin", "zip", "genpoisson"])
 @pytest.mark.slow
+@pytest.mark.usefixtures("compiled")
 def test_converged_is_never_said_of_a_fit_that_the_search_would_change(family):
     sets = [simulated(family, 120, seed, mean) for seed in range(100) for mean in (0.05, 0.5, 5)]
     y, X = np.array([own.y for own in sets]), np.array([np.c_[np.ones(120), own.x, own.g == "b"] for own in sets])

@@ -127,6 +127,7 @@ def test_a_replicate_without_a_test_counts_against_power():
     assert by_ratio.table().power[0] > 0.99
 
 
+@pytest.mark.slow
 def test_power_from_a_fit_for_a_factor_and_for_one_level():
     rng = np.random.default_rng(1)
     pilot = pd.DataFrame({"site": ["a", "b", "c"] * 30, "y": rng.poisson([2, 2, 5] * 30)})

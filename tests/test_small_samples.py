@@ -242,6 +242,7 @@ def test_a_saved_robust_fit_errs_on_the_safe_side(tmp_path):
     assert 1 <= saved.df[0] <= live.df[0]
 
 
+@pytest.mark.slow
 def test_the_cluster_bootstrap_refuses_few_clusters_and_stretches_with_more():
     with pytest.raises(jc.InputError, match=r"needs 10 clusters.*interval='wald'"):
         jc.fit("y ~ x + g", DATA, family="poisson", cluster="site").tidy(interval="bootstrap", replicates=99)

@@ -149,6 +149,7 @@ def test_a_hurdle_level_of_zeros_is_separated_in_one_part_and_aliased_in_the_oth
 
 
 @given(seed=st.integers(0, 10**6))
+@pytest.mark.slow
 def test_infinite_coefficients_are_those_that_linear_programming_finds(seed):
     rng = np.random.default_rng(seed)
     X = np.stack([np.ones((40, 14)), rng.normal(size=(40, 14)), *rng.integers(2, size=(2, 40, 14))], axis=2)

@@ -126,6 +126,7 @@ def test_truth_by_model_and_by_scenario():
     assert truths(None) == {}
 
 
+@pytest.mark.slow
 def test_levels_and_knots_are_fixed_for_the_scenario():
     def generate(rng):
         x, site = rng.normal(size=25), rng.choice(["a", "b", "c"], 25, p=[0.06, 0.88, 0.06])
