@@ -68,10 +68,8 @@ def _infinite_directions(fitted: FittedModel) -> np.ndarray:
 
 def _empty_cells(null: FittedModel, alternative: FittedModel) -> np.ndarray:
     """The deviance of each has 2 degrees of freedom, not 1: see ``engine.inference.limits``."""
-    more, df = (
-        _infinite_directions(alternative) - _infinite_directions(null),
-        alternative.estimates.k - null.estimates.k,
-    )
+    more = _infinite_directions(alternative) - _infinite_directions(null)
+    df = alternative.estimates.k - null.estimates.k
     return alternative.data.model.small_sample * np.clip(more, 0, df)
 
 

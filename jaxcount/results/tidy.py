@@ -1,7 +1,7 @@
 """The result tables of one fitted model. Each has a column "fit" with the fit's place in it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -264,15 +264,14 @@ def as_ratios(table: Columns, measure: Any) -> Columns:
     return table | ratios | {"measure": measure}
 
 
-def coefficients_named(term: str, known: Iterable[str]) -> list[str]:
+def coefficients_named(term: str, known: Sequence[str]) -> list[str]:
     """A coefficient itself, or else those of the factor with this name."""
-    known = list(dict.fromkeys(known))
     level = re.compile(rf"({re.escape(term)}|C\({re.escape(term)}(,.*)?\))\[[^\]]*\]")
     return [term] if term in known else list(filter(level.fullmatch, known))
 
 
-def one_coefficient(term: str, known: Iterable[str]) -> str:
-    if not (found := coefficients_named(term, known := list(dict.fromkeys(known)))):
+def _one_coefficient(term: str, known: Sequence[str]) -> str:
+    if not (found := coefficients_named(term, known)):
         raise unknown("term", term, known)
     if len(found) > 1:
         raise InputError(f"The factor {term!r} has several coefficients. Choose one of: {', '.join(found[:30])}.")
@@ -284,7 +283,7 @@ def one_term(table: pd.DataFrame, part: str | None, term: str | None) -> pd.Data
     slopes = table.term[(table.part == (part or "count")) & (table.term != "Intercept")].unique()
     if term is None and len(slopes) != 1:
         raise InputError(f"Say which term to draw. Choose from: {', '.join(table.term.unique())}.")
-    rows = table[table.term == (one_coefficient(str(term), table.term.unique()) if term else slopes[0])]
+    rows = table[table.term == (_one_coefficient(str(term), table.term.unique().tolist()) if term else slopes[0])]
     if part not in (None, *rows.part):
         raise unknown(f"part of {term}", part, rows.part.unique())
     return rows[rows.part == (part or rows.part.min())]

@@ -154,7 +154,7 @@ def _by_site(results: KeyedFits, pool: np.ndarray, terms: Sequence[str], random:
     table = pd.concat(tables)
     parts = {part for fitted, _ in results._fitted_models for part in fitted.layout.family.mean_parts}
     table = table[table.part.isin({*parts, "zero", "nominal"})].sort_values("pool", kind="stable")
-    named = {name: tidy.coefficients_named(str(name), table.term.unique()) for name in terms}
+    named = {name: tidy.coefficients_named(str(name), table.term.unique().tolist()) for name in terms}
     if odd := [name for name, found in named.items() if not found]:
         raise unknown("term to pool", odd[0], table.term.unique())
     table, labels = table[table.term.isin([*chain(*named.values())])] if terms else table, ["pool", "part", "term"]
