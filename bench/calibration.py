@@ -350,7 +350,13 @@ BY_FAMILY = {
     "random effects, 16 sites, test of the SD": partial(sd_tested, sites=16),
     **{f"time series, 100 points, {term}": partial(interrupted_series, term=term) for term in ("t", "after", "since")},
     "time series, 100 points, correlation 0": partial(interrupted_series, term="after", correlation=0.0),
-    "time series, 100 points, correlation 0.8": partial(interrupted_series, term="after", correlation=0.8),
+    **{
+        f"time series, {n} points, correlation {rho}, {term}": partial(
+            interrupted_series, term=term, n=n, correlation=rho
+        )
+        for n, rho in ((100, 0.8), (200, 0.9))
+        for term in ("after", "since")
+    },
     "time series, 100 points, mean 1": partial(interrupted_series, term="after", level=0.0),
     "time series, 100 points, term test": partial(interrupted_series, term="", check=rejected_in("ns(t, 2)", "wald")),
     **{f"time series, {n} points": partial(interrupted_series, term="after", n=n) for n in (36, 500)},

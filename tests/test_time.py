@@ -178,6 +178,15 @@ def test_an_interrupted_series_keeps_its_error_rate():
     assert_same_fit(fits[7], jc.fit_arrays(y[7], X, family="poisson", cov="hac", time=t)[0])
 
 
+@pytest.mark.parametrize(("n", "correlation", "level", "sd"), [(100, 0.9, 5, 0.3), (200, 0.9, 1, 1)])
+def test_a_change_of_slope_keeps_its_error_rate_under_strong_correlation(n, correlation, level, sd):
+    rng, t = np.random.default_rng(0), np.arange(float(n))
+    noise = rng.normal(size=(1000, n)) @ np.linalg.cholesky(correlation ** np.abs(t[:, None] - t)).T
+    y, X = rng.poisson(np.exp(level + sd * noise)), np.column_stack([t**0, t, np.maximum(t - n / 2, 0)])
+    fits = jc.fit_arrays(y, X, family="poisson", cov="hac", time=t)
+    assert 0.02 < (fits.tidy().query("term == 'x2'").p_value < 0.05).mean() < 0.075
+
+
 def uneven():
     data = public("epil")
     return data[(data.subject * 3 + data.period) % 7 > 0].assign(high=data.y > 4).sample(frac=1, random_state=0)
@@ -276,4 +285,4 @@ def test_zeros_do_not_hide_a_series_correlation():
     y, X = rng.poisson(30 * np.exp(0.3 * noise)), np.column_stack([t**0, t, t >= 50])
     y *= rng.random(y.shape) > 0.6
     step = jc.fit_arrays(y, X, family="hurdle_poisson", cov="hac", time=t).tidy().query("term == 'x2'")
-    assert (step.estimate / step.statistic).pow(2).mean() ** 0.5 == pytest.approx(step.estimate.std(), rel=0.03)
+    assert 0.02 < (step.p_value < 0.05).mean() < 0.075

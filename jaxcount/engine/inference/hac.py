@@ -3,6 +3,7 @@
 In a short series they are far too small: the weights cut the correlation off, and the fit has taken up much of it.
 So, as Bell and McCaffrey do for clusters, their mean and degrees of freedom are worked out under a working model.
 That is a first-order autoregression plus independent noise, such as a count's own, fitted free of the same bias.
+Its correlation is taken near the top of what the data allow, since false findings come from series that hide theirs.
 """
 
 from collections.abc import Iterator
@@ -17,7 +18,9 @@ from ..series import Series
 # The default reach, in usual gaps between rows: this multiple of the root of the rows, and no more than that.
 _REACH, _MOST_REACH = 0.75, 100
 # The autoregression's correlations that are tried, and the least share of the variance that it may have.
-_CORRELATIONS, _LEAST_SHARE = np.linspace(0.01, 0.95, 48), 0.3
+_CORRELATIONS, _LEAST_SHARE = 1 - np.geomspace(0.99, 0.005, 64), 0.15
+# Its time constant is raised by this many standard errors. Fewer let a change of slope reject too often.
+_MARGIN = 3.5
 # The residuals' autocorrelations that it is fitted to, and the rounds of correcting them.
 _FITTED_LAGS, _ROUNDS = 4, 4
 
@@ -70,7 +73,7 @@ class _Working:
     """The covariance of the residuals, where the errors are autoregressive. The design is orthonormal in each fit."""
 
     def __init__(self, times: _Times, design: np.ndarray, correlation: np.ndarray, share: np.ndarray) -> None:
-        self.times, self.design, self.fitted, self._share = times, design, (correlation, share), times.each(share)
+        self.times, self.design, self._share = times, design, times.each(share)
         self.links = times.each(correlation) ** (times.gaps / times.usual)
         band = np.stack([np.ones(len(self.links)), np.append(-self.links[1:], 0)])
         backward = lapack.dtbtrs(band, design.T, "L", "T", "U")[0]
@@ -108,8 +111,17 @@ def _nearest(autocorrelations: np.ndarray, pairs: np.ndarray, least_share: np.nd
     return _CORRELATIONS[best], shares[best, range(len(best))]
 
 
-def _working(times: _Times, design: np.ndarray, residuals: np.ndarray, least_share: np.ndarray) -> _Working:
-    """The one that would give, on average, the autocorrelations that the residuals have."""
+def _tempered(times: _Times, design: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """Residuals with their tails drawn in: a few large counts would hide the correlation of the rest."""
+    typical = times.total(np.abs(residuals)) / times.size + 1e-300
+    tempered = np.arcsinh(2 * residuals / times.each(typical))
+    return tempered - times.by_fit(times.products(tempered[None], design), design)[0]
+
+
+def _autoregression(
+    times: _Times, design: np.ndarray, residuals: np.ndarray, least_share: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The correlation and share that would give, on average, the autocorrelations that the residuals have."""
     count, place = len(residuals), np.arange(len(residuals))
     place -= np.maximum.accumulate(place * np.isinf(times.gaps))
     linked = place >= np.arange(1 + min(_FITTED_LAGS, count - 1))[:, None]
@@ -124,11 +136,19 @@ def _working(times: _Times, design: np.ndarray, residuals: np.ndarray, least_sha
     target = seen = autocorrelations(residuals[back:] * residuals[: count - back] for back in range(count)) * (
         1 + 2 / times.size
     )
-    for _ in range(_ROUNDS):
+    for _ in range(_ROUNDS - 1):
         correlation, share = _nearest(target, pairs[1:], least_share)
         working = _Working(times, design, correlation, share)
         target = seen + share * correlation ** np.arange(1, len(linked))[:, None] - autocorrelations(working.by_lag())
-    return working
+    return _nearest(target, pairs[1:], least_share)
+
+
+def _raised(correlation: np.ndarray, rows: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """A time constant is less well known the longer it is, and the more noise there is beside it."""
+    constant = -1 / np.log(correlation)
+    constant *= 1 + _MARGIN * np.sqrt(2 * constant / (share * rows))
+    # One of over a quarter of the series looks like a trend.
+    return np.minimum(np.exp(-1 / constant), np.maximum(1 - 4 / rows, 0.95))
 
 
 def _kept(times: _Times, root: np.ndarray) -> np.ndarray:
@@ -177,15 +197,17 @@ def newey_west(series: Series, theta: np.ndarray, lags: int | None, contrasts: n
     # correlation better, and the observed ones the leverage.
     erratic = layout.family.zero_link or layout.ordinal or layout.family.components > 1
     kept = _kept(times, root) if erratic else np.ones(len(theta))
-    found, working = [], None
-    for own in [np.ones(len(root))] * bool(erratic) + [root]:
-        basis, design = _orthonormal(times, series.jacobians["count"][:, times.rows] * own)
-        if working:
-            correlation, share = working.fitted
-            working = _Working(times, design, correlation, np.minimum(share / kept, 1))
-        else:
-            working = _working(times, design, score / (own + 1e-150), _LEAST_SHARE * kept)
-        found.append(_freedom(working, np.concatenate([contrasts[..., span] @ basis, basis], axis=1)))
+    roots = [np.ones(len(root))] * bool(erratic) + [root]
+    bases = [_orthonormal(times, series.jacobians["count"][:, times.rows] * own) for own in roots]
+    residuals = _tempered(times, bases[0][1], score / (roots[0] + 1e-150))
+    correlation, share = _autoregression(times, bases[0][1], residuals, _LEAST_SHARE * kept)
+    correlation = _raised(correlation, times.size, share)
+    found = [
+        _freedom(
+            _Working(times, design, correlation, own), np.concatenate([contrasts[..., span] @ basis, basis], axis=1)
+        )
+        for (basis, design), own in zip(bases, (share, np.minimum(share / kept, 1)), strict=False)
+    ]
     df, widening = np.fmin(found[0][0], found[-1][0]), np.fmax(found[0][1], found[-1][1])
     # What involves another part takes the worst of the count coefficients'.
     count = contrasts.shape[1]
