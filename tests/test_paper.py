@@ -89,7 +89,7 @@ def test_a_forest_has_a_section_for_each_outcome_and_ticks_for_a_tiny_effect():
     data = pd.DataFrame({"city": np.arange(600) // 200, "arm": np.arange(600) % 2})
     data[["a", "b"]] = rng.poisson(5000, (600, 2))
     axes = jc.fit_many("~ arm", data, family="poisson", outcomes=["a", "b"], by="city").plot("forest").axes[0]
-    labels, events = ([label.get_text() for label in own.get_yticklabels()] for own in (axes, axes.child_axes[1]))
+    labels, events = ([label.get_text() for label in own] for own in (axes.get_yticklabels(), axes.texts[11:]))
     assert labels == [name for outcome in "ab" for name in (outcome, "0", "1", "2", "Pooled (joint)")]
     assert events[7] == f"{data.b[1:200:2].sum():,}/100 vs {data.b[:200:2].sum():,}/100"
     assert sum(axes.get_xlim()[0] < tick < axes.get_xlim()[1] for tick in axes.get_xticks()) >= 3
@@ -110,7 +110,7 @@ def test_a_long_forest_names_every_row_under_its_own_heading(sites, outcomes):
     panels, found = fits.plot("forest").axes, {}
     for axes in panels:
         heading = None if outcomes > 1 else "y0"
-        for name, figures in zip(axes.get_yticklabels(), axes.child_axes[0].get_yticklabels()[1:], strict=True):
+        for name, figures in zip(axes.get_yticklabels(), axes.texts[1:], strict=True):
             heading = name.get_text() if name.get_fontweight() == "bold" else heading
             if name.get_text().startswith("s"):
                 found[name.get_text(), heading] = float(figures.get_text().split()[0])

@@ -151,10 +151,10 @@ def test_a_screens_forest_pools_each_column_over_the_sites():
     data = simulated(n=600).assign(u=np.random.default_rng(1).normal(size=600)).query("site < 3")
     fits = jc.fit_many("y ~ 1", data, family="poisson", by="site", screen=["x", "u", "g"])
     axes = fits.plot("forest").axes[0]
-    names, figures = ([own.get_text() for own in side.get_yticklabels()] for side in (axes, axes.child_axes[0]))
+    names, figures = ([own.get_text() for own in texts] for texts in (axes.get_yticklabels(), axes.texts))
     assert names[::5] == ["x", "u", "G: b vs a", "G: c vs a"]
     assert set(names[4::5]) == {"Pooled (joint)"}
-    pooled = [float(text.split()[0]) for text in figures[5::5]]
+    pooled = [float(text.split()[0]) for text in figures[5 : len(names) + 1 : 5]]
     np.testing.assert_allclose(pooled, fits.pool(exponentiate=True).estimate, atol=0.006)
 
 

@@ -223,7 +223,7 @@ def test_an_empty_arm_takes_part_in_adjustment_pictures_reports_and_saved_models
     fits = jc.fit_many("y ~ arm", data, family="poisson", by="site")
     table = fits.tidy(adjust="bonferroni").query("term == 'arm'")
     np.testing.assert_allclose(table.p_adjusted, 3 * table.p_value)
-    figures = [label.get_text() for label in fits.plot("forest").axes[0].child_axes[0].get_yticklabels()]
+    figures = [label.get_text() for label in fits.plot("forest").axes[0].texts]
     assert figures[1] == f"0 (0 to {np.exp(table.conf_high.iloc[0]):.2f})"
     assert any(line.get_marker() == "<" for line in fits[0].plot("coefficients").axes[0].lines)
     fits.save(tmp_path / "m.json")

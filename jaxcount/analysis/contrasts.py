@@ -37,15 +37,16 @@ def rests_on_one(estimates: Estimates, weights: np.ndarray, share: float) -> np.
 @np.errstate(all="ignore")
 def without_rows(estimates: Estimates, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Degrees of freedom and widening from the estimates alone. For robust errors the first is a lower bound."""
-    moved = weights != 0
+    # NumPy is slow to reduce a short last axis, so the coefficients go before the rows.
+    moved = np.ascontiguousarray((weights != 0).mT)
     # An infinite coefficient's degrees of freedom are those of its own limit.
-    finite = moved & (estimates.state != CoefStatus.INFINITE)[:, None]
-    deciding = np.where(finite.any(axis=2, keepdims=True), finite, moved)
-    df = np.where(deciding, estimates.df[:, None], np.inf).min(axis=2, initial=np.inf)
-    widening = np.where(moved, estimates.widening[:, None], 1).max(axis=2, initial=1)
+    finite = moved & (estimates.state != CoefStatus.INFINITE)[..., None]
+    deciding = np.where(finite.any(axis=1, keepdims=True), finite, moved)
+    df = np.where(deciding, estimates.df[..., None], np.inf).min(axis=1, initial=np.inf)
+    widening = np.where(moved, estimates.widening[..., None], 1).max(axis=1, initial=1)
     if estimates.spread.size:
         bound = np.fmax(variance(weights, estimates.working) / variance(weights, estimates.spread), 1)
-        df = np.where(np.isfinite(df) & (moved.sum(axis=2) > 1), bound, df)
+        df = np.where(np.isfinite(df) & (moved.sum(axis=1) > 1), bound, df)
     return df, widening
 
 

@@ -68,10 +68,13 @@ def _on_rows(
         if new is not None and needs_distribution(rows.family, kind):
             rows.at = within_bound(rows.family, rows.at)
         table = columns(rows, fits)
-        place = table.pop("place", np.arange(len(rows.owners)))
+        place = table.pop("place", slice(None))
         table |= {"random": rows.effects.taken()[place]} if fitted.layout.random else {}
         table = {"fit": rows.owners[place], "row": rows.numbers()[place], **table}
-        return table if new is not None else {name: values[rows.present[place]] for name, values in table.items()}
+        if new is not None or rows.present.all():
+            return table
+        used = rows.present[place]
+        return {name: values[used] for name, values in table.items()}
 
     table = in_pieces(fitted, piece, None if batch is None else batch.size)
     return table | {"row": new.order[new.start[table["fit"]] + table["row"]]} if isinstance(new, Matched) else table
@@ -147,8 +150,9 @@ def distribution(fitted: FittedModel, new: Any, max_count: int | None, pmf: str 
         top = last_count(rows.fitted, max_count)
         sums.check_sum(20.0 * len(rows.owners) * (top.max() + 1))
         table = np.hstack([block_probabilities(rows, first) for first in range(0, top.max() + 1, sums.COUNT_BLOCK)])
-        place, count = np.nonzero(np.arange(table.shape[1]) <= top[rows.owners, None])
-        return {"place": place, "count": count, "probability": table[place, count]}
+        wanted = np.arange(top.max() + 1) <= top[rows.owners, None]
+        place, count = np.nonzero(wanted)
+        return {"place": place, "count": count, "probability": table[:, : top.max() + 1][wanted]}
 
     return _on_rows(fitted, new, columns, pmf, random=random)
 

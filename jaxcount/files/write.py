@@ -32,6 +32,11 @@ def _delimited(table: pd.DataFrame, target: Any, separator: str = ",") -> None:
     table.rename(columns=_as_text).to_csv(target, sep=separator, index=False, lineterminator="\n")
 
 
+def _parquet(table: pd.DataFrame, target: Path) -> None:
+    """Estimates seldom repeat, and looking for repeats among them would take most of the time."""
+    table.to_parquet(target, index=False, use_dictionary=list(table.select_dtypes(exclude="float")))
+
+
 def _json(table: pd.DataFrame, target: Path) -> None:
     """JSON has no NaN or infinity."""
     records = table.astype(object).mask(table.isna() | table.isin([np.inf, -np.inf]), None).to_dict("records")
@@ -73,7 +78,7 @@ def excel_writer() -> Any:
 WRITERS: dict[str, Callable[[pd.DataFrame, Path], None]] = {
     ".csv": _delimited,
     ".tsv": lambda table, target: _delimited(table, target, "\t"),
-    ".parquet": lambda table, target: table.to_parquet(target, index=False),
+    ".parquet": _parquet,
     ".json": _json,
     ".xlsx": _excel,
 }

@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.transforms import offset_copy
 
 from ..errors import InputError
 from ..results.summary import with_interval
@@ -72,11 +73,10 @@ def _marks(axes: Axes, table: pd.DataFrame, step: float) -> None:
 
 def _column(axes: Axes, start: float, places: pd.Series, texts: list[str], title: str) -> float:
     """Text to the right of the axes, from so many inches on. It gives where the next may start."""
-    side = axes.secondary_yaxis("right")
-    side.set_yticks(places, [plain(title), *texts])
-    side.tick_params(length=0, labelsize="small", pad=72 * start)
-    side.get_yticklabels()[0].set_fontweight("bold")
-    side.spines["right"].set_visible(False)
+    # As the tick labels of a second axis, these would take several times as long to draw.
+    beside = offset_copy(axes.get_yaxis_transform(), axes.figure, x=start)
+    for row, (place, text) in enumerate(zip(places, [plain(title), *texts], strict=True)):
+        axes.text(1, place, text, transform=beside, va="center_baseline", size="small", weight=None if row else "bold")
     return start + _CHARACTER * max(map(len, [title, *texts])) + 0.15
 
 

@@ -24,9 +24,13 @@ _FURTHEST = 1e3
 _ROUNDS = 40
 # In the root of the likelihood ratio: a point this near its end leaves the rest to a step that is not evaluated.
 # The second is under Firth's penalty, whose profiles are smooth.
-_NEAR = 1e-4, 2e-2
+_NEAR = 1e-3, 2e-2
 # In standard errors: how far a parabola is followed for a start.
 _FAR = 10
+# And it is followed to an end only if a standard error moves the predictors by less than this.
+_SHORT_PATH = 0.3
+# A point up to so many times the root that is sought is still a good start.
+_JUST_PAST = 1.2
 
 
 def _read_as_t(root: np.ndarray, df: np.ndarray, widening: np.ndarray) -> np.ndarray:
@@ -38,6 +42,14 @@ def _wald_path(solved: Solved, fit: np.ndarray, j: np.ndarray) -> np.ndarray:
     """How all the coordinates follow one unit of a coefficient, where the likelihood is a parabola."""
     way = np.einsum("tij,tj->ti", solved.bread[fit], solved.basis[fit, j])
     return way / np.einsum("ti,ti->t", way, solved.basis[fit, j])[:, None]
+
+
+def _safe_to_follow(problem: Problem, fits: np.ndarray, path: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """Whether a standard error's Wald path leads to a nearer start, with no risk of a bad one."""
+    layout = problem.layout
+    if layout.firth or layout.random or layout.absorbed or layout.family.bound:
+        return np.zeros(len(fits), bool)
+    return (np.einsum("ti,tij,tj->t", path, problem.scales.metric[fits], path) < _SHORT_PATH**2) & ~held.any(axis=1)
 
 
 def tests(problem: Problem, fits: np.ndarray, solved: Solved, vanished: np.ndarray, out: Estimates) -> np.ndarray:
@@ -81,8 +93,12 @@ def profile(
     room = (ranges(problem.layout)[side, j] - out.theta[fit, j]) / unit
     theta, aim = solved.result.theta[fit], np.minimum(target * (1 + 1 / _SPRING), room)
     near = _NEAR[problem.layout.firth]
+    path = _wald_path(solved, fit, j) * unit[:, None]
     if problem.layout.firth:
-        theta = theta + _wald_path(solved, fit, j) * (aim * unit)[:, None]
+        theta = theta + path * aim[:, None]
+    path = np.where(_safe_to_follow(problem, fits[fit], path, held)[:, None], path, 0)
+    # Where each ``theta`` lies on its profile.
+    place = np.zeros(len(fit))
     inside, outside, ends = np.zeros(len(fit)), np.full(len(fit), np.inf), np.full(len(fit), np.nan)
     going = np.arange(len(fit))
     for _ in range(_ROUNDS):
@@ -91,7 +107,7 @@ def profile(
         anchor = (centre + aim)[going] * _SPRING**0.5
         found = problem.maximize(
             fits[fit[going]],
-            theta[going],
+            theta[going] + path[going] * (aim - place)[going, None],
             held[going],
             penalty_weight=FIRM_PENALTY_WEIGHT,
             profile_penalty=ProfilePenalty(direction[going], anchor),
@@ -104,7 +120,8 @@ def profile(
             # Far out, a large dispersion excuses the huge means that the penalty rewards. That is another maximum.
             short &= (root > 0) | (found.theta[:, -1] < np.maximum(solved.result.theta[fit[going], -1], 0) + 1)
         inside[going[short]], outside[going[~short]] = aim[going[short]], aim[going[~short]]
-        theta[going[short]] = found.theta[short]
+        kept = short | (found.finished & (root < _JUST_PAST * target[going]) & path[going].any(axis=1))
+        theta[going[kept]], place[going[kept]] = found.theta[kept], aim[going[kept]]
         # The signed root of the likelihood ratio is nearly straight, so Newton's method on it is quick.
         move = (target[going] - root) * root / (-strain * _SPRING**0.5)
         done = found.finished & (np.abs(root - target[going]) < near)
