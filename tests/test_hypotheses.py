@@ -7,6 +7,7 @@ from datasets import simulated
 from scipy import stats
 
 import jaxcount as jc
+from jaxcount.analysis import likelihood_tests
 
 DATA = simulated(n=900)
 PLAIN = DATA.assign(y=np.random.default_rng(2).poisson(np.exp(0.5 + 0.3 * DATA.x)))
@@ -167,6 +168,11 @@ def test_a_ratio_of_zero_needs_no_bootstrap_and_leaves_the_others_as_they_are():
 
     assert p_values(y) == [*p_values(y[:1]), *p_values(y[1:])]
     assert p_values(y)[0] == 1 > p_values(y)[1]
+
+
+def test_a_ratio_out_of_reach_has_the_least_p_value_without_a_draw(monkeypatch):
+    monkeypatch.delattr(likelihood_tests, "draw")
+    assert jc.lr_test(fit("poisson"), fit("negbin"), method="bootstrap", replicates=99_999).p_value == 1e-5
 
 
 def test_a_ratio_with_an_empty_arm_names_its_reference():

@@ -9,7 +9,7 @@ from scipy import special
 
 from ..core.status import FailureReason, Status
 from ..engine.estimates import CoefStatus
-from ..errors import FitWarning, InputError, unknown
+from ..errors import MAX_REPLICATES, FitWarning, InputError, unknown, whole_number
 from ..results.fitted import FittedModel
 from ..results.terms import terms as named_terms
 from ..results.tidy import Columns
@@ -22,6 +22,8 @@ from .rows import Rows, in_pieces, long_table
 _TIE = 1e-6
 # The proportional odds test is liberal unless the rarest level has about this many rows for each of its coefficients.
 _ROWS_EACH, _BARTLETT_REPLICATES, _MOST_SIMULATED = 20, 40, 100_000
+# A bootstrap is not drawn if any replicate has less than this chance of mattering, given so many rows a parameter.
+_MISSED, _ROWS_FOR_BOUND = 1e-3, 10
 
 
 def need_likelihood(fitted: FittedModel) -> None:
@@ -129,13 +131,27 @@ def ratio_test(null: FittedModel, alternative: FittedModel) -> Columns:
     return {"statistic": statistic, "df": df, "df_denominator": left, "p_value": p_value}
 
 
+@np.errstate(all="ignore")
+def _out_of_reach(null: FittedModel, alternative: FittedModel, replicates: int) -> np.ndarray:
+    """A ratio that no replicate can be expected to reach.
+
+    Against one alternative, a ratio x has a chance below exp(-x / 2). Each added parameter is allowed to multiply the
+    alternatives by the number of rows, and by the number of counts that a row could well have had.
+    """
+    rows, k = null.estimates.n_obs, alternative.estimates.k
+    choices = (k - null.estimates.k) * (np.log(rows) - null.estimates.loglik / rows)
+    return np.where(rows >= _ROWS_FOR_BOUND * k, 2 * (choices + np.log(replicates / _MISSED)), np.inf)
+
+
 def _bootstrap_p(
     null: FittedModel, alternative: FittedModel, observed: np.ndarray, replicates: int, seed: int | None
 ) -> np.ndarray:
-    beyond, usable = np.zeros(len(null)), np.zeros(len(null))
+    replicates = whole_number(replicates, "replicates", 1, MAX_REPLICATES)
+    certain = observed > _out_of_reach(null, alternative, replicates)
+    beyond, usable = np.zeros(len(null)), 1.0 * replicates * certain
     null, larger = FittedModel(one_row_each(null.data), null.estimates), one_row_each(alternative.data)
     # Every replicate would reach a ratio of 0.
-    drawn = np.flatnonzero(observed > 0)
+    drawn = np.flatnonzero((observed > 0) & ~certain)
     for own, streams in copies(null.take(drawn), replicates, seed):
         fits = drawn[own]
         y = draw(Rows(null.take(fits)), streams)

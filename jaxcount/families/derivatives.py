@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..xla.fusion import for_numpy, in_groups
+from ..xla.internals import pruned
 from .contract import At, Family
 from .order import limited, order_asked, to_order
 
@@ -45,7 +46,7 @@ def derivatives(function: Callable[[At], Array], at: At, names: list[str], order
     with to_order(order):
         if order == 1:
             return RowTerms(*_partials(function, at, names), {})
-        (value, first), along = _partials(lambda at: _partials(function, at, names), at, names)
+        (value, first), along = _partials(lambda at: pruned(partial(_partials, function, at, names)), at, names)
     return RowTerms(value, first, {(a, b): along[a][1][b] for a, b in pairs(names)})
 
 

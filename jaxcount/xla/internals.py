@@ -1,6 +1,7 @@
 """Every private import and version gate. Look here first when a new JAX comes out."""
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,8 @@ import jax
 from jax import export
 from jax._src import compilation_cache as entries
 from jax._src.numpy.error import error_checking_behavior as error_checking_behavior
+from jax.extend.core import jaxpr_as_fun
+from jax.interpreters import partial_eval
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 CPU_FEATURES = __cpu_features__
@@ -50,3 +53,10 @@ def replace_damaged_entries() -> None:
             raise
 
     entries.get_executable_and_time = read_or_remove  # type: ignore[assignment]
+
+
+def pruned[Result](compute: Callable[[], Result]) -> Result:
+    """``compute()`` without the steps that its result does not need, which autodiff would otherwise trace too."""
+    jaxpr, shapes = jax.make_jaxpr(compute, return_shape=True)()
+    needed, _, _ = partial_eval.dce_jaxpr_consts(jaxpr, [True] * len(jaxpr.outvars))
+    return jax.tree.unflatten(jax.tree.structure(shapes), jaxpr_as_fun(needed)())
