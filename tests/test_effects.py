@@ -195,3 +195,11 @@ def test_a_factor_that_only_adds_to_the_predictors_needs_no_design_for_each_leve
     monkeypatch.setattr(WhatIf, "one_row", lambda *_: None)
     for ours, theirs in zip(quick, (fits.marginal_effects(), fits.contrast("g")), strict=True):
         pd.testing.assert_frame_equal(ours, theirs, rtol=1e-7)
+
+
+@pytest.mark.parametrize("family", ["negbin", "truncated_poisson"])
+def test_many_rows_have_the_ranges_that_a_few_at_a_time_do(family):
+    fit = jc.fit("y ~ x + g", simulated(n=80).query("y > 0"), family=family)
+    new = simulated(n=8000)
+    whole = fit.predictions(new, "outcome")[["low", "high"]]
+    np.testing.assert_array_equal(whole[:1000], fit.predictions(new[:1000], "outcome")[["low", "high"]])

@@ -139,9 +139,7 @@ def block_probabilities(rows: Rows, first: int) -> np.ndarray:
         edges = first + np.arange(-1, sums.COUNT_BLOCK)
         return np.diff(rows.cdf(np.broadcast_to(edges, (len(rows.owners), len(edges)))), axis=1)
     rows.need_distribution()
-    # Only a built-in kernel and count term are known not to overflow apart.
-    shared = rows.fitted.layout.tallies and not (rows.family.row_data or rows.family.fingerprint)
-    found = sums.probabilities(rows.family, first, rows.at, rows.batch.size if shared else None)
+    found = sums.probabilities(rows.family, first, rows.at, rows.batch.size if rows.share_count_terms else None)
     found[np.isnan(rows.at["count"])] = np.nan
     return found
 

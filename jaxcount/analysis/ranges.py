@@ -4,7 +4,8 @@ import numpy as np
 from scipy import special
 
 from ..engine.estimates import CoefStatus
-from ..families import rowwise
+from ..families import rowwise, sums
+from ..families.contract import At
 from ..results.predict import NEGLIGIBLE
 from .rows import Rows
 
@@ -18,6 +19,8 @@ _RULES = ((0.02, _ONE), (0.5, _FEW), (np.inf, _MANY))
 # In the count predictor. Beyond this the fit says nothing, and a sum over counts would not end.
 _FURTHEST = 5.0
 _LEAST_TAIL = 1e-7
+# Fewer rows would not repay tracing the probabilities.
+_MANY_ROWS = 5000
 
 
 def _multiples(rows: Rows, level: float) -> np.ndarray:
@@ -35,6 +38,23 @@ def _multiples(rows: Rows, level: float) -> np.ndarray:
     return (special.stdtrit(df, tail) * widening)[rows.owners]
 
 
+def _shifted(rows: Rows, some: np.ndarray, shifts: np.ndarray) -> At:
+    """Each of these rows once for each of its shifts."""
+    at = rowwise.take(rows.at, np.repeat(some, shifts.shape[1]))
+    return at | {part: at[part] + shifts.ravel() for part in rows.family.mean_parts}
+
+
+def _small_quantiles(
+    rows: Rows, some: np.ndarray, shares: np.ndarray, shifts: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """As ``_quantiles``, from the first few counts' probabilities, which is much quicker. It is NaN beyond them."""
+    sizes = np.bincount(rows.owners[some]) * len(weights) if rows.share_count_terms else None
+    each = sums.probabilities(rows.family, 0, _shifted(rows, some, shifts), sizes)
+    below = (weights @ each.reshape(len(some), len(weights), -1)).cumsum(axis=1)
+    ends = np.column_stack([(below < share[:, None]).sum(axis=1) for share in shares.T])
+    return np.where(below[:, -1:] >= shares, ends, np.nan)
+
+
 def _quantiles(
     rows: Rows, some: np.ndarray, shares: np.ndarray, shifts: np.ndarray, weights: np.ndarray, widest: float
 ) -> np.ndarray:
@@ -45,8 +65,7 @@ def _quantiles(
     family, nodes = rows.family, len(weights)
 
     def below(which: np.ndarray, y: np.ndarray) -> np.ndarray:
-        at = rowwise.take(rows.at, np.repeat(some[which], nodes))
-        at |= {part: at[part] + shifts[which].ravel() for part in family.mean_parts}
+        at = _shifted(rows, some[which], shifts[which])
         return weights @ family.cdf(np.repeat(y, nodes, axis=0), at).reshape(len(y), nodes, -1)
 
     if rows.fitted.layout.ordinal:
@@ -94,10 +113,16 @@ def outcome_range(rows: Rows, level: float, error: np.ndarray, slope: np.ndarray
     if rows.family.link == "log":
         unknown = waiting & (2 * shift > _FURTHEST)
         ends[unknown], waiting = (rows.family.smallest_count, np.inf), waiting & ~unknown
+    small = (mean + multiples * spread < sums.COUNT_BLOCK) & (not rows.fitted.layout.ordinal)
     for most, (nodes, weights) in _RULES:
-        if len(some := np.flatnonzero(waiting & ~(error > most * spread))):
-            shifts = np.outer(shift[some], nodes).clip(-_FURTHEST, _FURTHEST)
-            ends[some], waiting[some] = _quantiles(rows, some, shares[some], shifts, weights, widest), False
+        served, shifts = ~(error > most * spread), np.outer(shift, nodes).clip(-_FURTHEST, _FURTHEST)
+        if len(some := np.flatnonzero(waiting & served & small)) >= _MANY_ROWS:
+            ends[some] = _small_quantiles(rows, some, shares[some], shifts[some], weights)
+            waiting[some] = np.isnan(ends[some]).any(axis=1)
+        if len(some := np.flatnonzero(waiting & served)):
+            ends[some], waiting[some] = _quantiles(rows, some, shares[some], shifts[some], weights, widest), False
+        if not waiting.any():
+            break
     if rows.fitted.data.model.small_sample:
         # A mean of 0 is a separated fit's limit, and no certainty that the next count is 0.
         ends[(mean < NEGLIGIBLE) & rows.family.counts, 1] = np.nan

@@ -95,6 +95,11 @@ class Rows:
             squares, count = self.total(gaps**2), total
         return squares / total**2 * count / (count - 1), count - 1
 
+    @property
+    def share_count_terms(self) -> bool:
+        """Within each fit. Only a built-in kernel and count term are known not to overflow apart."""
+        return self.fitted.layout.tallies and not (self.family.row_data or self.family.fingerprint)
+
     def need_distribution(self) -> None:
         if self.fitted.data.model.family == "quasipoisson" and not self._assumed:
             raise InputError(
