@@ -74,7 +74,7 @@ def _marks(axes: Axes, table: pd.DataFrame, step: float) -> None:
 def _column(axes: Axes, start: float, places: pd.Series, texts: list[str], title: str) -> float:
     """Text to the right of the axes, from so many inches on. It gives where the next may start."""
     # As the tick labels of a second axis, these would take several times as long to draw.
-    beside = offset_copy(axes.get_yaxis_transform(), axes.figure, x=start)
+    beside = offset_copy(axes.get_yaxis_transform(), axes.get_figure(root=True), x=start)
     for row, (place, text) in enumerate(zip(places, [plain(title), *texts], strict=True)):
         axes.text(1, place, text, transform=beside, va="center_baseline", size="small", weight=None if row else "bold")
     return start + _CHARACTER * max(map(len, [title, *texts])) + 0.15
