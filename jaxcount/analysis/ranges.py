@@ -38,6 +38,10 @@ def _multiples(rows: Rows, level: float) -> np.ndarray:
     return (special.stdtrit(df, tail) * widening)[rows.owners]
 
 
+def _at_nodes(shift: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    return np.outer(shift, nodes).clip(-_FURTHEST, _FURTHEST)
+
+
 def _shifted(rows: Rows, some: np.ndarray, shifts: np.ndarray) -> At:
     """Each of these rows once for each of its shifts."""
     at = rowwise.take(rows.at, np.repeat(some, shifts.shape[1]))
@@ -115,14 +119,13 @@ def outcome_range(rows: Rows, level: float, error: np.ndarray, slope: np.ndarray
         ends[unknown], waiting = (rows.family.smallest_count, np.inf), waiting & ~unknown
     small = (mean + multiples * spread < sums.COUNT_BLOCK) & (not rows.fitted.layout.ordinal)
     for most, (nodes, weights) in _RULES:
-        served, shifts = ~(error > most * spread), np.outer(shift, nodes).clip(-_FURTHEST, _FURTHEST)
+        served = ~(error > most * spread)
         if len(some := np.flatnonzero(waiting & served & small)) >= _MANY_ROWS:
-            ends[some] = _small_quantiles(rows, some, shares[some], shifts[some], weights)
+            ends[some] = _small_quantiles(rows, some, shares[some], _at_nodes(shift[some], nodes), weights)
             waiting[some] = np.isnan(ends[some]).any(axis=1)
         if len(some := np.flatnonzero(waiting & served)):
-            ends[some], waiting[some] = _quantiles(rows, some, shares[some], shifts[some], weights, widest), False
-        if not waiting.any():
-            break
+            ends[some] = _quantiles(rows, some, shares[some], _at_nodes(shift[some], nodes), weights, widest)
+            waiting[some] = False
     if rows.fitted.data.model.small_sample:
         # A mean of 0 is a separated fit's limit, and no certainty that the next count is 0.
         ends[(mean < NEGLIGIBLE) & rows.family.counts, 1] = np.nan
