@@ -317,3 +317,9 @@ def test_compoisson_finds_every_mean(nu):
     at = {"count": np.log(mu), "dispersion": np.full(1000, np.log(nu))}
     p = np.hstack([sums.probabilities(families()["compoisson"], first, at) for first in range(0, 128, 16)])
     np.testing.assert_allclose(p @ np.arange(128), mu, rtol=1e-9)
+
+
+def test_compoisson_past_its_largest_mean_keeps_only_zeros():
+    at = {"count": np.array([29.5, 29.5, 40.0, 40.0]), "dispersion": np.zeros(4)}
+    found = rowwise.log_prob(families()["compoisson"], np.array([0.0, 1, 0, 1]), at)
+    np.testing.assert_allclose(found, [-np.exp(29.5), -np.exp(29.5), -np.exp(30), np.nan], rtol=1e-6)

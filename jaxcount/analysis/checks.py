@@ -35,15 +35,22 @@ def _saturated(family: Family, y: Array, at: At) -> Array:
     def with_mean(linear: Array) -> At:
         return {**at, **dict.fromkeys(counted.mean_parts, linear)}
 
-    def step(_: int, linear: Array) -> Array:
+    def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        linear, _, rounds = state
         _value, first, second = derivatives(
             lambda at: counted.kernel(y, with_mean(at["count"])), {"count": linear}, ["count"]
         )
-        return linear + jnp.clip(jnp.nan_to_num(first["count"] / jnp.abs(second["count", "count"])), -3, 3)
+        move = jnp.clip(jnp.nan_to_num(first["count"] / jnp.abs(second["count", "count"])), -3, 3)
+        going = interior & (jnp.abs(move) > 1e-9)
+        return jnp.where(going, linear + move, linear), going, rounds + 1
 
+    # At either end of the counts, some mean makes the count certain.
+    interior = (y > counted.smallest_count) & (y < at.get("trials", jnp.inf))
     start = jnp.log(jnp.maximum(y, 1) / jnp.maximum(at.get("trials", y) - y, 1))
-    best = counted.log_prob(y, with_mean(lax.fori_loop(0, 20, step, start)))
-    return jnp.where((y > counted.smallest_count) & (y < at.get("trials", jnp.inf)), best, 0.0)
+    best = lax.while_loop(lambda state: state[1].any() & (state[2] < 20), step, (start, interior, jnp.zeros((), int)))[
+        0
+    ]
+    return jnp.where(interior, counted.log_prob(y, with_mean(best)), 0.0)
 
 
 def _unit_deviance(family: Family, y: Array, at: At) -> Array:

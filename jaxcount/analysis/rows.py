@@ -26,6 +26,7 @@ _ASSUMED: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "negbin1": lambda scale: np.log(np.maximum(scale - 1, 1e-30)),
     "genpoisson": np.log,
 }
+_CACHED_ROWS = 1 << 13
 
 
 class Rows:
@@ -125,10 +126,13 @@ class Rows:
 
 
 def by_size(size: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Fits with the same number of rows, and their stacked rows' places as a matrix."""
+    """Fits with the same number of rows, as many as stay in a core's cache, and their stacked rows' places."""
     order, start = np.argsort(size, kind="stable"), np.cumsum(size) - size
-    for fits in np.split(order, np.flatnonzero(np.diff(size[order])) + 1):
-        yield fits, start[fits, None] + np.arange(size[fits[0]])
+    for alike in np.split(order, np.flatnonzero(np.diff(size[order])) + 1):
+        rows = np.arange(size[alike[0]])
+        step = _CACHED_ROWS // (len(rows) + 1) + 1
+        for fits in (alike[low : low + step] for low in range(0, len(alike), step)):
+            yield fits, start[fits, None] + rows
 
 
 def _each_piece(function: Callable[[np.ndarray], Any], sizes: np.ndarray) -> list[Any]:

@@ -132,7 +132,7 @@ def _degree() -> int:
 
 def _nearby(log_mu: Array, nu: Array, highest_moment: int) -> tuple[_Sum, Array, Array]:
     """The sum at these parameters, and changes of the tilt and of nu that are 0 but carry the derivatives."""
-    log_mu, nu = limited((jnp.where(log_mu < _LARGEST_LOG_MEAN, log_mu, jnp.nan), nu), order_asked())
+    log_mu, nu = limited((jnp.where(log_mu <= _LARGEST_LOG_MEAN, log_mu, jnp.nan), nu), order_asked())
     found = _solve(lax.stop_gradient(log_mu), lax.stop_gradient(nu), _degree() + highest_moment)
     more_nu, more_tilt, target = nu - lax.stop_gradient(nu), jnp.zeros_like(nu), exp(log_mu) - found.centre
     per_variance = reciprocal(found.mean_and_variance()[1])
@@ -154,17 +154,19 @@ class ComPoisson(Family):
     title = "Conway-Maxwell-Poisson"
     contains = (SpecialCase(Poisson(), on_boundary=False), SpecialCase(Geometric(), on_boundary=True))
     predictors = (COUNT, NU)
+    normalised_by_sum = True
     when_stuck = (
         "A handful of events, or counts that are nearly all 0 or 1, can send nu to infinity, where the likelihood "
         "has corners. For a few events use poisson, and for 0s and 1s use binomial."
     )
 
     def kernel(self, y: Array, at: At) -> Array:
-        nu, log_mu = _nu(at), saturate(at["count"], 1, y == 0, _LARGEST_LOG_MEAN - 1)
+        # The sum does not depend on y, so that a row's counts can share it.
+        nu, log_mu = _nu(at), saturate(at["count"], 1, end=_LARGEST_LOG_MEAN)
         found, more_tilt, more_nu = _nearby(saturate(log_mu, -1), nu, 1)
         change = found.series(0, more_tilt, more_nu, _degree())
         log_total = log_ratio(found.moments[0, 0] + change, found.excess + change)
-        beyond = y * (log_mu - saturate(log_mu, -1))
+        beyond = jnp.where((y > 0) & (log_mu < at["count"]), jnp.nan, y * (log_mu - saturate(log_mu, -1)))
         return (found.tilt + more_tilt) * (y - found.centre) + nu * found.shape(y) - log_total + beyond
 
     def moments(self, at: At) -> tuple[Array, Array]:

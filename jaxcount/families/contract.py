@@ -106,6 +106,8 @@ class Family(ABC):
     settles: int = 0
     # Whether a tiny mean is rare bursts of any size, so that the positive counts keep a distribution as it vanishes.
     in_bursts: bool = False
+    # Whether each row needs a sum over all counts, which then does not depend on its own count.
+    normalised_by_sum: bool = False
     components: int = 1
     # Of ordered levels: whether a row is a series of choices to stop or go on.
     sequential: bool = False

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -15,9 +16,14 @@ COUNT_BLOCK = 16
 
 
 def _at_each_count(static: tuple[Any, str], first: Array, at: Any) -> Array:
-    """A loop over the counts, so that the rows are what is vectorised."""
+    """A loop over the counts, so that the rows are what is vectorised, unless they have a costly sum to share."""
+
+    def at_count(step: Array) -> Array:
+        return exp(getattr(*static)(first + step, at))
+
+    steps = jnp.arange(float(COUNT_BLOCK))
     with to_order(0):
-        return lax.map(lambda step: exp(getattr(*static)(first + step, at)), jnp.arange(float(COUNT_BLOCK))).T
+        return (jax.vmap(at_count)(steps) if static[0].normalised_by_sum else lax.map(at_count, steps)).T
 
 
 def probabilities(family: Any, first: Any, at: Any, sizes: np.ndarray | None = None) -> np.ndarray:

@@ -3,6 +3,7 @@
 The likelihood is Poisson's or the binomial's whatever was fitted, because those need only the mean to be right.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,7 +13,6 @@ import numpy as np
 from jax import Array
 from scipy import special
 
-from ...core.blocks import linear_combination
 from ...core.status import Status
 from ...engine.batches import fit_batches
 from ...engine.estimates import Estimates
@@ -67,11 +67,17 @@ def _three_derivatives(family: Family, y: Array, at: At) -> tuple[Array, ...]:
     return first(at["count"]), -second(at["count"]), -differentiated(second)(at["count"])
 
 
-def _row_variances(design: np.ndarray, covariance: np.ndarray, size: np.ndarray) -> np.ndarray:
-    found = np.zeros(len(design))
+def _designs(design: np.ndarray, covariance: np.ndarray, size: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+    """For sites of one size: their rows' places, their designs with rows last, and those times their covariances."""
     for fits, rows in by_size(size):
         own = design.T.take(rows, axis=1).swapaxes(0, 1)
-        found[rows] = np.einsum("fir,fir->fr", covariance[fits] @ own, own)
+        yield rows, own, covariance[fits] @ own
+
+
+def _row_variances(design: np.ndarray, covariance: np.ndarray, size: np.ndarray) -> np.ndarray:
+    found, design = np.zeros(len(design)), np.asfortranarray(design)
+    for rows, own, solved in _designs(design, covariance, size):
+        found[rows] = np.einsum("fir,fir->fr", solved, own)
     return found
 
 
@@ -173,17 +179,19 @@ class Sites:
         # A column of zeros drops out, so that every coefficient's profile runs the same compiled code.
         held = batch.with_stacked(count=others, offset=batch.stacked("offset") + x * effect[batch.owners])
         found, covariance, loglik, (score, bend, skew) = self._fit(held)
-        left = x
-        # A second pass removes what rounding in the covariance left.
-        for _ in range(2):
-            pull = weights * bend * left
-            slopes = np.einsum("fij,jf->if", covariance, [_by_site(batch, own * pull) for own in others.T])
-            left = left - linear_combination((own.repeat(batch.size) for own in slopes), others.T) * (weights > 0)
-        information, reach = _by_site(batch, weights * bend * left**2), np.maximum.reduceat(np.abs(left), start)
-        speaks = information > np.maximum(_ALIASED * _by_site(batch, weights * bend * x**2), _VANISHED * reach**2)
+        left, variances, weighted = np.zeros(len(x)), np.zeros(len(x)), weights * bend
+        for rows, own, solved in _designs(others, covariance, batch.size):
+            rest, weight = x[rows], weighted[rows]
+            # A second pass removes what rounding in the covariance left.
+            for _ in range(2):
+                rest = rest - np.vecmat(np.matvec(own, weight * rest), solved)
+            left[rows], variances[rows] = rest, np.einsum("fir,fir->fr", solved, own)
+        left *= weights > 0
+        information, reach = _by_site(batch, weighted * left**2), np.maximum.reduceat(np.abs(left), start)
+        speaks = information > np.maximum(_ALIASED * _by_site(batch, weighted * x**2), _VANISHED * reach**2)
         left = left * speaks[batch.owners]
-        plain, level = _by_site(batch, weights * left * score), _by_site(batch, weights * bend) * speaks
-        bias = _by_site(batch, weights * left * skew * _row_variances(others, covariance, batch.size))
+        plain, level = _by_site(batch, weights * left * score), _by_site(batch, weighted) * speaks
+        bias = _by_site(batch, weights * left * skew * variances)
         modified, approximate, information = plain + bias / 2, bias / 2, information * speaks
         if self.exact:
             intercepts = np.where(speaks, _by_site(batch, weights * left * skew) / level / 2, 0)
