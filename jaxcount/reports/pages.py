@@ -64,7 +64,7 @@ def _cell(value: Any, column: str) -> str:
 
 
 def _sortable(value: Any) -> str:
-    if not isinstance(value, int | float | np.number) or np.isnan(value):
+    if not isinstance(value, int | float | np.number) or math.isnan(value):
         return ""
     return f' data-value="{value:.9g}"'.replace("inf", "Infinity")
 
