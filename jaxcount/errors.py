@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import math
 from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from numbers import Integral
@@ -66,10 +67,23 @@ def need(module: str, extra: str, purpose: str) -> Any:
         raise InputError(f"{purpose} needs the package {module}, from jaxcount[{extra}]. Run: {install}") from None
 
 
+def is_whole(value: Any, least: float, most: float) -> bool:
+    return isinstance(value, int | float | Integral) and not value % 1 and least <= int(value) <= most
+
+
 def whole_number(value: Any, name: str, least: int, most: int) -> int:
-    if not isinstance(value, int | float | Integral) or value % 1 or not least <= int(value) <= most:
+    if not is_whole(value, least, most):
         raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
     return int(value)
+
+
+def checked_seed(seed: Any) -> Any:
+    """NumPy's own kinds of seed, and None, pass as they are."""
+    if not isinstance(seed, int | float | Integral | str):
+        return seed
+    if not is_whole(seed, 0, math.inf):
+        raise InputError(f"seed must be a whole number from 0, not {seed!r}.")
+    return int(seed)
 
 
 def check_options(function: Callable[..., Any], options: Iterable[str], kind: str) -> None:

@@ -131,3 +131,29 @@ def test_results_refuse_unknown_names():
     ]:
         with pytest.raises(ValueError, match=said):
             call()
+
+
+@pytest.mark.parametrize("value", [-1, 2.5, "3", np.nan])
+@pytest.mark.parametrize(
+    ("method", "name", "options"),
+    [
+        ("residuals", "seed", {"kind": "quantile"}),
+        ("augment", "seed", {}),
+        ("cross_validate", "seed", {}),
+        ("simulate", "seed", {}),
+        ("simulate", "replicates", {}),
+        ("tidy", "seed", {"interval": "bootstrap"}),
+        ("tidy", "replicates", {"interval": "bootstrap"}),
+        ("tidy", "level", {}),
+        ("autocorrelation", "lags", {}),
+        ("distribution", "max_count", {}),
+    ],
+)
+def test_a_method_names_its_bad_number(method, name, options, value):
+    with pytest.raises(jc.InputError, match=f"{name} must"):
+        getattr(jc.fit("y ~ x", DATA, family="poisson"), method)(**options, **{name: value})
+
+
+def test_a_folder_is_not_a_saved_model(tmp_path):
+    with pytest.raises(jc.InputError, match="open_study"):
+        jc.load(tmp_path)

@@ -10,7 +10,7 @@ from scipy import special
 
 from ..core.status import Status
 from ..engine.estimates import CoefStatus
-from ..errors import InputError, unknown
+from ..errors import MAX_ROWS, InputError, checked_seed, is_whole, unknown, whole_number
 from ..families import rowwise, sums
 from ..families.averaged import Averaged
 from ..families.contract import At, Family
@@ -72,7 +72,7 @@ def residuals(rows: Rows, kind: str, seed: Any = None) -> np.ndarray:
         with np.errstate(all="ignore"):
             return np.where(response == 0, 0, response / np.sqrt(rows.predicted("variance")))
     below = rows.cdf((np.nextafter(rows.y, -np.inf) if rows.fitted.layout.ordinal else rows.y - 1)[:, None])[:, 0]
-    share = below + np.random.default_rng(seed).random(len(below)) * np.exp(rows.log_prob())
+    share = below + np.random.default_rng(checked_seed(seed)).random(len(below)) * np.exp(rows.log_prob())
     # Beyond 8, a probability cannot be told from 0 or 1.
     return special.ndtri(np.minimum(share, 1)).clip(-8, 8)
 
@@ -86,7 +86,7 @@ def residual_table(fitted: FittedModel, kind: str, seed: int | None, means: bool
             "fit": rows.owners,
             "row": rows.numbers(),
             **({"fitted": rows.reported("mean")} if means else {}),
-            "residual": residuals(rows, kind, np.random.SeedSequence(seed, spawn_key=[fits[0]])),
+            "residual": residuals(rows, kind, np.random.SeedSequence(checked_seed(seed), spawn_key=[fits[0]])),
         }
         return {name: column[rows.present] for name, column in values.items()}
 
@@ -106,6 +106,7 @@ def _in_time(rows: Rows, lags: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def autocorrelation(fitted: FittedModel, lags: int, kind: str, seed: int | None) -> Columns:
+    lags = whole_number(lags, "lags", 1, MAX_ROWS)
     if fitted.layout.random:
         raise InputError("With random effects a level's residuals are alike by design, so this test does not apply.")
     if "weights" in fitted.data.batch.columns:
@@ -135,8 +136,6 @@ def autocorrelation(fitted: FittedModel, lags: int, kind: str, seed: int | None)
             )
         return long_table(found, len(n))
 
-    if lags < 1:
-        raise InputError(f"lags must be at least 1, not {lags}.")
     return on_own_rows(fitted, columns)
 
 
@@ -170,7 +169,7 @@ def level_columns(fitted: FittedModel, fit: np.ndarray, level: np.ndarray) -> Co
 
 def last_count(fitted: FittedModel, max_count: int | None) -> np.ndarray:
     """Each fit's last count to tabulate: by default its largest."""
-    if max_count is not None and (max_count < 0 or max_count % 1):
+    if max_count is not None and not is_whole(max_count, 0, np.inf):
         raise InputError(f"max_count must be a count, not {max_count}.")
     top = np.full(len(fitted), max_count or 0.0)
     if max_count is None and fitted.layout.ordinal:

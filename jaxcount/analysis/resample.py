@@ -10,7 +10,7 @@ import pandas as pd
 from ..core.random_effects import semidefinite_root
 from ..core.status import Status
 from ..engine.mixed.reporting import ranges
-from ..errors import MAX_REPLICATES, MAX_ROWS, InputError, unknown, whole_number
+from ..errors import MAX_REPLICATES, MAX_ROWS, InputError, checked_seed, unknown, whole_number
 from ..families import rowwise
 from ..inputs.model_data import ModelData
 from ..results.fitted import FittedModel
@@ -92,8 +92,7 @@ def copies(fitted: FittedModel, times: int, seed: int | None) -> Iterator[tuple[
 
     A fit's random numbers come from the seed and its own outcomes, so they are the same in any batch.
     """
-    times = whole_number(times, "replicates", 1, MAX_REPLICATES)
-    batch, entropy, runs = fitted.data.batch, np.random.SeedSequence(seed).entropy, []
+    batch, entropy, runs = fitted.data.batch, np.random.SeedSequence(checked_seed(seed)).entropy, []
     for fit in np.flatnonzero(fitted.estimates.status < Status.NOT_CONVERGED):
         own = zlib.crc32(np.nan_to_num(batch.take([fit]).stacked("y").astype(float)))
         rng = np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=[own]))
@@ -216,6 +215,7 @@ def bootstrap_interval(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Percentile intervals stretched for small samples, and how many replicates gave each coefficient a value."""
     kind, width = _kind(fitted, kind), fitted.estimates.params.shape[1]
+    replicates = whole_number(replicates, "replicates", 1, MAX_REPLICATES)
     if replicates * (1 - level) < 2 - 1e-9:
         raise InputError(f"{replicates} replicates are too few for a {100 * level:g}% interval. Use 1,000 or more.")
     stretch = _stretch(fitted, kind, level)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.status import Status
-from ..errors import MAX_ROWS, InputError, whole_number
+from ..errors import MAX_ROWS, InputError, checked_seed, whole_number
 from ..inputs import checks
 from ..inputs.from_arrays import numeric
 from ..inputs.from_table import TableInput, weights_of
@@ -114,7 +114,7 @@ class _Folds:
     """The same for all rivals. Clusters stay whole, and otherwise the rows behind a frequency are dealt out singly."""
 
     def __init__(self, fitted_models: Sequence[FittedModel], rivals: _Rivals, count: int, seed: int | None) -> None:
-        rng, weights, self.count = np.random.default_rng(seed), np.zeros(rivals.rows), count
+        rng, weights, self.count = np.random.default_rng(checked_seed(seed)), np.zeros(rivals.rows), count
         self.units, (self.clustered, frequent) = np.arange(rivals.rows), np.zeros((2, rivals.rows), bool)
         clusters = []
         for fitted, places in zip(fitted_models, rivals.places, strict=True):

@@ -8,7 +8,7 @@ import pandas as pd
 from ..analysis import checks, resample, score_tests
 from ..analysis.rows import Rows
 from ..analysis.unchanged import CHANGED, has_changed
-from ..errors import InputError
+from ..errors import MAX_REPLICATES, InputError, checked_seed, whole_number
 from ..inputs.model import Model
 from ..reports import pages
 from ..results import predict, summary, tidy
@@ -111,15 +111,15 @@ class Fit(Results):
 
     def simulate(self, replicates: int | None = None, *, new: Any = None, seed: Any = None) -> np.ndarray:
         """Outcomes drawn from the fit, for the rows used or for new ones: (rows,) or (replicates, rows)."""
-        if replicates is not None and replicates < 1:
-            raise InputError(f"replicates must be at least 1, not {replicates}.")
+        if replicates is not None:
+            replicates = whole_number(replicates, "replicates", 1, MAX_REPLICATES)
         if self.model.correlation:
             raise InputError(
                 "GEE gives a mean and a correlation, but no distribution to draw from. Fit random effects."
             )
         self._refuse_changed(new)
         batch = self._fitted.data.batch if new is None else predict.new_rows(self._fitted, new)
-        rng, draws = np.random.default_rng(seed), []
+        rng, draws = np.random.default_rng(checked_seed(seed)), []
         for copies in pieces(np.full(1 if replicates is None else replicates, batch.size[0])):
             rows = Rows(self._fitted.take(0 * copies), batch.take(0 * copies))
             drawn = resample.draw(rows, [(rng, len(copies))])

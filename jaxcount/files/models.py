@@ -283,8 +283,10 @@ def save(path: str | os.PathLike[str], single: bool, keys: pd.DataFrame, fitted_
 
 
 def load(path: str | os.PathLike[str]) -> tuple[bool, pd.DataFrame, FittedModels]:
+    if (file := Path(path).expanduser()).is_dir():
+        raise InputError(f"{path} is a folder, and a saved model is one file. A sweep's folder opens with open_study.")
     try:
-        stored = json.loads(Path(path).expanduser().read_bytes())
+        stored = json.loads(file.read_bytes())
         if stored["format"] != FORMAT:
             raise ValueError(f"its format is {stored['format']!r}")
         if stored["version"] > VERSION:

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from ..errors import MAX_ROWS, checked_seed, whole_number
+
 _TYPES = (
     *(6, 11, 16, 18, 26, 31, 33, 35, 39, 40, 42, 44, 45, 51, 52, 53, 54, 56, 58),
     *(59, 61, 62, 64, 66, 67, 68, 69, 70, 71, 72, 73, 81, 82, 83, 84, 89, 90),
@@ -16,7 +18,7 @@ def hpv_cohort(men: int = 814, *, seed: int = 1) -> pd.DataFrame:
     mean counts run from 0.005 to 0.15, in no relation to their real prevalence. They share a gamma
     frailty, so each is negative binomial with alpha = 0.79. Circumcision's true rate ratio is 0.82.
     """
-    rng = np.random.default_rng(seed)
+    men, rng = whole_number(men, "men", 1, MAX_ROWS), np.random.default_rng(checked_seed(seed))
     country = np.arange(men) % 3
     age = np.round(np.minimum(70, 18 + rng.gamma(2, 7, men))).astype(int)
     partners = rng.negative_binomial(1.5, 0.5, men)

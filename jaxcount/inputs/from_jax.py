@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..errors import MAX_COUNT, MAX_ORDINAL_LEVELS, MAX_TRIALS, MAX_VALUE, InputError
+from ..errors import MAX_COUNT, MAX_ORDINAL_LEVELS, MAX_TRIALS, MAX_VALUE, InputError, is_whole
 from ..families.contract import Family
 from .checks import design_size
 from .from_arrays import DESIGN_ARGUMENTS, numeric
@@ -57,7 +57,7 @@ def levels_among(y: Any, levels: int | None) -> int:
             raise InputError("Under jit or vmap, give the number of the ordinal outcome's levels as levels=.")
         values = np.asarray(y, float)
         levels = max(len(np.unique(values[~np.isnan(values)])), 2)
-    if not isinstance(levels, int | np.integer) or not 2 <= levels <= MAX_ORDINAL_LEVELS:
+    if not is_whole(levels, 2, MAX_ORDINAL_LEVELS):
         raise InputError(f"An ordinal outcome has from 2 to {MAX_ORDINAL_LEVELS} levels, not {levels!r}.")
     return int(levels)
 

@@ -11,7 +11,16 @@ from formulaic import Formula, SimpleFormula
 from ..core.layout import Layout
 from ..core.random_effects import RandomTerm
 from ..engine.options import Options
-from ..errors import MAX_ABSORBED_FACTORS, MAX_GRID_NODES, MAX_LAG, MAX_NODES, MAX_RANDOM_EFFECTS, InputError, unknown
+from ..errors import (
+    MAX_ABSORBED_FACTORS,
+    MAX_GRID_NODES,
+    MAX_LAG,
+    MAX_NODES,
+    MAX_RANDOM_EFFECTS,
+    InputError,
+    is_whole,
+    unknown,
+)
 from ..families.contract import Family
 from ..families.names import families, find
 from ..options import COLUMN_OPTIONS, OPTIONS, ModelOptions
@@ -100,7 +109,7 @@ class Model(ModelOptions):
     def _tidy_numbers_and_lists(self) -> None:
         for option, least, most in (("quadrature", 1, MAX_NODES), ("lags", 0, MAX_LAG)):
             if (value := getattr(self, option)) is not None:
-                if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value <= most:
+                if isinstance(value, bool) or not is_whole(value, least, most):
                     what = "nodes" if option == "quadrature" else "steps"
                     raise InputError(f"{option} is a number of {what} from {least} to {most:,}, not {value!r}.")
                 object.__setattr__(self, option, int(value))

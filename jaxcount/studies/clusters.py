@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..errors import MAX_ROWS, InputError
+from ..errors import MAX_ROWS, InputError, is_whole
 from .covariates import Draw, sampler
 from .replicates import columns_of
 from .scenarios import Scenario
@@ -30,7 +30,7 @@ class Clusters(NamedTuple):
 
 
 def _whole(value: Any, name: str, least: int) -> int:
-    if not isinstance(value, int | float | np.integer) or value % 1 or not least <= value <= MAX_ROWS:
+    if not is_whole(value, least, MAX_ROWS):
         raise InputError(f"Give {name}, in the grid or to the Simulator, as a number from {least}, not {value!r}.")
     return int(value)
 

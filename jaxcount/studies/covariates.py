@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import MAX_ROWS, InputError
+from ..errors import MAX_ROWS, InputError, is_whole
 from .replicates import columns_of
 from .scenarios import Scenario
 
@@ -58,7 +58,7 @@ def sampler(covariates: Any, scenario: Scenario, rows: int | None, replicates: i
     listed = {name: values for name, values in given.items() if np.ndim(values)}
     table, length = columns_of(listed) if listed else ({}, 0)
     n = scenario.values.get("n", length if rows is None else rows)
-    if not isinstance(n, int | float | np.integer) or n % 1 or not 1 <= n <= MAX_ROWS:
+    if not is_whole(n, 1, MAX_ROWS):
         raise InputError(
             f"Give the number of rows as n, in the grid or to the Simulator: 1 to {MAX_ROWS:,}, not {n!r}."
         )
