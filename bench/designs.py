@@ -8,7 +8,6 @@ thread. It needs Rscript with fixest, geepack, brglm2 and logistf. Exits with 1 
 
 import argparse
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -18,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from peers import best_of
-from process import report
+from process import peak_megabytes, report
 
 import jaxcount as jc
 
@@ -86,7 +85,7 @@ def large_alone():
     """In a process of its own, so that its peak memory is known."""
     data = large_data()
     spent, table = best_of(lambda: jc.fit(FORMULA, data, family="poisson", absorb=["a", "b"]).tidy(), 2)
-    print(spent, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, table.estimate[0], table.std_error[0])
+    print(spent, peak_megabytes(), table.estimate[0], table.std_error[0])
 
 
 def large(name):

@@ -10,19 +10,18 @@ missed.
 import argparse
 import multiprocessing
 import os
-import resource
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from functools import partial
 
 import glmm
 import numpy as np
 import pandas as pd
-from process import report
+from peers import best_of
+from process import peak_megabytes, report
 
 import jaxcount as jc
 
@@ -87,9 +86,7 @@ def by_glmmtmb(formula, data):
 
 
 def seconds(call):
-    began = time.perf_counter()
-    call()
-    return time.perf_counter() - began
+    return best_of(call, 1)[0]
 
 
 def batch(name, family):
@@ -120,7 +117,7 @@ def alone(name, side):
         times = [seconds(lambda: glmm_loglik(formula, family, labelled))] * 2
     else:
         times = [seconds(lambda: jc.fit(formula, data, family=family).tidy()) for _ in range(2)]
-    print(*times, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    print(*times, peak_megabytes())
 
 
 def child(name, side, patience=None):

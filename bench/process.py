@@ -1,6 +1,7 @@
 """Time a whole process."""
 
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -15,7 +16,13 @@ def measure(*arguments, cache=None):
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise SystemExit(f"{arguments} failed")
-    return time.perf_counter() - began, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return time.perf_counter() - began, peak_megabytes(usage)
+
+
+def peak_megabytes(usage=None):
+    """By default, this process's."""
+    usage = usage or resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def report(results):

@@ -8,19 +8,14 @@ bench/matrix.py has other interfaces and data. Exits with 1 if a floor is missed
 import argparse
 import multiprocessing
 import platform
-import resource
-import sys
 from importlib.metadata import version
 
 import peers
+from process import peak_megabytes
 from workload import FAMILIES, simulate
 
 FLOOR, GOAL = {"poisson": 4}, {"poisson": 12}
 OTHER_FLOOR, OTHER_GOAL = 10, 50
-
-
-def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def ours(family, fits, rows):

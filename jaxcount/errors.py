@@ -3,7 +3,7 @@
 import difflib
 import inspect
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from importlib import import_module
 from numbers import Integral
 from typing import Any
@@ -101,3 +101,8 @@ def unknown(kind: str, name: object, known: Iterable[object], shown: Sequence[st
     hint = f" Did you mean {folded[near[0]]!r}?" if near else ""
     listed = ", ".join(shown or names[:30]) + (", ..." if len(names) > 30 and not shown else "")
     return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {listed}.")
+
+
+def refuse_reserved(names: Iterable[object], reserved: Container[object], what: str) -> None:
+    if clash := [name for name in names if name in reserved]:
+        raise InputError(f"The {what} {clash[0]!r} has the name of a result column. Rename it in the data.")

@@ -49,7 +49,7 @@ def test_bars_are_read(formula, count, bars):
         (FORMULA, {"cluster": "site"}, "do not go with"),
         (FORMULA, {"quadrature": 0}, "from 1 to 100"),
         (FORMULA, {"family": "negbin", "dispersion": "~ (1 | site)"}, "not in the dispersion"),
-        ("y ~ x + (1 | site/ward)", {"quadrature": 5}, "several grouping factors"),
+        ("y ~ x + (1 | site/ward)", {"quadrature": 5}, "single grouping factor"),
         ("y ~ x", {"quadrature": 5}, "with random effects"),
     ],
 )

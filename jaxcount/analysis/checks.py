@@ -26,6 +26,7 @@ from .rows import Rows, in_pieces, long_table, on_own_rows
 
 RESIDUALS = ("response", "pearson", "deviance", "quantile")
 _DEFAULT_MOST_COUNT = 10_000
+_MOST_BARS = 36
 
 
 def _saturated(family: Family, y: Array, at: At) -> Array:
@@ -225,12 +226,12 @@ def binned(rows: Rows, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return observed, np.diff([0, *upto, rows.weights.sum()]).clip(0)
 
 
-def bin_edges(rows: Rows, most: int = 36) -> np.ndarray:
+def bin_edges(rows: Rows) -> np.ndarray:
     """A bin per count if that shows nearly all rows. Otherwise equal bins, or doubling ones for a long tail."""
     if graded(rows.fitted):
         return np.unique(rows.y[rows.weights > 0])
     y, weights = np.maximum(rows.y[rows.weights > 0], 0), rows.weights[rows.weights > 0]
-    if (high := np.quantile(y, 0.99, weights=weights, method="inverted_cdf")) < most:
+    if (high := np.quantile(y, 0.99, weights=weights, method="inverted_cdf")) < _MOST_BARS:
         return np.arange(np.ceil(high) + 2)
     low, middle = np.quantile(y[y > 0], [0.005, 0.5], weights=weights[y > 0], method="inverted_cdf")
     if high > 10 * middle:

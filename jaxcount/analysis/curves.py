@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from formulaic import SimpleFormula
 
-from ..errors import InputError, unknown
+from ..errors import InputError, refuse_reserved, unknown
 from ..inputs import checks
 from ..inputs.design import Coding, rebuild
 from ..inputs.formula import is_offset, variables
@@ -81,8 +81,7 @@ def asked(fitted_models: list[FittedModel], x: str, reference: Any, at: Any, lag
     for fitted in fitted_models:
         _coding(fitted, x, part)
     settings = dict(at) if isinstance(at, Mapping) else {x: at}
-    if clash := [name for name in (x, *settings) if name in (*tidy.RESULT_COLUMNS, "fit", "lag", "reference")]:
-        raise InputError(f"The variable {clash[0]!r} has the name of a result column. Rename it in the data.")
+    refuse_reserved((x, *settings), (*tidy.RESULT_COLUMNS, "fit", "lag", "reference"), "variable")
     if reference is None:
         medians = pd.Series(np.concatenate([observed(fitted, x)[1] for fitted in fitted_models]))
         if np.isnan(reference := medians.median()):

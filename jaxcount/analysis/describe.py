@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ..errors import InputError
+from ..errors import InputError, refuse_reserved
 from ..families.poisson import Poisson
 from ..inputs import checks
 from ..inputs.from_table import TableInput
@@ -21,8 +21,7 @@ def _by_outcome(table: TableInput, outcomes: Sequence[str], columns: Callable[[n
         checks.outcome(y, f"The outcome {name!r}", Poisson())
         with np.errstate(all="ignore"):
             found = pd.DataFrame({"outcome": name, **columns(table.groups.arrange(y))})
-        if clash := [key for key in table.groups.keys if key in found]:
-            raise InputError(f"The by column {clash[0]!r} has the name of a result column. Rename it in the data.")
+        refuse_reserved(table.groups.keys, found, "by column")
         pieces.append(pd.concat([table.groups.keys, found], axis=1))
     return pd.concat(pieces).sort_index(kind="stable").reset_index(drop=True)
 

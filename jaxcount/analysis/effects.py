@@ -11,7 +11,7 @@ from scipy import special
 
 from ..engine.estimates import CoefStatus, combined
 from ..engine.inference.leverage import EXACT
-from ..errors import InputError, unknown
+from ..errors import InputError, refuse_reserved, unknown
 from ..results import tidy
 from ..results.fitted import FittedModel
 from ..results.messages import STATUS_NAMES, without_robust_error
@@ -307,8 +307,7 @@ def contrast(
     part = "count" if part == "nominal" and fitted.layout.nominal else part
     if part not in fitted.layout.designs:
         raise InputError(f"This {fitted.data.model.family} model has no covariates in a {part} part.")
-    if clash := [name for name in at if name in tidy.RESULT_COLUMNS or name == "fit"]:
-        raise InputError(f"The variable {clash[0]!r} has the name of a result column. Rename it in the data.")
+    refuse_reserved(at, (*tidy.RESULT_COLUMNS, "fit"), "variable")
     if isinstance(of, Mapping) and at:
         raise InputError("by= and at= go with a variable's name, not with a dict of coefficients.")
     table = (

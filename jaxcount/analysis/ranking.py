@@ -13,9 +13,8 @@ CRITERIA = ("aic", "bic")
 
 
 def rankable(fitted: FittedModel) -> bool:
-    """A density, a quasi-likelihood and a pseudo-likelihood are not probabilities of the counts."""
-    options = fitted.data.model.options
-    return fitted.layout.family.link != "identity" and not (options.scale or options.sampling or options.correlation)
+    """A density is not a probability of the counts."""
+    return fitted.layout.family.link != "identity" and fitted.data.model.options.has_likelihood
 
 
 def _scores(fitted: FittedModel) -> tidy.Columns:

@@ -1,4 +1,4 @@
-"""Fit a model again to changed rows. The layout stays the same, so nothing compiles."""
+"""Fit a model again to changed rows. Most refits keep the layout, and so compile nothing."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from ..core.random_effects import semidefinite_root
 from ..core.status import Status
@@ -19,7 +18,7 @@ from ..results.tidy import critical_value, standard_errors, variance_of_group_me
 from ..runtime.batch import Batch, Column, pieces
 from ..xla.tiers import translation
 from .refit import refit, with_columns, with_errors
-from .rows import Rows
+from .rows import Rows, labelled_units
 
 KINDS = ("parametric", "case", "cluster")
 # Rows of replicates held at once.
@@ -38,8 +37,8 @@ def _drawn_effects(rows: Rows, some: np.ndarray, rng: np.random.Generator) -> It
         owners, codes = rows.owners[some], rows.batch.columns[block.term.factor]
         places = some - (np.cumsum(rows.batch.size) - rows.batch.size)[owners]
         design, labels = rows.batch.columns[block.name], codes.values[codes.start[owners] + places]
-        level, keys = pd.factorize(owners * (stride := labels.max() + 1) + labels)
-        root = semidefinite_root(block.covariance(rows.fitted.estimates.theta[keys // stride, block.span]))
+        level, owner, _ = labelled_units(owners, labels)
+        root = semidefinite_root(block.covariance(rows.fitted.estimates.theta[owner, block.span]))
         effects = np.einsum("lij,lj->li", root, rng.standard_normal(root.shape[:2]))
         yield block.term.part, np.einsum("ri,ri->r", design.values[design.start[owners] + places], effects[level])
 
@@ -115,9 +114,7 @@ def _resampled(model_data: ModelData, kind: str, rng: np.random.Generator) -> np
         return drawn
     units, owner = np.arange(len(used)), owners
     if kind == "cluster":
-        labels = batch.stacked("cluster")[used]
-        units, keys = pd.factorize(owners * (labels.max() + 1) + labels, sort=True)
-        owner = keys // (labels.max() + 1)
+        units, owner, _ = labelled_units(owners, batch.stacked("cluster")[used], sort=True)
     count = np.bincount(owner)
     picks = (np.cumsum(count) - count)[owner] + rng.integers(count[owner])
     # One cluster resampled is itself, which would give an interval of no width.

@@ -16,7 +16,7 @@ from ..results.effects_on_rows import EffectsOnRows
 from ..results.fitted import FittedModel
 from ..results.predict import at_rows, drift, in_the_limit, quantity
 from ..results.tidy import Columns, joined
-from ..runtime.batch import Batch, pieces
+from ..runtime.batch import Batch, pieces, places_within
 from ..runtime.workers import side_by_side
 from ..xla.tiers import may_translate, translation
 
@@ -86,10 +86,10 @@ class Rows:
         model, weights, total = self.fitted.data.model, self.weights, self.total(1.0)
         gaps = np.where(weights > 0, values - self.mean(values)[self.owners], 0)
         if (cluster := self.fitted.data.cluster_column) in self.batch.columns:
-            used, labels = weights > 0, self.batch.stacked(cluster)
-            units, keys = pd.factorize((self.owners * (stride := labels.max() + 1) + labels)[used])
-            squares = np.bincount(keys // stride, np.bincount(units, (weights * gaps)[used]) ** 2, len(total))
-            count = np.bincount(keys // stride, minlength=len(total))
+            used = weights > 0
+            units, owner, _ = labelled_units(self.owners[used], self.batch.stacked(cluster)[used])
+            squares = np.bincount(owner, np.bincount(units, (weights * gaps)[used]) ** 2, len(total))
+            count = np.bincount(owner, minlength=len(total))
         elif model.sampling_weights:
             squares, count = self.total(weights * gaps**2), np.bincount(self.owners, weights > 0, len(total))
         else:
@@ -122,7 +122,14 @@ class Rows:
         """Each row's position in the table or array that it came from."""
         if self.batch is self.fitted.data.batch and self.fitted.data.source is not None:
             return self.fitted.data.table_rows()
-        return np.arange(len(self.owners)) - np.repeat(np.cumsum(self.batch.size) - self.batch.size, self.batch.size)
+        return places_within(self.batch.size)
+
+
+def labelled_units(owners: np.ndarray, labels: np.ndarray, sort: bool = False) -> tuple[np.ndarray, ...]:
+    """Each row's unit, where the rows of one owner and one label are a unit. Also each unit's owner and label."""
+    stride = labels.max(initial=0) + 1
+    units, keys = pd.factorize(owners * stride + labels, sort=sort)
+    return units, *np.divmod(keys, stride)
 
 
 def by_size(size: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

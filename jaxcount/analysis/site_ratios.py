@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError, unknown
+from ..errors import InputError, refuse_reserved, unknown
 from ..families.averaged import spread_name
 from ..inputs.grouping import coded
 from ..inputs.table import Table
@@ -15,7 +15,7 @@ from ..results.messages import STATUS_NAMES
 from ..results.predict import Matched, quantity
 from ..results.tidy import Columns
 from .funnel import Totals, between_sites
-from .rows import Rows, in_pieces
+from .rows import Rows, in_pieces, labelled_units
 from .validation import with_outcome
 
 OVERDISPERSION, ADJUSTMENTS = ("sites", "rows", None), ("bonferroni", "bh", None)
@@ -31,8 +31,7 @@ def _labels(fitted: FittedModel, by: Any, new: Any) -> tuple[str, np.ndarray, pd
     else:
         frame = source.frame if new is None else Table(new.table if isinstance(new, Matched) else new)
     codes, labels = coded(frame, [name := by if named else "site"])
-    if name in (*tidy.RESULT_COLUMNS, "fit", "observed", "expected", "ratio", "flagged"):
-        raise InputError(f"The column {name!r} has the name of a result column. Rename it in the data.")
+    refuse_reserved([name], (*tidy.RESULT_COLUMNS, "fit", "observed", "expected", "ratio", "flagged"), "column")
     return name, codes, labels[name]
 
 
@@ -50,11 +49,11 @@ class _Sites:
     """The sites of each fit among some rows."""
 
     def __init__(self, rows: Rows, codes: np.ndarray) -> None:
-        used, stride = (rows.weights > 0) & (codes >= 0), codes.max() + 1
+        used = (rows.weights > 0) & (codes >= 0)
         # A fit without estimates keeps its sites, so that it cannot vanish from the table.
         self.used = np.flatnonzero(used & ~(np.isnan(rows.at["count"]) & rows.usable[rows.owners]))
-        self.cell, keys = pd.factorize((rows.owners * stride + codes)[self.used], sort=True)
-        (self.fit, self.code), self.weights = np.divmod(keys, max(stride, 1)), rows.weights[self.used]
+        self.cell, self.fit, self.code = labelled_units(rows.owners[self.used], codes[self.used], sort=True)
+        self.weights = rows.weights[self.used]
 
     def total(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.cell, self.weights * values[self.used], len(self.fit))

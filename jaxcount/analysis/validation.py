@@ -17,7 +17,7 @@ from ..results.predict import Matched, determined, new_rows
 from ..results.tidy import Columns
 from ..runtime.batch import Batch, Column, pieces, span_rows
 from .refit import refit, repeated, with_columns
-from .rows import Rows
+from .rows import Rows, labelled_units
 
 
 class _Scored(NamedTuple):
@@ -128,10 +128,10 @@ class _Folds:
         self._dealt = frequent & ~self.clustered
         self._share_row = np.cumsum(self._dealt) - 1
         self._shares = rng.multinomial(weights[self._dealt].astype(np.int64), np.full(count, 1 / count))
-        units, keys = pd.factorize(rivals.owners * (stride := self.units.max() + 1) + self.units)
-        fold = np.empty(len(keys), int)
-        order = np.lexsort((rng.random(len(keys)), np.bincount(units, weights) > 0, keys // stride))
-        fold[order] = np.arange(len(keys)) % count
+        units, owner, _ = labelled_units(rivals.owners, self.units)
+        fold = np.empty(len(owner), int)
+        order = np.lexsort((rng.random(len(owner)), np.bincount(units, weights) > 0, owner))
+        fold[order] = np.arange(len(owner)) % count
         self._fold, self._weights = fold[units], weights
 
     def held_out(self, places: np.ndarray) -> np.ndarray:

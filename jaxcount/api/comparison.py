@@ -106,7 +106,7 @@ class Comparison:
         return recommendation.Ranking(fitted, self._ranks, self.criterion, self.best._fitted)
 
     def _findings(self) -> comparison_page.Findings:
-        ranked, designs = self.ranked(), self.best._fitted.data.source.designs  # type: ignore[union-attr]
+        ranked, designs = self._ranked(), self.best._fitted.data.source.designs  # type: ignore[union-attr]
         interpreted = self.adequate and any(design.coding.variables for design in designs.values())
         return comparison_page.Findings(
             candidates=self._table,
@@ -129,9 +129,9 @@ class Comparison:
 
     def plot(self, kind: str = "poch", **options: Any) -> Figure:
         """``Fits.plot`` of the best families, up to 12."""
-        return self.fits.select(model=self.ranked()[:12]).plot(kind, **options)
+        return self.fits.select(model=self._ranked()[:12]).plot(kind, **options)
 
-    def ranked(self) -> list[str]:
+    def _ranked(self) -> list[str]:
         """The names of the families that could be ranked, best first."""
         return list(self._ranks.dropna(subset="rank").sort_values("rank").model) or [self.best.family]
 
@@ -209,12 +209,14 @@ def compare(
     Args:
         families: By default poisson, negbin, genpoisson, zip, zinb and both hurdles, and with ``trials`` the
             binomial and beta-binomial. "all" is every distribution of counts that suits the outcome. "ols" and
-            "quasipoisson" are shown but not ranked. "ordinal" is ranked if you name it.
+            "quasipoisson" are shown but not ranked. "ordinal" is ranked if you name it. ``family=`` means the same.
         criterion: "aic" or "bic".
         options: Those of ``Model``. Each goes to the families that have it.
     """
     if {"by", "outcomes"} & set(options):
         raise InputError("compare takes one group and outcome. For many, use fit_many(...).rank() and .best().")
+    if families is not None and "family" in options:
+        raise InputError("Give families= or family=, not both.")
     families = options.pop("family", families)
     if options.get("sampling_weights"):
         raise InputError("Sampling weights leave no likelihood to rank by. Compare without them, then fit with them.")

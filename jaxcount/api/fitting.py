@@ -11,7 +11,7 @@ import pandas as pd
 from ..core.status import FailureReason
 from ..engine.batches import fit_batches
 from ..engine.estimates import CoefStatus
-from ..errors import FitWarning, InputError
+from ..errors import FitWarning, InputError, refuse_reserved
 from ..inputs.formula import parse
 from ..inputs.from_arrays import ArrayInput, named_factors, named_groups
 from ..inputs.from_table import TableInput
@@ -114,7 +114,7 @@ def fit_many(
         outcomes: Columns, or patterns such as "hpv*", to use in turn as the outcome of a formula such as "~ age".
         by: Columns whose values define the groups. Factors are coded once, for all groups.
         screen: Columns, or patterns such as "snp*", to add to the formula in turn. They make the key "predictor".
-        executor: A ``dask.distributed.Client`` to fit on. Each worker is sent only the rows that it needs.
+        executor: A ``dask.distributed.Client`` or a ``concurrent.futures.Executor``. A worker gets only its own rows.
         progress: Whether to show a bar. By default long calls show one at a terminal or in a notebook.
         options: Those of ``Model``.
     """
@@ -123,8 +123,7 @@ def fit_many(
     screen = None if screen is None else listed(screen, "screen")
     if [] in (outcomes, screen):
         raise InputError(f"The list of {'outcomes' if outcomes == [] else 'columns to screen'} is empty.")
-    if clash := [name for name in by if name in (*RESULT_COLUMNS, "outcome", "model", *[SCREENED] * bool(screen))]:
-        raise InputError(f"The by column {clash[0]!r} has the name of a result column. Rename it in the data.")
+    refuse_reserved(by, (*RESULT_COLUMNS, "outcome", "model", *[SCREENED] * bool(screen)), "by column")
     table = TableInput(data, by, outcomes)
     if outcomes or screen:
         taken = {name for model in named.values() for name in model.columns(table.frame.names)} | set(by)

@@ -30,3 +30,8 @@ class Options:
     freedom: bool = True
     # The batch's contrasts are one hypothesis. They are uncorrelated under the model, with variances of 1 or 0.
     joint: bool = False
+
+    @property
+    def has_likelihood(self) -> bool:
+        """Neither a quasi-likelihood nor a pseudo-likelihood is a probability of the data."""
+        return not (self.scale or self.sampling or self.correlation)

@@ -31,6 +31,7 @@ from ..runtime.batch import Batch
 from .allowed import check_code
 from .atomic import replacing
 from .format_1 import upgraded
+from .stored import opened
 
 FORMAT, VERSION = "jaxcount model", 2
 FittedModels = Sequence[tuple[FittedModel, np.ndarray]]
@@ -285,12 +286,7 @@ def save(path: str | os.PathLike[str], single: bool, keys: pd.DataFrame, fitted_
 def load(path: str | os.PathLike[str]) -> tuple[bool, pd.DataFrame, FittedModels]:
     if (file := Path(path).expanduser()).is_dir():
         raise InputError(f"{path} is a folder, and a saved model is one file. A sweep's folder opens with open_study.")
-    try:
-        stored = json.loads(file.read_bytes())
-        if stored["format"] != FORMAT:
-            raise ValueError(f"its format is {stored['format']!r}")
-        if stored["version"] > VERSION:
-            raise InputError(f"{path} has format version {stored['version']}, from a newer jaxcount. Upgrade it.")
+    with opened(file, FORMAT, VERSION, "a saved jaxcount model") as stored:
         fitted_models = [
             _fitted_in(upgraded(fitted) if stored["version"] == 1 else fitted) for fitted in stored["runs"]
         ]
@@ -298,7 +294,3 @@ def load(path: str | os.PathLike[str]) -> tuple[bool, pd.DataFrame, FittedModels
         if any(len(fitted) != len(own) for fitted, own in fitted_models) or (places != np.arange(len(places))).any():
             raise ValueError("its fits do not match its keys")
         return bool(stored["single"]), pd.DataFrame(stored["keys"], range(len(places))), fitted_models
-    except InputError:
-        raise
-    except (ValueError, LookupError, TypeError, AttributeError, SyntaxError, RecursionError) as error:
-        raise InputError(f"{path} is damaged, or is not a saved jaxcount model ({error!r:.200}).") from None

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from formulaic import ModelSpec, SimpleFormula
 
-from ..errors import InputError
+from ..errors import MAX_VALUE, InputError
 from ..runtime.workers import side_by_side, slices
 from . import checks, expressions, transforms
 from .evaluate import Evaluator, led_by
@@ -142,7 +142,7 @@ def _collect(columns: Any, complete: np.ndarray) -> tuple[np.ndarray, np.ndarray
     for row, name in (
         pair for pair, sound in zip(zip(matrix, spec.column_names, strict=True), plain, strict=True) if not sound
     ):
-        if not (row.min(initial=0) >= -1e100 and row.max(initial=0) <= 1e100):
+        if not (row.min(initial=0) >= -MAX_VALUE and row.max(initial=0) <= MAX_VALUE):
             checks.finite(row, f"The term {name!r}")
             raise InputError(
                 f"The term {name!r} is not a number at row {np.isnan(row).argmax() + 1}, whose inputs are present. "

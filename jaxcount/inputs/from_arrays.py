@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ..errors import MAX_ROWS, InputError, unknown
+from ..errors import MAX_ROWS, MAX_VALUE, InputError, unknown
 from ..families.contract import Family
 from ..runtime.batch import Column, pieces
 from ..runtime.computed import Computed
@@ -80,7 +80,7 @@ def _fit_shape(array: np.ndarray, name: str, y: tuple[int, ...], design: bool) -
 def _gaps(array: np.ndarray, name: str) -> np.ndarray | None:
     """Where values are missing. One quick pass clears the usual array that has none."""
     with np.errstate(all="ignore"):
-        if array.dtype.kind != "f" or abs(np.einsum(array, range(array.ndim), ())) < 1e100:
+        if array.dtype.kind != "f" or abs(np.einsum(array, range(array.ndim), ())) < MAX_VALUE:
             return None
     checks.finite(array, name)
     return np.isnan(array)

@@ -135,7 +135,7 @@ class Model(ModelOptions):
                 "sampling_weights= or solver=. Leave those out, or the random effects."
             )
         if (nodes or 1) > 1 and len(self.groupings) > 1:
-            raise InputError("With several grouping factors the integral is Laplace's. Leave quadrature= out.")
+            raise InputError("quadrature= above 1 needs a single grouping factor. Leave it out.")
 
     @cached_property
     def bars(self) -> dict[str, Bar]:
@@ -221,10 +221,10 @@ class Model(ModelOptions):
         parts = *self.parts().values(), self.parsed().trials or ()
         return unlagged(variables((term for terms in parts for term in terms), known), known) + self.row_columns
 
-    def removed(self, columns: tuple[str, ...] = ()) -> list[Any]:
+    def removed(self) -> list[Any]:
         """The terms that its formulas subtract."""
         texts = filter(None, (self.formula, self.zero, self.dispersion))
-        return [term for text in texts for term in parse(text, columns).removed]
+        return [term for text in texts for term in parse(text, ()).removed]
 
     def same_distribution(self, other: Model) -> bool:
         """Whether the two differ at most in how they are fitted and how their errors are found."""
@@ -300,7 +300,9 @@ def one_model(model: str | Model, family: str | None, options: Mapping[str, Any]
     if isinstance(model, Model):
         return replace(model, family=family or model.family, **options)
     if isinstance(family, list | tuple):
-        raise InputError("Give one family here. To fit several, use fit_many or compare.")
+        raise InputError(
+            "Give one family here. To fit several, give fit_many or compare one formula, or each Model its own family."
+        )
     return Model(model, family=family, **options)  # type: ignore[arg-type]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ..errors import MAX_ROWS, InputError, unknown
+from ..errors import MAX_ROWS, MAX_VALUE, InputError, unknown
 from . import arrow, checks, factors
 from .lags import lag_of
 from .timeline import Timeline
@@ -187,7 +187,7 @@ class Table:
                 self._source.select([*compress(names, plain)]).to_numpy() if plain.any() else np.zeros((self.rows, 0))
             )
         values = np.array(values.T, order="C")
-        sound = ~(np.fmax(np.fmax.reduce(values, axis=1), -np.fmin.reduce(values, axis=1).astype(float)) > 1e100)
+        sound = ~(np.fmax(np.fmax.reduce(values, axis=1), -np.fmin.reduce(values, axis=1).astype(float)) > MAX_VALUE)
         plain[plain] = sound
         return plain, values if sound.all() else values[sound]
 

@@ -1,1 +1,1 @@
-"""Pictures. Only this folder imports matplotlib, and nothing imports it until a picture is asked for."""
+"""Pictures. Only this folder draws, and matplotlib is not imported until a picture is asked for."""

@@ -35,11 +35,11 @@ def look(number: int) -> dict[str, Any]:
     return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
 
 
-def panels(count: int, x: str, y: str, height: float = 4.2, share: bool = True) -> tuple[Figure, list[Axes]]:
+def panels(count: int, x: str, y: str, height: float = 4.2) -> tuple[Figure, list[Axes]]:
     columns = {1: 1, 2: 2, 4: 2, 7: 4, 8: 4}.get(count, 3)
     rows = -(-count // columns)
     figure = Picture(figsize=(8, height if count == 1 else 0.7 + 2.3 * rows), layout="constrained")
-    axes = list(np.ravel(figure.subplots(rows, columns, sharey=share, squeeze=False)))
+    axes = list(np.ravel(figure.subplots(rows, columns, sharey=True, squeeze=False)))
     for spare in axes[count:]:
         spare.remove()
     for panel in axes[:count]:

@@ -41,15 +41,10 @@ KINDS = ("mean", "variance", "prob_zero", "prob_positive", "count_mean", "zero_p
 NEGLIGIBLE, _LEAST_DRIFT = 1e-9, 1e-2
 
 
-def at_rows(fitted: FittedModel, batch: Batch | None = None, theta: np.ndarray | None = None) -> dict[str, np.ndarray]:
-    """What the family needs on each stacked row: of the model's own rows and estimates, unless others are given.
-
-    Random effects are at 0.
-    """
+def at_rows(fitted: FittedModel, batch: Batch | None = None) -> dict[str, np.ndarray]:
+    """What the family needs on each stacked row: of the model's own, or another batch's. Random effects are at 0."""
     batch, estimates = fitted.data.batch if batch is None else batch, fitted.estimates
-    theta = np.where(
-        (estimates.status < Status.NOT_CONVERGED)[:, None], estimates.theta if theta is None else theta, np.nan
-    )
+    theta = np.where((estimates.status < Status.NOT_CONVERGED)[:, None], estimates.theta, np.nan)
     at = batch.predictors(theta)
     if fitted.data.model.family in ("quasipoisson", "ols"):
         at["variance_scale"] = np.repeat(estimates.scale, batch.size)

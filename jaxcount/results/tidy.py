@@ -291,10 +291,7 @@ def one_term(table: pd.DataFrame, part: str | None, term: str | None) -> pd.Data
 
 def criteria(fitted: FittedModel) -> Columns:
     estimates, options = fitted.estimates, fitted.data.model.options
-    # Neither a quasi-likelihood nor a pseudo-likelihood is a probability of the data.
-    loglik = (
-        np.full(len(fitted), np.nan) if options.scale or options.sampling or options.correlation else estimates.loglik
-    )
+    loglik = estimates.loglik if options.has_likelihood else np.full(len(fitted), np.nan)
     deviance = np.where(estimates.status == Status.NOT_CONVERGED, np.nan, -2 * loglik)
     bic = deviance + estimates.k * np.log(np.maximum(estimates.n_obs, 1))
     return {"loglik": loglik, "aic": deviance + 2 * estimates.k, "bic": bic}

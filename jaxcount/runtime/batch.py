@@ -152,3 +152,8 @@ def pieces(sizes: np.ndarray, most: int = PIECE) -> Iterator[np.ndarray]:
 def span_rows(start: np.ndarray, size: np.ndarray) -> np.ndarray:
     """The row numbers of all the spans, one after another."""
     return np.repeat(start - (np.cumsum(size) - size), size) + np.arange(size.sum())
+
+
+def places_within(size: np.ndarray) -> np.ndarray:
+    """Each stacked row's place in its own span."""
+    return span_rows(np.zeros_like(size), size)

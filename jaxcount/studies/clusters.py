@@ -8,11 +8,15 @@ import numpy as np
 import pandas as pd
 
 from ..errors import MAX_ROWS, InputError, is_whole
+from ..runtime.batch import places_within
 from .covariates import Draw, sampler
 from .replicates import columns_of
 from .scenarios import Scenario
 
 SIZES = ("clusters", "cluster_size")
+
+NEEDS_EFFECT = "Clusters need a model with a random effect, such as 'y ~ arm + (1 | site)'."
+ONE_SIZE = "Give n, or else clusters and cluster_size, and not both."
 
 
 class Clusters(NamedTuple):
@@ -47,10 +51,6 @@ def _sizes(size: Any, count: int, rng: np.random.Generator) -> np.ndarray:
     return found
 
 
-def _within(sizes: np.ndarray) -> np.ndarray:
-    return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-
-
 def _crossed(covariates: Any, count: int) -> Any:
     """Lists of levels, such as two arms and two sexes, stand for every combination. Other lists are a table."""
     lists = {name: own for name, own in covariates.items() if np.ndim(own)} if isinstance(covariates, Mapping) else {}
@@ -72,7 +72,7 @@ def _made(design: Clusters, rows: Mapping[str, Any], scenario: Scenario, count: 
 
     def draw(rng: np.random.Generator) -> dict[str, Any]:
         sizes = _sizes(size, count, rng)
-        owner, place, total = np.arange(count).repeat(sizes), _within(sizes), int(sizes.sum())
+        owner, place, total = np.arange(count).repeat(sizes), places_within(sizes), int(sizes.sum())
         found = {name: own[owner] for name, own in columns_of(each(rng))[0].items()}
         found |= sampler(drawn, Scenario({**scenario.values, "n": total}), total)(rng)
         found.pop("row", None)
@@ -96,7 +96,7 @@ def _resampled(design: Clusters, table: Mapping[str, Any], count: int | None, si
         chosen = ((np.arange(count) + rng.random()) * len(lengths) / count).astype(int)
         sizes = lengths[chosen] if size is None else _sizes(size, count, rng)
         owner = np.arange(count).repeat(sizes)
-        place = (_within(sizes) + rng.random(count)[owner]) * (lengths[chosen] / sizes)[owner]
+        place = (places_within(sizes) + rng.random(count)[owner]) * (lengths[chosen] / sizes)[owner]
         rows = order[(np.cumsum(lengths) - lengths)[chosen][owner] + place.astype(int)]
         labels = {name: owner * len(codes) + codes[name].to_numpy()[rows] for name in inner}
         return {name: own[rows] for name, own in table.items()} | labels | {design.columns[0]: owner + 1}
@@ -106,7 +106,7 @@ def _resampled(design: Clusters, table: Mapping[str, Any], count: int | None, si
 
 def clustered(design: Clusters, covariates: Any, scenario: Scenario) -> Draw:
     if not design.columns:
-        raise InputError("Clusters need a model with a random effect, such as 'y ~ arm + (1 | site)'.")
+        raise InputError(NEEDS_EFFECT)
     if callable(covariates):
         return sampler(
             covariates, Scenario({"clusters": design.number, "cluster_size": design.size, **scenario.values}), None

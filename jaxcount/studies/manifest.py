@@ -9,6 +9,7 @@ from typing import Any
 from .. import __version__
 from ..errors import InputError
 from ..files.atomic import replacing
+from ..files.stored import opened
 from .scenarios import Scenario, digest
 
 FORMAT = "jaxcount study"
@@ -107,12 +108,7 @@ def _entry(stored: dict[str, Any]) -> Entry:
 def read(folder: Path) -> Manifest:
     if not (path := folder / FILE).is_file():
         raise InputError(f"{folder} holds no study: it has no {FILE}.")
-    try:
-        stored = json.loads(path.read_bytes())
-        if stored["format"] != FORMAT:
-            raise ValueError(f"its format is {stored['format']!r}")
-        if stored["version"] > VERSION:
-            raise InputError(f"{folder} has format version {stored['version']}, from a newer jaxcount. Upgrade it.")
+    with opened(path, FORMAT, VERSION, "a study's manifest") as stored:
         models = {name: dict(arguments) for name, arguments in stored["models"].items()}
         entries = tuple(map(_entry, stored["scenarios"]))
         return Manifest(
@@ -125,7 +121,3 @@ def read(folder: Path) -> Manifest:
             stored["version"],
             *(tuple(stored.get(name, ())) for name in OPTIONAL),
         )
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is damaged, or is not a study's manifest ({error!r}). Nothing was changed.") from None

@@ -16,6 +16,7 @@ from ..errors import FitWarning, InputError, unknown
 from ..reports import pages
 from ..results import tidy
 from ..results.messages import STATUS_NAMES
+from .clusters import NEEDS_EFFECT, ONE_SIZE
 from .simulator import Simulator
 from .study import Study
 from .sweep import sweep
@@ -122,12 +123,12 @@ def _sizes(generate: Any, n: Any, clusters: Any, cluster_size: Any) -> tuple[str
     sizes = {"n": n, "clusters": clusters, "cluster_size": cluster_size}
     given = {name: own for name, own in sizes.items() if own is not None}
     if "n" in given and len(given) > 1:
-        raise InputError("Give n, or else clusters and cluster_size, and not both.")
+        raise InputError(ONE_SIZE)
     mixed = isinstance(generate, Fit | Simulator) and bool(generate.model.bars)
     if "n" in given or not (given or mixed):
         return "n", given
     if isinstance(generate, Fit | Simulator) and not mixed:
-        raise InputError("Clusters need a model with a random effect, such as 'y ~ arm + (1 | site)'.")
+        raise InputError(NEEDS_EFFECT)
     return "cluster_size" if np.ndim(cluster_size) > np.ndim(clusters) else "clusters", given
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ..errors import InputError
 from ..inputs.table import Table
+from ..runtime.batch import places_within
 
 _PRIME = np.uint64(0x100000001B3)
 
@@ -73,7 +74,7 @@ def stack(tables: Sequence[tuple[dict[str, Any], int]]) -> Stack:
 def checksums(frame: Table, names: Iterable[str], sizes: np.ndarray) -> np.ndarray:
     """A number for each replicate's data, in single precision because processors differ in the last bit of exp."""
     start = np.cumsum(sizes) - sizes
-    place = (2 * (np.arange(frame.rows) - np.repeat(start, sizes)) + 1).astype(np.uint64)
+    place = (2 * places_within(sizes) + 1).astype(np.uint64)
     total = np.zeros(len(sizes), np.uint64)
     for name in sorted(names):
         # Times may be dates.

@@ -25,7 +25,7 @@ from ..results.fitted import FittedModel
 from ..results.predict import within_bound
 from ..runtime.records import take
 from . import stated
-from .clusters import Clusters, clustered
+from .clusters import ONE_SIZE, Clusters, clustered
 from .covariates import Draw, has_functions, sampler
 from .replicates import Stack, columns_of, pilot_size, stack
 from .scenarios import Scenario
@@ -113,7 +113,7 @@ class Simulator:
         self.covariates = {} if covariates is None else covariates
         self.clusters = Clusters(clusters, cluster_size, per_cluster, self.model.group_columns)
         if n is not None and self.clusters.asked(Scenario({})):
-            raise InputError("Give n, or else clusters and cluster_size, and not both.")
+            raise InputError(ONE_SIZE)
         if self.model.family == "quasipoisson" or self.model.sampling_weights or self.model.weights:
             raise InputError("A simulator needs a distribution for each row: no quasipoisson, and no weights.")
         if self.model.absorb or self.model.correlation or self.model.cov == "hac":

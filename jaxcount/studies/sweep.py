@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..api.fit import Fit
-from ..errors import MAX_REPLICATES, FitWarning, InputError, whole_number
+from ..errors import MAX_REPLICATES, FitWarning, InputError, refuse_reserved, whole_number
 from ..inputs.model import Model, named_models
 from ..inputs.names import listed
 from . import resume, schedule, summaries
@@ -117,8 +117,7 @@ def sweep(
     share, scenarios = schedule.parse_shard(shard or (0, 1)), _scenarios(grid, generate)
     if clash := [name for name in scenarios[0].values if name in (*summaries.RESERVED, *within(by, outcomes))]:
         raise InputError(f"The grid's {clash[0]!r} has the name of a result column or an option. Rename it.")
-    if clash := [name for name in by if name in (*summaries.RESERVED, "outcome", "checksum", "table")]:
-        raise InputError(f"The by column {clash[0]!r} has the name of a result column. Rename it in the data.")
+    refuse_reserved(by, (*summaries.RESERVED, "outcome", "checksum", "table"), "by column")
     replicates = whole_number(replicates, "replicates", 1, MAX_REPLICATES)
     chunk = None if chunk is None else whole_number(chunk, "chunk", 1, MAX_REPLICATES)
     named, seed = _models(generate, models, family, options), whole_number(seed, "seed", 0, 2**128)

@@ -7,12 +7,12 @@ sites stay unbiased. Effects that differ are shrunk towards their mean, as in pe
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from ...core.status import Status
 from ...engine.inference.leverage import EXACT
 from ...engine.inference.sandwich import ENOUGH_EVENTS
+from ..rows import labelled_units
 from . import meta
 from .sites import Profile, Sites
 
@@ -112,10 +112,9 @@ def _sandwich(sites: Sites, found: Profile) -> tuple[np.ndarray, np.ndarray]:
     copies: np.ndarray = np.ones(len(site))
     unit = owner = cell
     if "cluster" in batch.columns:
-        stride = batch.stacked("cluster").max() + 1
-        cell, keys = pd.factorize(site * stride + batch.stacked("cluster"))
-        site, (unit, owner) = keys // stride, pd.factorize(sites.pool[keys // stride] * stride + keys % stride)
-        owner, copies = owner // stride, np.ones(len(owner))
+        cell, site, label = labelled_units(site, batch.stacked("cluster"))
+        unit, owner, _ = labelled_units(sites.pool[site], label)
+        copies = np.ones(len(owner))
     else:
         owner = sites.pool[site]
         if not sites.sampling:

@@ -84,7 +84,7 @@ def _widen(problem: MixedProblem, fits: np.ndarray, first: Best) -> Best:
     return solved[()]
 
 
-def _against(problem: MixedProblem, best: Best, some: np.ndarray, rival: Best) -> Best:
+def _against(best: Best, some: np.ndarray, rival: Best) -> Best:
     each = np.arange(len(best.at_bound))
     return choose([each, some], [best, rival], 1, _TIE)._replace(runner_up=best.runner_up)
 
@@ -97,8 +97,8 @@ def _against_fixed(problem: MixedProblem, fits: np.ndarray, best: Best, some: np
     if len(new := np.flatnonzero(plain.result.loglik > problem.fixed.first.result.loglik[fits[some]] + DISTINCT)):
         own = fits[some[new]]
         theta = _revived(problem, own, rival.result.theta[new])
-        best = _against(problem, best, some[new], _maximized(problem, own, theta, ()))
-    return _unless_untried(_against(problem, best, some, rival), [np.arange(len(fits))], [best])
+        best = _against(best, some[new], _maximized(problem, own, theta, ()))
+    return _unless_untried(_against(best, some, rival), [np.arange(len(fits))], [best])
 
 
 def _hold_runaways(problem: MixedProblem, fits: np.ndarray, best: Best) -> None:
@@ -123,9 +123,7 @@ def search(problem: MixedProblem, fits: np.ndarray) -> Best:
     # At a boundary that is otherwise sound, only the SDs can have another maximum.
     spent = problem.spent(fits, result.theta).any(axis=1)
     if len(some := np.flatnonzero(spent & ~unsure)):
-        best = _against(
-            problem, best, some, _maximized(problem, fits[some], _wide(problem, fits[some], result.theta[some]), ())
-        )
+        best = _against(best, some, _maximized(problem, fits[some], _wide(problem, fits[some], result.theta[some]), ()))
     if len(some := np.flatnonzero(unsure)):
         put(best, some, _widen(problem, fits[some], take(best, some)))
     close = ~(best.result.loglik > problem.fixed.first.result.loglik[fits] + CLEAR_GAIN)
