@@ -157,3 +157,20 @@ def test_a_method_names_its_bad_number(method, name, options, value):
 def test_a_folder_is_not_a_saved_model(tmp_path):
     with pytest.raises(jc.InputError, match="open_study"):
         jc.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("call", "said"),
+    [
+        (lambda fit: fit.contrast(["x", "g"]), "one variable's name"),
+        (lambda fit: fit.contrast("g", at=DATA[["x"]]), "at is a dict"),
+        (lambda fit: fit.contrast("g", at={"x": []}), "no values of 'x'"),
+        (lambda fit: fit.marginal_effects("x"), "takes no names"),
+        (lambda fit: fit.tidy(level=[0.9, 0.95]), "one number"),
+        (lambda fit: jc.incidence_rates(DATA, "y", exposure=DATA.t), "name of a column"),
+        (lambda fit: jc.fit_many("y ~ x", DATA, family="poisson", by=DATA.g), "not a column's values"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(call, said):
+    with pytest.raises(jc.InputError, match=said):
+        call(jc.fit("y ~ x + g", DATA, family="poisson"))

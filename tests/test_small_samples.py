@@ -305,3 +305,54 @@ def test_a_true_null_is_rejected_about_one_time_in_twenty(n, options):
         for own in (True, False)
     )
     assert 0.025 < small < 0.085 < 0.12 < large
+
+
+WARDS = pd.DataFrame({"ward": list("aaaabbbbccccdddd"), "y": [2, 1, 9, 0, 0, 0, 0, 0, 1, 7, 1, 0, 3, 0, 1, 1]})
+
+
+@pytest.mark.parametrize(
+    "options", [{"family": "poisson"}, {"family": "negbin"}, {"family": "poisson", "cov": "sandwich"}]
+)
+def test_a_separated_term_is_tested_alike_alone_and_in_a_batch(options):
+    groups = {wards: WARDS[WARDS.ward.isin(list(wards))] for wards in ("ab", "abc", "abcd", "abd")}
+    data = pd.concat(own.assign(group=wards) for wards, own in groups.items())
+    together = jc.fit_many("y ~ ward", data, by="group", **options).term_tests()
+    alone = pd.concat(jc.fit("y ~ ward", own, **options).term_tests() for own in groups.values())
+    columns = ["statistic", "df", "df_denominator", "p_value"]
+    np.testing.assert_allclose(together[columns], alone[columns], rtol=1e-4)
+
+
+def test_a_saved_model_gives_no_other_test_of_a_separated_term(tmp_path):
+    fit = jc.fit("y ~ ward", WARDS, family="poisson")
+    fit.save(tmp_path / "model.json")
+    assert fit.term_tests().p_value[0] < 0.05
+    assert np.isnan(jc.load(tmp_path / "model.json").term_tests().p_value[0])
+
+
+def test_a_separated_group_without_the_reference_level_is_tested_and_says_so():
+    rest = WARDS[WARDS.ward != "a"]
+    fit = jc.fit_many(
+        "y ~ ward", pd.concat([WARDS.assign(group=1), rest.assign(group=2)]), family="poisson", by="group"
+    )[1]
+    assert fit.term_tests().p_value[0] == pytest.approx(
+        jc.fit("y ~ ward", rest, family="poisson").term_tests().p_value[0]
+    )
+    assert "exists for a coefficient that is not reported" in fit.message
+
+
+@pytest.mark.parametrize("options", [{}, {"cov": "sandwich"}])
+@pytest.mark.parametrize("absent", ["ward == 'a'", "ward == 'a' and arm == 'p'"])
+def test_term_tests_do_not_need_the_reference_level(absent, options):
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame(
+        {"ward": rng.choice(list("abcd"), 200), "arm": rng.choice(list("pq"), 200), "y": rng.poisson(3, 200)}
+    )
+    data = data.astype({"ward": "category"}).query(f"not ({absent})")
+    lacking, having = (
+        jc.fit("y ~ ward * arm", data, family="poisson", reference=reference, **options)
+        for reference in ({"ward": "a", "arm": "p"}, {"ward": "b", "arm": "q"})
+    )
+    assert "reference level" in lacking.message
+    assert "reference level" not in having.message
+    columns = ["statistic", "df", "p_value"]
+    np.testing.assert_allclose(lacking.term_tests()[columns], having.term_tests()[columns], rtol=1e-6, equal_nan=False)

@@ -60,6 +60,8 @@ def rates(
 ) -> pd.DataFrame:
     if not (isinstance(per, int | float) and 0 < per < np.inf):
         raise InputError(f"per must be a positive number, such as 1000, not {per!r}.")
+    if np.ndim(exposure):
+        raise InputError("exposure must be the name of a column. Put the values in the table and name them.")
     table, tail = TableInput(data, by, None), (1 - checked_level(level)) / 2
     time = table.frame.numbers(exposure, "exposure")
     checks.exposure(time, f"The exposure {exposure!r}")

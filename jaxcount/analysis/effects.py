@@ -290,6 +290,8 @@ def of_variable(fitted: FittedModel, name: str, at: Mapping[str, Any], part: str
             if factor is None and len(values) > 20:
                 raise InputError(f"{other!r} has {len(values):,} values. Choose some with at={{{other!r}: [...]}}.")
         settings[other] = list(np.atleast_1d(np.array(values, object)))
+        if not settings[other]:
+            raise InputError(f"at= has no values of {other!r}.")
     labels, pairs = [], []
     for setting in (dict(zip(settings, chosen, strict=True)) for chosen in itertools.product(*settings.values())):
         for term, above, below in _steps(what_if, name, setting.get(name)):

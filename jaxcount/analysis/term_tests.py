@@ -35,6 +35,12 @@ def _places(fitted: FittedModel, part: str, chosen: np.ndarray) -> np.ndarray:
     return np.concatenate(places)
 
 
+def _may_be_infinite(fitted: FittedModel, places: np.ndarray) -> np.ndarray:
+    """In a separated fit, a coefficient that has lost its reference level does not say."""
+    state, separated = fitted.estimates.state[:, places], fitted.estimates.status[:, None] == Status.SEPARATED
+    return ((state == CoefStatus.INFINITE) | ((state == CoefStatus.NO_REFERENCE) & separated)).any(axis=1)
+
+
 def _hypothesis(fitted: FittedModel, places: np.ndarray, higher: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The term's coefficients as they would be without the ``higher`` ones, as uncorrelated contrasts of variance 1.
 
@@ -43,7 +49,8 @@ def _hypothesis(fitted: FittedModel, places: np.ndarray, higher: np.ndarray) -> 
     estimates, order = fitted.estimates, np.r_[higher, places]
     working = np.nan_to_num(estimates.working if estimates.working.size else estimates.covariance)
     errors = np.sqrt(np.abs(working[:, order, order]))
-    used = (estimates.state[:, order] == CoefStatus.ESTIMATED) & (errors > 0)
+    # Without its reference level a factor was fitted against another, which does not change its test.
+    used = np.isin(estimates.state[:, order], (CoefStatus.ESTIMATED, CoefStatus.NO_REFERENCE)) & (errors > 0)
     unit = np.where(used, 1 / errors, 0)
     correlation = working[:, order[:, None], order] * unit[:, None] * unit[..., None] + ~used[:, None] * np.eye(
         len(order)
@@ -62,10 +69,9 @@ def _wald(fitted: FittedModel, places: np.ndarray, higher: np.ndarray) -> Column
     covariance = weights @ np.nan_to_num(estimates.covariance) @ weights.mT + ~used[:, None] * np.eye(len(places))
     values, vectors = np.linalg.eigh(covariance)
     # Too few clusters leave the covariance singular, and an infinite coefficient has no Wald test.
-    sound = (values[:, 0] > 1e-13) & (count > 0) & (estimates.state[:, higher] != CoefStatus.INFINITE).all(axis=1)
-    sound &= (
-        np.isfinite(estimates.jacobian[:, places]) | np.isin(state, (CoefStatus.ALIASED, CoefStatus.UNLISTED))
-    ).all(axis=1)
+    sound = (values[:, 0] > 1e-13) & (count > 0) & ~_may_be_infinite(fitted, np.r_[higher, places])
+    unreported = np.isin(state, (CoefStatus.ALIASED, CoefStatus.UNLISTED, CoefStatus.NO_REFERENCE))
+    sound &= (np.isfinite(estimates.jacobian[:, places]) | unreported).all(axis=1)
     sound &= ~contrasts.rests_on_one(estimates, weights, EXACT).any(axis=1)
     z = np.einsum("fki,fi->fk", weights, np.nan_to_num(estimates.theta))
     statistic = (np.einsum("fi,fij->fj", z, vectors) ** 2 / np.where(sound[:, None], values, np.nan)).sum(axis=1)
@@ -97,18 +103,27 @@ def _ratio(fitted: FittedModel, part: str, chosen: np.ndarray, higher: np.ndarra
 def _where_separated(fitted: FittedModel, test: Columns, part: str, chosen: np.ndarray, higher: np.ndarray) -> Columns:
     """An infinite coefficient has only a likelihood ratio: its own, or that of refitting without the term."""
     estimates, places = fitted.estimates, _places(fitted, part, chosen | higher)
-    infinite = (estimates.state[:, places] == CoefStatus.INFINITE).any(axis=1) & (estimates.status == Status.SEPARATED)
-    if not (estimates.limits.size and len(fits := np.flatnonzero(infinite))):
+    infinite = _may_be_infinite(fitted, places) & (estimates.status == Status.SEPARATED)
+    if not (estimates.limits.size and infinite.any()):
         return test
-    if len(places) == 1:
-        root, df = estimates.limits[fits, places[0], 0], estimates.df[fits, places[0]]
-        found = {"statistic": root**2, "df": 1, "df_denominator": df, "p_value": 2 * special.stdtr(df, -np.abs(root))}
-    elif fitted.data.supports is None and fitted.data.model.options.cov == "model":
-        found = _ratio(fitted.take(fits), part, chosen, higher)
-    else:
-        found = _least_of_coefficients(fitted.take(fits), _places(fitted, part, chosen)) if not higher.any() else {}
-    for name, values in found.items():
-        test[name][fits] = np.nan_to_num(values) if name == "df" else values
+
+    def put(fits: np.ndarray, found: Columns) -> None:
+        for name, values in found.items():
+            test[name][fits] = np.nan_to_num(values) if name == "df" else values
+
+    # A group that lacks some levels may be left with one coefficient, as it would be if fitted alone.
+    present = estimates.state[:, places] != CoefStatus.ALIASED
+    lone = places[present.argmax(axis=1)]
+    alone = (present.sum(axis=1) == 1) & np.isin(lone, _places(fitted, part, chosen))
+    if len(fits := np.flatnonzero(infinite & alone)):
+        root, df = estimates.limits[fits, lone[fits], 0], estimates.df[fits, lone[fits]]
+        put(fits, {"statistic": root**2, "df": 1, "df_denominator": df, "p_value": 2 * special.stdtr(df, -abs(root))})
+    if len(fits := np.flatnonzero(infinite & ~alone)):
+        robust = fitted.data.model.options.cov != "model"
+        if robust and not higher.any():
+            put(fits, _least_of_coefficients(fitted.take(fits), places))
+        elif not robust and fitted.data.supports is None:
+            put(fits, _ratio(fitted.take(fits), part, chosen, higher))
     return test
 
 

@@ -150,6 +150,10 @@ class Results(KeyedFits):
         variables are averaged over the rows. ``of`` may instead be a dict of weights on coefficients. The default
         ``part`` is the count part, or that of every component of a mixture.
         """
+        if not isinstance(of, str | Mapping):
+            raise InputError("Give one variable's name, or a dict of weights on coefficients: {'arm': 1, 'age': -1}.")
+        if not isinstance(at, Mapping | None):
+            raise InputError("at is a dict of each variable's values, such as {'age': [40, 60]}.")
         settings = dict.fromkeys(listed(by, "by")) | dict(at or {})
         tables = (
             (effects.contrast(fitted, of, settings, own, level, exponentiate), places)
@@ -216,6 +220,8 @@ class Results(KeyedFits):
         variable is switched on and off; without, it gets a derivative too. The interval is for the average ``over`` the
         "population" that the rows came from, or with "sample" over these very rows.
         """
+        if isinstance(discrete, str | list | tuple):
+            raise InputError("marginal_effects takes no names. It has a row for every variable, to choose from.")
         return self._table(effects.marginal_effects, discrete, kind, over, level)
 
     def predictions(

@@ -2,7 +2,11 @@
 
 import fnmatch
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
+
+from pandas.api.types import is_list_like
 
 from ..errors import InputError, unknown
 
@@ -25,9 +29,9 @@ def as_label(label: object) -> str:
 
 
 def listed(given: str | Sequence[str] | None, what: str) -> list[str]:
-    names = [] if given is None else [given] if isinstance(given, str) else list(given)
-    if len(set(names)) < len(names):
-        raise InputError(f"{what} names a column twice: {names}.")
+    names: list[Any] = [] if given is None else list(given) if is_list_like(given) else [given]
+    if again := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{what} takes names, not a column's values, and has {again[0]!r} twice.")
     return names
 
 

@@ -86,6 +86,8 @@ def _separation(fitted: FittedModel, named: list[str], parts: set[str], dispersi
     family = fitted.layout.family
     start = f"No finite estimate exists for {_listed(named)}"
     rest = "The other estimates are those of the limiting model."
+    if not named:
+        return f"No finite estimate exists for a coefficient that is not reported (separation). {rest}"
     if (
         parts & _RANDOM_PARTS
         and not _tested(fitted)[0]

@@ -47,8 +47,8 @@ def standard_errors(fitted: FittedModel) -> np.ndarray:
 
 
 def checked_level(level: float) -> float:
-    if level is None or isinstance(level, str) or not 0 < level < 1:
-        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    if level is None or isinstance(level, str) or np.ndim(level) or not 0 < level < 1:
+        raise InputError(f"level must be one number between 0 and 1, such as 0.95, not {level!r}.")
     return level
 
 
