@@ -356,3 +356,15 @@ def test_term_tests_do_not_need_the_reference_level(absent, options):
     assert "reference level" not in having.message
     columns = ["statistic", "df", "p_value"]
     np.testing.assert_allclose(lacking.term_tests()[columns], having.term_tests()[columns], rtol=1e-6, equal_nan=False)
+
+
+@pytest.mark.parametrize("reference", ["a", "b", "c"])
+def test_degrees_of_freedom_do_not_depend_on_the_reference_level(reference):
+    """Ward a is absent, and b has no events."""
+    data = WARDS.astype({"ward": "category"}).query("ward != 'a'")
+    poisson, negbin = (
+        jc.fit("y ~ ward", data, family=own, reference={"ward": reference}) for own in ("poisson", "negbin")
+    )
+    goodness = poisson.goodness_of_fit().iloc[0]
+    assert goodness.pearson_chi2 / goodness.dispersion == pytest.approx(8 - 2)
+    assert negbin.term_tests(method="lr").df_denominator[0] == 12 - 3

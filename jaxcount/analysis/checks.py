@@ -9,7 +9,6 @@ from jax import Array, lax
 from scipy import special
 
 from ..core.status import Status
-from ..engine.estimates import CoefStatus
 from ..errors import MAX_ROWS, InputError, checked_seed, is_whole, unknown, whole_number
 from ..families import rowwise, sums
 from ..families.averaged import Averaged
@@ -258,7 +257,7 @@ def pearson_dispersion(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     if rows.family.smallest_count and "trials" in rows.at:
         # So is a truncated count out of one trial.
         exact = np.maximum(exact, rows.total(rows.at["trials"] == 1))
-    spent = estimates.k - (estimates.state == CoefStatus.INFINITE).sum(axis=1)
+    spent = estimates.k - estimates.infinite_directions
     df = np.where(np.isnan(estimates.df_residual), estimates.n_obs - exact - spent, estimates.df_residual)
     return np.where(rows.usable, statistic, np.nan), statistic / np.where(df > 0, df, np.nan)
 

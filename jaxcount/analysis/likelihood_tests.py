@@ -8,7 +8,6 @@ import numpy as np
 from scipy import special
 
 from ..core.status import FailureReason, Status
-from ..engine.estimates import CoefStatus
 from ..errors import MAX_REPLICATES, FitWarning, InputError, unknown, whole_number
 from ..results.fitted import FittedModel
 from ..results.terms import terms as named_terms
@@ -56,21 +55,9 @@ def chi2_tail(statistic: np.ndarray, df: np.ndarray) -> np.ndarray:
     return special.chdtrc(np.where(df > 0, df, np.nan), statistic)
 
 
-def _infinite_directions(fitted: FittedModel) -> np.ndarray:
-    """How many ways the maximum lies at infinity: the parameters, less those that have information."""
-    estimates, found = fitted.estimates, np.zeros(len(fitted))
-    if len(fits := np.flatnonzero(estimates.status == Status.SEPARATED)):
-        infinite = estimates.state[fits] == CoefStatus.INFINITE
-        errors = np.sqrt(np.abs(estimates.covariance[fits].diagonal(0, 1, 2)))
-        unit = np.divide(infinite, errors, out=np.zeros(errors.shape), where=errors > 1e-6)
-        correlation = estimates.covariance[fits] * unit[:, None] * unit[..., None]
-        found[fits] = np.maximum(infinite.sum(axis=1) - np.linalg.matrix_rank(correlation, 1e-8, hermitian=True), 1)
-    return found
-
-
 def _empty_cells(null: FittedModel, alternative: FittedModel) -> np.ndarray:
     """The deviance of each has 2 degrees of freedom, not 1: see ``engine.inference.limits``."""
-    more = _infinite_directions(alternative) - _infinite_directions(null)
+    more = alternative.estimates.infinite_directions - null.estimates.infinite_directions
     df = alternative.estimates.k - null.estimates.k
     return alternative.data.model.small_sample * np.clip(more, 0, df)
 
@@ -82,9 +69,7 @@ def _left_of_rows(fitted: FittedModel) -> tuple[np.ndarray, np.ndarray]:
     if layout.family.zero_link:
         batch = fitted.data.batch
         rows = np.bincount(batch.owners, batch.stacked_weights() * (batch.stacked("y") > 0), len(fitted))
-    slopes = sum(
-        (estimates.state[:, layout.spans[part]] != CoefStatus.ALIASED).sum(axis=1) for part in layout.family.mean_parts
-    )
+    slopes = sum((~estimates.left_out[:, layout.spans[part]]).sum(axis=1) for part in layout.family.mean_parts)
     left = np.maximum(rows - slopes, 1)
     return left, np.maximum(rows, left)
 
@@ -96,10 +81,10 @@ def _left_of_groups(null: FittedModel, alternative: FittedModel) -> tuple[np.nda
         alternative.estimates,
         {cell: j for j, cell in enumerate(zip(null_parts, null_names, strict=False))},
     )
-    tested = estimates.state != CoefStatus.ALIASED
+    tested, lacking = ~estimates.left_out, null.estimates.left_out
     for j, cell in enumerate(zip(parts, names, strict=False)):
         if cell in places:
-            tested[:, j] &= null.estimates.state[:, places[cell]] == CoefStatus.ALIASED
+            tested[:, j] &= lacking[:, places[cell]]
     return estimates.df.min(axis=1, where=tested, initial=np.inf), estimates.widening.max(
         axis=1, where=tested, initial=1
     )

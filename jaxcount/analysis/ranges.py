@@ -3,7 +3,6 @@
 import numpy as np
 from scipy import special
 
-from ..engine.estimates import CoefStatus
 from ..families import rowwise, sums
 from ..families.contract import At
 from ..results.predict import NEGLIGIBLE
@@ -28,9 +27,7 @@ def _multiples(rows: Rows, level: float) -> np.ndarray:
     estimates, layout, tail = rows.fitted.estimates, rows.fitted.layout, 0.5 + level / 2
     df, widening = np.full(len(rows.fitted), np.inf), np.ones(len(rows.fitted))
     if rows.fitted.data.model.small_sample and layout.dispersions:
-        slopes = sum(
-            estimates.state[:, layout.spans[part]] == CoefStatus.ESTIMATED for part in layout.family.mean_parts
-        )
+        slopes = sum(~estimates.left_out[:, layout.spans[part]] for part in layout.family.mean_parts)
         df = np.maximum(estimates.n_obs - np.sum(slopes, axis=1), 1)
         widening = np.sqrt(estimates.n_obs / df)
     elif rows.fitted.data.model.small_sample:

@@ -75,6 +75,25 @@ class Estimates(NamedTuple):
     # An ordinal fit's observed values, padded with NaN.
     levels: np.ndarray
 
+    @property
+    def left_out(self) -> np.ndarray:
+        """The columns that were not fitted: the aliased ones, and a level that stood in for an absent reference."""
+        idle = (self.theta == 0) & (self.covariance.diagonal(0, 1, 2) == 0)
+        return (self.state == CoefStatus.ALIASED) | ((self.state == CoefStatus.NO_REFERENCE) & idle)
+
+    @property
+    def infinite_directions(self) -> np.ndarray:
+        """How many ways the maximum lies at infinity: the infinite coefficients, less the rank of what they know."""
+        found = np.zeros(len(self.status))
+        if len(fits := np.flatnonzero(self.status == Status.SEPARATED)):
+            state, covariance = self.state[fits], self.covariance[fits]
+            unreported = (state == CoefStatus.NO_REFERENCE) & (self.recession_direction[fits] != 0)
+            infinite, errors = (state == CoefStatus.INFINITE) | unreported, np.sqrt(abs(covariance.diagonal(0, 1, 2)))
+            unit = np.divide(infinite, errors, out=np.zeros(errors.shape), where=errors > 1e-6)
+            rank = np.linalg.matrix_rank(covariance * unit[:, None] * unit[..., None], 1e-8, hermitian=True)
+            found[fits] = np.maximum(infinite.sum(axis=1) - rank, 1)
+        return found
+
     @classmethod
     def blank(cls, fits: int, size: int, levels: int = 0) -> Estimates:
         shapes: dict[str, tuple[int, ...]] = {
