@@ -368,3 +368,19 @@ def test_degrees_of_freedom_do_not_depend_on_the_reference_level(reference):
     goodness = poisson.goodness_of_fit().iloc[0]
     assert goodness.pearson_chi2 / goodness.dispersion == pytest.approx(8 - 2)
     assert negbin.term_tests(method="lr").df_denominator[0] == 12 - 3
+
+
+@pytest.mark.parametrize("options", [{}, {"cov": "sandwich"}])
+def test_a_term_without_its_reference_level_keeps_its_test_when_another_is_separated(options):
+    rng = np.random.default_rng(2)
+    data = pd.DataFrame({"ward": list("bcd") * 12, "vaccine": np.arange(36) >= 27})
+    data["y"] = rng.poisson(4, 36) * ~data.vaccine
+    lacking, having = (
+        jc.fit("y ~ ward + vaccine", own, family="poisson", **options, **reference).term_tests()
+        for own, reference in [
+            (data.assign(ward=pd.Categorical(data.ward, list("abcd"))), {"reference": {"ward": "a"}}),
+            (data, {}),
+        ]
+    )
+    columns = ["statistic", "df", "p_value"]
+    np.testing.assert_allclose(lacking[columns], having[columns], rtol=1e-5, equal_nan=False)

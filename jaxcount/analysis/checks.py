@@ -47,9 +47,8 @@ def _saturated(family: Family, y: Array, at: At) -> Array:
     # At either end of the counts, some mean makes the count certain.
     interior = (y > counted.smallest_count) & (y < at.get("trials", jnp.inf))
     start = jnp.log(jnp.maximum(y, 1) / jnp.maximum(at.get("trials", y) - y, 1))
-    best = lax.while_loop(lambda state: state[1].any() & (state[2] < 20), step, (start, interior, jnp.zeros((), int)))[
-        0
-    ]
+    state = start, interior, jnp.zeros((), int)
+    best, *_ = lax.while_loop(lambda state: state[1].any() & (state[2] < 20), step, state)
     return jnp.where(interior, counted.log_prob(y, with_mean(best)), 0.0)
 
 

@@ -69,8 +69,7 @@ def _left_of_rows(fitted: FittedModel) -> tuple[np.ndarray, np.ndarray]:
     if layout.family.zero_link:
         batch = fitted.data.batch
         rows = np.bincount(batch.owners, batch.stacked_weights() * (batch.stacked("y") > 0), len(fitted))
-    slopes = sum((~estimates.left_out[:, layout.spans[part]]).sum(axis=1) for part in layout.family.mean_parts)
-    left = np.maximum(rows - slopes, 1)
+    left = np.maximum(rows - fitted.mean_coefficients, 1)
     return left, np.maximum(rows, left)
 
 

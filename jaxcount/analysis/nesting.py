@@ -1,7 +1,6 @@
 """Whether two fitted models share their rows, and whether one model is a special case of the other."""
 
 import numpy as np
-import pandas as pd
 
 from ..errors import InputError
 from ..families.contract import Family
@@ -12,6 +11,7 @@ from ..families.ordinal import InflatedOrdinal, Ordinal
 from ..families.wrappers import Hurdle, Inflated
 from ..results.fitted import FittedModel
 from ..runtime.batch import Batch, pieces
+from .rows import labelled_units
 
 # A base whose own chance of a zero is a hurdle's zero part with this link.
 _OWN_ZEROS = {(BASES["poisson"], NO_EVENT), (BASES["geometric"], LOGIT)}
@@ -85,8 +85,8 @@ def _unwrapped(family: Family) -> tuple[type | None, Family]:
 
 
 def _division(batch: Batch, factor: str) -> bytes:
-    codes = batch.stacked(factor)
-    return pd.factorize((batch.owners * (codes.max() + 1) + codes)[batch.stacked_weights() > 0])[0].tobytes()
+    counted = batch.stacked_weights() > 0
+    return labelled_units(batch.owners[counted], batch.stacked(factor)[counted])[0].tobytes()
 
 
 def absorbed_divisions(fitted: FittedModel) -> set[bytes]:

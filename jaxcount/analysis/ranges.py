@@ -27,8 +27,7 @@ def _multiples(rows: Rows, level: float) -> np.ndarray:
     estimates, layout, tail = rows.fitted.estimates, rows.fitted.layout, 0.5 + level / 2
     df, widening = np.full(len(rows.fitted), np.inf), np.ones(len(rows.fitted))
     if rows.fitted.data.model.small_sample and layout.dispersions:
-        slopes = sum(~estimates.left_out[:, layout.spans[part]] for part in layout.family.mean_parts)
-        df = np.maximum(estimates.n_obs - np.sum(slopes, axis=1), 1)
+        df = np.maximum(estimates.n_obs - rows.fitted.mean_coefficients, 1)
         widening = np.sqrt(estimates.n_obs / df)
     elif rows.fitted.data.model.small_sample:
         df = np.nan_to_num(estimates.df_residual, nan=np.inf)

@@ -35,12 +35,6 @@ def _places(fitted: FittedModel, part: str, chosen: np.ndarray) -> np.ndarray:
     return np.concatenate(places)
 
 
-def _may_be_infinite(fitted: FittedModel, places: np.ndarray) -> np.ndarray:
-    """In a separated fit, a coefficient that has lost its reference level does not say."""
-    state, separated = fitted.estimates.state[:, places], fitted.estimates.status[:, None] == Status.SEPARATED
-    return ((state == CoefStatus.INFINITE) | ((state == CoefStatus.NO_REFERENCE) & separated)).any(axis=1)
-
-
 def _hypothesis(fitted: FittedModel, places: np.ndarray, higher: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The term's coefficients as they would be without the ``higher`` ones, as uncorrelated contrasts of variance 1.
 
@@ -69,7 +63,7 @@ def _wald(fitted: FittedModel, places: np.ndarray, higher: np.ndarray) -> Column
     covariance = weights @ np.nan_to_num(estimates.covariance) @ weights.mT + ~used[:, None] * np.eye(len(places))
     values, vectors = np.linalg.eigh(covariance)
     # Too few clusters leave the covariance singular, and an infinite coefficient has no Wald test.
-    sound = (values[:, 0] > 1e-13) & (count > 0) & ~_may_be_infinite(fitted, np.r_[higher, places])
+    sound = (values[:, 0] > 1e-13) & (count > 0) & ~estimates.infinite[:, np.r_[higher, places]].any(axis=1)
     unreported = np.isin(state, (CoefStatus.ALIASED, CoefStatus.UNLISTED, CoefStatus.NO_REFERENCE))
     sound &= (np.isfinite(estimates.jacobian[:, places]) | unreported).all(axis=1)
     sound &= ~contrasts.rests_on_one(estimates, weights, EXACT).any(axis=1)
@@ -103,7 +97,7 @@ def _ratio(fitted: FittedModel, part: str, chosen: np.ndarray, higher: np.ndarra
 def _where_separated(fitted: FittedModel, test: Columns, part: str, chosen: np.ndarray, higher: np.ndarray) -> Columns:
     """An infinite coefficient has only a likelihood ratio: its own, or that of refitting without the term."""
     estimates, places = fitted.estimates, _places(fitted, part, chosen | higher)
-    infinite = _may_be_infinite(fitted, places) & (estimates.status == Status.SEPARATED)
+    infinite = estimates.infinite[:, places].any(axis=1) & (estimates.status == Status.SEPARATED)
     if not (estimates.limits.size and infinite.any()):
         return test
 

@@ -82,13 +82,18 @@ class Estimates(NamedTuple):
         return (self.state == CoefStatus.ALIASED) | ((self.state == CoefStatus.NO_REFERENCE) & idle)
 
     @property
+    def infinite(self) -> np.ndarray:
+        """The infinite coefficients, with those that are not reported for want of their reference level."""
+        unreported = (self.state == CoefStatus.NO_REFERENCE) & (self.recession_direction != 0)
+        return (self.state == CoefStatus.INFINITE) | unreported
+
+    @property
     def infinite_directions(self) -> np.ndarray:
         """How many ways the maximum lies at infinity: the infinite coefficients, less the rank of what they know."""
         found = np.zeros(len(self.status))
         if len(fits := np.flatnonzero(self.status == Status.SEPARATED)):
-            state, covariance = self.state[fits], self.covariance[fits]
-            unreported = (state == CoefStatus.NO_REFERENCE) & (self.recession_direction[fits] != 0)
-            infinite, errors = (state == CoefStatus.INFINITE) | unreported, np.sqrt(abs(covariance.diagonal(0, 1, 2)))
+            infinite, covariance = self.infinite[fits], self.covariance[fits]
+            errors = np.sqrt(abs(covariance.diagonal(0, 1, 2)))
             unit = np.divide(infinite, errors, out=np.zeros(errors.shape), where=errors > 1e-6)
             rank = np.linalg.matrix_rank(covariance * unit[:, None] * unit[..., None], 1e-8, hermitian=True)
             found[fits] = np.maximum(infinite.sum(axis=1) - rank, 1)

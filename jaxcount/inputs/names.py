@@ -31,7 +31,7 @@ def as_label(label: object) -> str:
 def listed(given: str | Sequence[str] | None, what: str) -> list[str]:
     names: list[Any] = [] if given is None else list(given) if is_list_like(given) else [given]
     if again := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{what} takes names, not a column's values, and has {again[0]!r} twice.")
+        raise InputError(f"{what} has {again[0]!r} twice. It takes each name once, and not a column's values.")
     return names
 
 

@@ -48,3 +48,9 @@ class FittedModel:
         """The batch's layout, with the thresholds that the engine found."""
         layout = self.data.batch.layout
         return replace(layout, widths=(*layout.widths[:-1], self.estimates.theta.shape[1] - sum(layout.widths[:-1])))
+
+    @property
+    def mean_coefficients(self) -> np.ndarray:
+        """How many each fit spent on its mean, which an estimate of the variance must allow for."""
+        layout, fitted = self.layout, ~self.estimates.left_out
+        return np.sum([fitted[:, layout.spans[part]].sum(axis=1) for part in layout.family.mean_parts], axis=0)
