@@ -384,3 +384,16 @@ def test_a_term_without_its_reference_level_keeps_its_test_when_another_is_separ
     )
     columns = ["statistic", "df", "p_value"]
     np.testing.assert_allclose(lacking[columns], having[columns], rtol=1e-5, equal_nan=False)
+
+
+@pytest.mark.parametrize("empty", ["a", "c", "ab", "bc", "abd"])
+@pytest.mark.parametrize("covariates", ["1", "x", "x + year"])
+def test_each_level_without_events_counts_once_whatever_else_is_in_the_model(empty, covariates):
+    rng = np.random.default_rng(4)
+    data = pd.DataFrame({"ward": list("abcde") * 10, "x": rng.normal(size=50), "year": rng.integers(2010, 2020, 50)})
+    data["y"] = rng.poisson(0.9, 50) * ~data.ward.isin(list(empty))
+    null, fit = (jc.fit(f"y ~ {covariates}{more}", data, family="poisson") for more in ("", " + ward"))
+    test = fit.term_tests(method="lr").set_index("term").loc["ward"]
+    assert test.p_value == pytest.approx(stats.chi2.sf(2 * (fit.loglik - null.loglik), 4 + len(empty)), rel=1e-4, abs=0)
+    limiting = jc.fit(f"y ~ {covariates} + ward", data[~data.ward.isin(list(empty))], family="poisson")
+    assert fit.goodness_of_fit().dispersion[0] == pytest.approx(limiting.goodness_of_fit().dispersion[0], rel=1e-5)

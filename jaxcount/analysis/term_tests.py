@@ -41,7 +41,7 @@ def _hypothesis(fitted: FittedModel, places: np.ndarray, higher: np.ndarray) -> 
     Also which of the contrasts exist in each fit.
     """
     estimates, order = fitted.estimates, np.r_[higher, places]
-    working = np.nan_to_num(estimates.working if estimates.working.size else estimates.covariance)
+    working = np.nan_to_num(estimates.model_covariance)
     errors = np.sqrt(np.abs(working[:, order, order]))
     # Without its reference level a factor was fitted against another, which does not change its test.
     used = np.isin(estimates.state[:, order], (CoefStatus.ESTIMATED, CoefStatus.NO_REFERENCE)) & (errors > 0)

@@ -76,6 +76,10 @@ class Estimates(NamedTuple):
     levels: np.ndarray
 
     @property
+    def model_covariance(self) -> np.ndarray:
+        return self.working if self.working.size else self.covariance
+
+    @property
     def left_out(self) -> np.ndarray:
         """The columns that were not fitted: the aliased ones, and a level that stood in for an absent reference."""
         idle = (self.theta == 0) & (self.covariance.diagonal(0, 1, 2) == 0)
@@ -89,14 +93,17 @@ class Estimates(NamedTuple):
 
     @property
     def infinite_directions(self) -> np.ndarray:
-        """How many ways the maximum lies at infinity: the infinite coefficients, less the rank of what they know."""
+        """How many ways the maximum lies at infinity: the infinite coefficients, less the rank that they add."""
         found = np.zeros(len(self.status))
         if len(fits := np.flatnonzero(self.status == Status.SEPARATED)):
-            infinite, covariance = self.infinite[fits], self.covariance[fits]
+            infinite, covariance = self.infinite[fits], np.nan_to_num(self.model_covariance[fits])
             errors = np.sqrt(abs(covariance.diagonal(0, 1, 2)))
-            unit = np.divide(infinite, errors, out=np.zeros(errors.shape), where=errors > 1e-6)
-            rank = np.linalg.matrix_rank(covariance * unit[:, None] * unit[..., None], 1e-8, hermitian=True)
-            found[fits] = np.maximum(infinite.sum(axis=1) - rank, 1)
+            unit = np.divide(1, errors, out=np.zeros(errors.shape), where=errors > 1e-6 * infinite)
+            of_all, of_finite = (
+                np.linalg.matrix_rank(covariance * own[:, None] * own[..., None], 1e-10, hermitian=True)
+                for own in (unit, unit * ~infinite)
+            )
+            found[fits] = np.maximum(infinite.sum(axis=1) - (of_all - of_finite), 1)
         return found
 
     @classmethod
