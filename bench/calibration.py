@@ -225,10 +225,14 @@ def clustered_bootstrap(trial):
     return cluster_trial(trial.fewer(5), 10, "y ~ arm").misses(coefficient("arm", interval="bootstrap", replicates=199))
 
 
-def term(trial, n, method, level=1.4):
+def term(trial, n, method, level=1.4, levels=4):
     if method == "wald" or trial.family != "quasipoisson":
-        return trial.fixed("y ~ C(g)", {"g": np.arange(n) % 4}, np.full(n, level)).rejects(joint("C(g)", method))
+        return trial.fixed("y ~ C(g)", {"g": np.arange(n) % levels}, np.full(n, level)).rejects(joint("C(g)", method))
     return None
+
+
+def many_levels(trial, method):
+    return term(trial.fewer(1 if trial.family in ("poisson", "quasipoisson", "binomial") else 4), 150, method, 0.4, 30)
 
 
 def marginal_effect(trial, n):
@@ -394,6 +398,11 @@ BY_FAMILY = {
     "10 clusters, bootstrap": clustered_bootstrap,
     **{f"term test, {m}, {n} rows": partial(term, n=n, method=m) for m in ("wald", "lr") for n in (20, 100)},
     "term test, wald, 8 events": partial(term, n=100, method="wald", level=-2.5),
+    **{
+        f"term test, {m}, 10 levels, 15 events": partial(term, n=100, method=m, level=-1.9, levels=10)
+        for m in ("wald", "lr")
+    },
+    **{f"term test, {m}, 30 levels of 5 rows": partial(many_levels, method=m) for m in ("wald", "lr")},
     **{f"marginal effect, {n} rows": partial(marginal_effect, n=n) for n in (30, 200)},
     **{f"predicted mean, {n} rows": partial(predicted_mean, n=n) for n in (20, 100)},
     **{f"new count, {n} rows": partial(new_count, n=n) for n in (12, 40)},

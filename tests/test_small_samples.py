@@ -6,7 +6,7 @@ import pytest
 import statsmodels.formula.api as smf
 from datasets import simulated
 from pandas.testing import assert_frame_equal
-from scipy import linalg, stats
+from scipy import linalg, special, stats
 
 import jaxcount as jc
 from jaxcount.results.tidy import wald
@@ -397,3 +397,42 @@ def test_each_level_without_events_counts_once_whatever_else_is_in_the_model(emp
     assert test.p_value == pytest.approx(stats.chi2.sf(2 * (fit.loglik - null.loglik), 4 + len(empty)), rel=1e-4, abs=0)
     limiting = jc.fit(f"y ~ {covariates} + ward", data[~data.ward.isin(list(empty))], family="poisson")
     assert fit.goodness_of_fit().dispersion[0] == pytest.approx(limiting.goodness_of_fit().dispersion[0], rel=1e-5)
+
+
+def many_sites(y, sites, replicates=1):
+    row = np.arange(len(y))
+    return pd.DataFrame({"y": y, "site": pd.Categorical(row % sites), "replicate": row * replicates // len(y)})
+
+
+def test_a_ratio_of_many_levels_has_williams_correction():
+    data = many_sites(np.random.default_rng(0).poisson(0.7, 120), 40)
+    events = data.groupby("site").y.sum()
+    deviance, empty = 2 * special.xlogy(events, events / events.mean()).sum(), (events == 0).sum()
+    null, fit = (jc.fit(formula, data, family="poisson") for formula in ("y ~ 1", "y ~ site"))
+    expected = stats.chi2.sf(deviance / (1 + 41 / (6 * events.sum())), 39 + empty)
+    assert empty > 1
+    assert fit.term_tests().p_value[0] == pytest.approx(expected, rel=1e-5)
+    test = jc.lr_test(null, fit).iloc[0]
+    assert (test.statistic, test.p_value) == pytest.approx((deviance, expected), rel=1e-5)
+    assert "Williams" in test.method
+    plain = jc.fit("y ~ site", data, family="poisson", small_sample=False).term_tests(method="lr")
+    assert plain.p_value[0] == pytest.approx(stats.chi2.sf(deviance, 39), rel=1e-5)
+
+
+def test_a_ratio_of_many_levels_treats_successes_and_failures_alike():
+    data = many_sites(np.random.default_rng(0).binomial(1, 0.3, 240), 40)
+    one, other = (
+        jc.fit("y ~ site", own, family="binomial", trials=1).term_tests(method="lr")
+        for own in (data, data.assign(y=1 - data.y))
+    )
+    assert one.p_value[0] == pytest.approx(other.p_value[0], rel=1e-5)
+
+
+@pytest.mark.slow
+def test_a_simulated_ratio_of_many_levels_is_centred_and_alike_in_any_batch():
+    data = many_sites(np.random.default_rng(0).integers(0, 4, 60 * 160), 40, 60)
+    together = jc.fit_many("y ~ site", data, family="ordinal", by="replicate").term_tests(method="lr")
+    assert stats.chi2.sf(together.statistic, 39).mean() != pytest.approx(0.5, abs=0.1)
+    assert together.p_value.mean() == pytest.approx(0.5, abs=0.1)
+    alone = jc.fit("y ~ site", data[data.replicate == 7], family="ordinal").term_tests(method="lr")
+    assert alone.p_value[0] == pytest.approx(together.p_value[7], rel=1e-4)

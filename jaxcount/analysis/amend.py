@@ -21,7 +21,7 @@ from ..inputs.formula import as_written, is_offset
 from ..inputs.model_data import ModelData, make_batch
 from ..results.fitted import FittedModel
 from ..results.tidy import Columns, standard_errors
-from .likelihood_tests import chi2_tail
+from .ratios import chi2_tail
 from .rows import Rows, by_size, on_own_rows
 
 LEVEL = 0.05

@@ -10,17 +10,15 @@ from scipy import special
 from ..core.status import FailureReason, Status
 from ..errors import MAX_REPLICATES, FitWarning, InputError, unknown, whole_number
 from ..results.fitted import FittedModel
-from ..results.terms import terms as named_terms
 from ..results.tidy import Columns
 from .nesting import absorbed_divisions, need_same_rows, nesting
-from .refit import refit, under_one_penalty, with_columns, with_nominal, without_penalty
+from .ratios import MOST_SIMULATED, TIE, chi2_tail, ratio_of, ratio_test, replicated
+from .refit import refit, with_columns, with_nominal, without_penalty
 from .resample import copies, draw, one_row_each
 from .rows import Rows, in_pieces, long_table
 
-# A likelihood ratio below this is a tie, as at a boundary.
-_TIE = 1e-6
 # The proportional odds test is liberal unless the rarest level has about this many rows for each of its coefficients.
-_ROWS_EACH, _BARTLETT_REPLICATES, _MOST_SIMULATED = 20, 40, 100_000
+_ROWS_EACH, _BARTLETT_REPLICATES = 20, 40
 # A bootstrap is not drawn if any replicate has less than this chance of mattering, given so many rows a parameter.
 _MISSED, _ROWS_FOR_BOUND = 1e-3, 10
 
@@ -44,77 +42,6 @@ def need_trusted_family(fitted: FittedModel) -> None:
         )
 
 
-def _ratio(null: FittedModel, alternative: FittedModel) -> np.ndarray:
-    usable = np.maximum(null.estimates.status, alternative.estimates.status) < Status.NOT_CONVERGED
-    ratio = 2 * (alternative.estimates.loglik - null.estimates.loglik)
-    return np.where(usable, np.where(ratio < _TIE, 0, ratio), np.nan)
-
-
-def chi2_tail(statistic: np.ndarray, df: np.ndarray) -> np.ndarray:
-    """With no degrees of freedom there is nothing to test."""
-    return special.chdtrc(np.where(df > 0, df, np.nan), statistic)
-
-
-def _empty_cells(null: FittedModel, alternative: FittedModel) -> np.ndarray:
-    """The deviance of each has 2 degrees of freedom, not 1: see ``engine.inference.limits``."""
-    more = alternative.estimates.infinite_directions - null.estimates.infinite_directions
-    df = alternative.estimates.k - null.estimates.k
-    return alternative.data.model.small_sample * np.clip(more, 0, df)
-
-
-def _left_of_rows(fitted: FittedModel) -> tuple[np.ndarray, np.ndarray]:
-    """The residual degrees of freedom, and the rows that speak of the variance: a two-part model's positive ones."""
-    estimates, layout = fitted.estimates, fitted.layout
-    rows = estimates.n_obs
-    if layout.family.zero_link:
-        batch = fitted.data.batch
-        rows = np.bincount(batch.owners, batch.stacked_weights() * (batch.stacked("y") > 0), len(fitted))
-    left = np.maximum(rows - fitted.mean_coefficients, 1)
-    return left, np.maximum(rows, left)
-
-
-def _left_of_groups(null: FittedModel, alternative: FittedModel) -> tuple[np.ndarray, np.ndarray]:
-    """The fewest degrees of freedom and the most widening among the coefficients that the null model lacks."""
-    (parts, names, _), (null_parts, null_names, _) = named_terms(alternative), named_terms(null)
-    estimates, places = (
-        alternative.estimates,
-        {cell: j for j, cell in enumerate(zip(null_parts, null_names, strict=False))},
-    )
-    tested, lacking = ~estimates.left_out, null.estimates.left_out
-    for j, cell in enumerate(zip(parts, names, strict=False)):
-        if cell in places:
-            tested[:, j] &= lacking[:, places[cell]]
-    return estimates.df.min(axis=1, where=tested, initial=np.inf), estimates.widening.max(
-        axis=1, where=tested, initial=1
-    )
-
-
-@np.errstate(all="ignore")
-def ratio_test(null: FittedModel, alternative: FittedModel) -> Columns:
-    """Of models that differ only in their terms."""
-    if alternative.layout.firth:
-        null, alternative = under_one_penalty(null, alternative)
-    estimates, small = alternative.estimates, alternative.data.model.small_sample
-    statistic, df = _ratio(null, alternative), estimates.k - null.estimates.k
-    count = df + _empty_cells(null, alternative)
-    left, scaled = np.full(len(df), np.inf), statistic
-    if alternative.data.model.options.scale:
-        left, scaled = estimates.df_residual, statistic / np.maximum(estimates.scale, small)
-    elif small and (alternative.layout.dispersions or alternative.layout.family.link == "identity"):
-        # With the variance profiled out, a likelihood ratio is this function of F, exactly so for least squares.
-        left, rows = _left_of_rows(alternative)
-        scaled = left * np.expm1(statistic / rows)
-    elif small and (alternative.layout.ordinal or alternative.layout.family.inflated):
-        left = np.maximum(estimates.n_obs - estimates.k, 1)
-    if small and alternative.layout.random:
-        few, widening = _left_of_groups(null, alternative)
-        scaled = np.where(few < left, few * np.expm1(statistic / (few * widening**2)), scaled)
-        left = np.minimum(left, few)
-    as_f = special.fdtrc(np.where(df > 0, count, np.nan), left, scaled / count)
-    p_value = np.where(np.isinf(left), chi2_tail(statistic, count * (df > 0)), as_f)
-    return {"statistic": statistic, "df": df, "df_denominator": left, "p_value": p_value}
-
-
 @np.errstate(all="ignore")
 def _out_of_reach(null: FittedModel, alternative: FittedModel, replicates: int) -> np.ndarray:
     """A ratio that no replicate can be expected to reach.
@@ -133,14 +60,11 @@ def _bootstrap_p(
     replicates = whole_number(replicates, "replicates", 1, MAX_REPLICATES)
     certain = observed > _out_of_reach(null, alternative, replicates)
     beyond, usable = np.zeros(len(null)), 1.0 * replicates * certain
-    null, larger = FittedModel(one_row_each(null.data), null.estimates), one_row_each(alternative.data)
     # Every replicate would reach a ratio of 0.
     drawn = np.flatnonzero((observed > 0) & ~certain)
-    for own, streams in copies(null.take(drawn), replicates, seed):
-        fits = drawn[own]
-        y = draw(Rows(null.take(fits)), streams)
-        ratio = _ratio(*refit(*(with_columns(model_data.take(fits), y=y) for model_data in (null.data, larger))))
-        beyond += np.bincount(fits, ratio >= observed[fits] - _TIE, len(null))
+    for own, pair in replicated(null.take(drawn), alternative.take(drawn), replicates, seed):
+        fits, ratio = drawn[own], ratio_of(*pair)
+        beyond += np.bincount(fits, ratio >= observed[fits] - TIE, len(null))
         usable += np.bincount(fits, ~np.isnan(ratio), len(null))
     return np.where(np.isnan(observed), np.nan, (1 + beyond) / (1 + usable))
 
@@ -169,20 +93,18 @@ def likelihood_ratio(
             f"This {names[0]} model is not nested in this {names[1]} model{caveat}, so a likelihood ratio test does "
             "not apply. Compare them by AIC or with vuong_test."
         )
-    statistic, df = _ratio(null, alternative), alternative.estimates.k - null.estimates.k
+    statistic, df = ratio_of(null, alternative), alternative.estimates.k - null.estimates.k
     if len(unlike := np.flatnonzero((alternative.estimates.nodes == 1) & (null.estimates.nodes > 1))):
         # Otherwise the error of Laplace's approximation would count as evidence.
         (alike,) = refit(replace(null.data.take(unlike), model=replace(null.data.model, quadrature=1)))
-        statistic[unlike] = _ratio(alike, alternative.take(unlike))
+        statistic[unlike] = ratio_of(alike, alternative.take(unlike))
     p_value = chi2_tail(statistic, df)
     reference: Any = "chi-square"
     if null.layout.family == alternative.layout.family and not vanishing:
         need_trusted_family(alternative)
         test = ratio_test(null, alternative)
         statistic = test["statistic"] if alternative.layout.firth else statistic
-        p_value, reference = test["p_value"], "F" if np.isfinite(test["df_denominator"]).any() else reference
-        more = f"{reference}, with one more df for each infinite estimate"
-        reference = np.where(_empty_cells(null, alternative) > 0, more, reference)
+        p_value, reference = test["p_value"], test["method"]
     # The mixture holds for one constant on its boundary. Slopes of a vanishing part mean nothing under the null.
     mixed = alternative.layout.family.components > 1
     if method or len(vanishing) > 1 or vanishing & set(alternative.layout.designs) or (vanishing and mixed):
@@ -239,7 +161,7 @@ def _nominal_ratios(fitted: FittedModel, freed: list[np.ndarray]) -> np.ndarray:
     for larger in refit(*(with_nominal(fitted.data, own) for own in freed)):
         # As in R's nominal_test, curves that cross still give a likelihood ratio.
         status = np.where(larger.estimates.failure == FailureReason.CROSSED, Status.CONVERGED, larger.estimates.status)
-        ratio = _ratio(fitted, FittedModel(larger.data, larger.estimates._replace(status=status)))
+        ratio = ratio_of(fitted, FittedModel(larger.data, larger.estimates._replace(status=status)))
         found.append((ratio, larger.estimates.k - fitted.estimates.k))
     return np.swapaxes(found, 0, 1)
 
@@ -274,7 +196,7 @@ def proportional_odds(fitted: FittedModel) -> Columns:
     freed = {"all": np.any(list(terms.values()), axis=0)} | terms
     statistic, df = _nominal_ratios(fitted, sets := list(freed.values()))
     p_value, few = chi2_tail(statistic, df), _rarest_level(fitted) < _ROWS_EACH * (1 + freed["all"].sum())
-    if fitted.data.model.small_sample and len(few := np.flatnonzero(few & (fitted.estimates.n_obs <= _MOST_SIMULATED))):
+    if fitted.data.model.small_sample and len(few := np.flatnonzero(few & (fitted.estimates.n_obs <= MOST_SIMULATED))):
         # Bartlett's correction: the ratio is scaled by its simulated mean, whose own error makes the reference F.
         total, total_df = _simulated_ratios(fitted.take(few), sets)
         scaled = statistic[:, few] / df[:, few] / (total / total_df)

@@ -10,7 +10,8 @@ from ..errors import unknown
 from ..results.fitted import FittedModel
 from ..results.tidy import Columns
 from . import contrasts
-from .likelihood_tests import chi2_tail, need_trusted_family, ratio_test, term_columns
+from .likelihood_tests import need_trusted_family, term_columns
+from .ratios import chi2_tail, ratio_test
 from .refit import refit, with_contrasts, without_columns
 from .rows import long_table
 from .unchanged import refuse_changed
@@ -91,7 +92,7 @@ def _wald(fitted: FittedModel, places: np.ndarray, higher: np.ndarray) -> Column
 def _ratio(fitted: FittedModel, part: str, chosen: np.ndarray, higher: np.ndarray) -> Columns:
     smaller = without_columns(fitted.data, part, chosen | higher)
     fits = refit(smaller, without_columns(fitted.data, part, higher)) if higher.any() else [*refit(smaller), fitted]
-    return ratio_test(*fits)
+    return {name: values for name, values in ratio_test(*fits).items() if name != "method"}
 
 
 def _where_separated(fitted: FittedModel, test: Columns, part: str, chosen: np.ndarray, higher: np.ndarray) -> Columns:

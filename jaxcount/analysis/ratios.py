@@ -1,0 +1,150 @@
+"""A likelihood ratio of terms, and the distribution that it is referred to."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ..core.status import Status
+from ..results.fitted import FittedModel
+from ..results.terms import terms as named_terms
+from ..results.tidy import Columns
+from .refit import refit, under_one_penalty, with_columns
+from .resample import copies, draw, one_row_each
+from .rows import Rows, labelled_units
+
+# A likelihood ratio below this is a tie, as at a boundary.
+TIE = 1e-6
+# Each of many sparse levels adds a little too much to a ratio. From this many degrees of freedom on, it adds up.
+_MANY, _REPLICATES = 15, 20
+# The most rows for which a ratio's mean is simulated.
+MOST_SIMULATED = 100_000
+# For these, Williams's formula gives that mean.
+_TABLES = ("poisson", "quasipoisson", "binomial")
+
+
+def ratio_of(null: FittedModel, alternative: FittedModel) -> np.ndarray:
+    usable = np.maximum(null.estimates.status, alternative.estimates.status) < Status.NOT_CONVERGED
+    ratio = 2 * (alternative.estimates.loglik - null.estimates.loglik)
+    return np.where(usable, np.where(ratio < TIE, 0, ratio), np.nan)
+
+
+def chi2_tail(statistic: np.ndarray, df: np.ndarray) -> np.ndarray:
+    """With no degrees of freedom there is nothing to test."""
+    return special.chdtrc(np.where(df > 0, df, np.nan), statistic)
+
+
+def _empty_cells(null: FittedModel, alternative: FittedModel) -> np.ndarray:
+    """The deviance of each has 2 degrees of freedom, not 1: see ``engine.inference.limits``."""
+    more = alternative.estimates.infinite_directions - null.estimates.infinite_directions
+    df = alternative.estimates.k - null.estimates.k
+    return alternative.data.model.small_sample * np.clip(more, 0, df)
+
+
+def _left_of_rows(fitted: FittedModel) -> tuple[np.ndarray, np.ndarray]:
+    """The residual degrees of freedom, and the rows that speak of the variance: a two-part model's positive ones."""
+    estimates, layout = fitted.estimates, fitted.layout
+    rows = estimates.n_obs
+    if layout.family.zero_link:
+        batch = fitted.data.batch
+        rows = np.bincount(batch.owners, batch.stacked_weights() * (batch.stacked("y") > 0), len(fitted))
+    left = np.maximum(rows - fitted.mean_coefficients, 1)
+    return left, np.maximum(rows, left)
+
+
+def _left_of_groups(null: FittedModel, alternative: FittedModel) -> tuple[np.ndarray, np.ndarray]:
+    """The fewest degrees of freedom and the most widening among the coefficients that the null model lacks."""
+    (parts, names, _), (null_parts, null_names, _) = named_terms(alternative), named_terms(null)
+    estimates, places = (
+        alternative.estimates,
+        {cell: j for j, cell in enumerate(zip(null_parts, null_names, strict=False))},
+    )
+    tested, lacking = ~estimates.left_out, null.estimates.left_out
+    for j, cell in enumerate(zip(parts, names, strict=False)):
+        if cell in places:
+            tested[:, j] &= lacking[:, places[cell]]
+    return estimates.df.min(axis=1, where=tested, initial=np.inf), estimates.widening.max(
+        axis=1, where=tested, initial=1
+    )
+
+
+def replicated(
+    null: FittedModel, alternative: FittedModel, replicates: int, seed: int | None
+) -> Iterator[tuple[np.ndarray, list[FittedModel]]]:
+    """Both models fitted to draws from the null one, a block at a time, with the fit behind each replicate."""
+    null, larger = FittedModel(one_row_each(null.data), null.estimates), one_row_each(alternative.data)
+    for fits, streams in copies(null, replicates, seed):
+        y = draw(Rows(null.take(fits)), streams)
+        yield fits, refit(*(with_columns(model_data.take(fits), y=y) for model_data in (null.data, larger)))
+
+
+def _events(fitted: FittedModel) -> np.ndarray:
+    """How many events the data are worth. Outside a table of counts, they are the rows without the commonest value."""
+    batch, estimates = fitted.data.batch, fitted.estimates
+    weights = batch.stacked_weights()
+    owners, y = batch.owners, np.where(weights > 0, batch.stacked("y"), 0)
+    if fitted.data.model.family not in _TABLES:
+        units, owner, _ = labelled_units(owners, pd.factorize(y)[0])
+        commonest = np.zeros(len(fitted))
+        np.maximum.at(commonest, owner, np.bincount(units, weights))
+        return estimates.n_obs - commonest
+    events = np.bincount(owners, weights * y, len(fitted))
+    if "trials" in batch.columns:
+        share = events / np.bincount(owners, np.where(weights > 0, weights * batch.stacked("trials"), 0), len(fitted))
+        return events * (1 - share) / (1 - share * (1 - share))
+    return events / np.fmax(estimates.scale, 1) if fitted.data.model.options.scale else events
+
+
+def _inflation(null: FittedModel, alternative: FittedModel, df: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of a ratio of many coefficients over its df, and that mean's own df where it had to be simulated."""
+    layout, model = alternative.layout, alternative.data.model
+    factor, simulated_df = np.ones(len(df)), np.zeros(len(df))
+    if not model.small_sample or layout.firth or layout.family.link == "identity" or not (df >= _MANY).any():
+        return factor, simulated_df
+    events = _events(alternative)
+    factor = np.where(df >= _MANY, 1 + (df + 2) / (6 * np.fmax(events, 1)), 1)
+    if model.family in _TABLES or layout.random:
+        return factor, simulated_df
+    # The excess grows as df squared over the events, and the ratio's spread as the root of df.
+    sparse = np.flatnonzero((df >= _MANY) & (events < 2 * df**1.5) & (alternative.estimates.n_obs <= MOST_SIMULATED))
+    total = np.zeros(len(df))
+    for fits, (small, large) in replicated(null.take(sparse), alternative.take(sparse), _REPLICATES, 0):
+        usable = ~np.isnan(ratio := ratio_of(small, large))
+        np.add.at(total, sparse[fits][usable], ratio[usable])
+        np.add.at(simulated_df, sparse[fits][usable], (large.estimates.k - small.estimates.k)[usable])
+    return np.where(total > 0, total / simulated_df, factor), simulated_df * (total > 0)
+
+
+@np.errstate(all="ignore")
+def ratio_test(null: FittedModel, alternative: FittedModel) -> Columns:
+    """Of models that differ only in their terms."""
+    if alternative.layout.firth:
+        null, alternative = under_one_penalty(null, alternative)
+    estimates, small = alternative.estimates, alternative.data.model.small_sample
+    statistic, df = ratio_of(null, alternative), estimates.k - null.estimates.k
+    factor, simulated_df = _inflation(null, alternative, df)
+    corrected, simulated = statistic / factor, simulated_df > 0
+    count = df + _empty_cells(null, alternative) * ~simulated
+    left, scaled = np.full(len(df), np.inf), corrected
+    if alternative.data.model.options.scale:
+        left, scaled = estimates.df_residual, corrected / np.maximum(estimates.scale, small)
+    elif small and (alternative.layout.dispersions or alternative.layout.family.link == "identity"):
+        # With the variance profiled out, a likelihood ratio is this function of F, exactly so for least squares.
+        left, rows = _left_of_rows(alternative)
+        scaled = left * np.expm1(corrected / rows)
+    elif small and (alternative.layout.ordinal or alternative.layout.family.inflated):
+        left = np.maximum(estimates.n_obs - estimates.k, 1)
+    if small and alternative.layout.random:
+        few, widening = _left_of_groups(null, alternative)
+        scaled = np.where(few < left, few * np.expm1(corrected / (few * widening**2)), scaled)
+        left = np.minimum(left, few)
+    # A simulated mean allows for all of the above, and its own error makes the reference F.
+    left, scaled = np.where(simulated, simulated_df, left), np.where(simulated, corrected, scaled)
+    as_f = special.fdtrc(np.where(df > 0, count, np.nan), left, scaled / count)
+    p_value = np.where(np.isinf(left), chi2_tail(corrected, count * (df > 0)), as_f)
+    method = np.where(np.isfinite(left).any(), "F", "chi-square") + np.select(
+        [simulated, factor > 1], [", with Bartlett's correction", ", with Williams's correction"], ""
+    )
+    method = method + np.where(count > df, ", with one more df for each infinite estimate", "")
+    return {"statistic": statistic, "df": df, "df_denominator": left, "p_value": p_value, "method": method}
