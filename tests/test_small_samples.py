@@ -412,9 +412,9 @@ def test_a_ratio_of_many_levels_has_williams_correction():
     expected = stats.chi2.sf(deviance / (1 + 41 / (6 * events.sum())), 39 + empty)
     assert empty > 1
     assert fit.term_tests().p_value[0] == pytest.approx(expected, rel=1e-5)
-    test = jc.lr_test(null, fit).iloc[0]
+    test = jc.lr_test(null, fit)
     assert (test.statistic, test.p_value) == pytest.approx((deviance, expected), rel=1e-5)
-    assert "Williams" in test.method
+    assert "Williams" in test.details["method"]
     plain = jc.fit("y ~ site", data, family="poisson", small_sample=False).term_tests(method="lr")
     assert plain.p_value[0] == pytest.approx(stats.chi2.sf(deviance, 39), rel=1e-5)
 
@@ -436,3 +436,14 @@ def test_a_simulated_ratio_of_many_levels_is_centred_and_alike_in_any_batch():
     assert together.p_value.mean() == pytest.approx(0.5, abs=0.1)
     alone = jc.fit("y ~ site", data[data.replicate == 7], family="ordinal").term_tests(method="lr")
     assert alone.p_value[0] == pytest.approx(together.p_value[7], rel=1e-4)
+
+
+def test_a_quasi_ratio_of_many_sparse_levels_takes_the_larger_scale():
+    rng = np.random.default_rng(1)
+    data = many_sites(rng.poisson(rng.gamma(0.6, 1, 200)), 40)
+    null, fit = (jc.fit(formula, data, family="quasipoisson") for formula in ("y ~ 1", "y ~ site"))
+    scale, own = (float(model.goodness_of_fit().dispersion[0]) for model in (null, fit))
+    assert (fit.status, scale > own) == ("separated", True)
+    events, test = data.groupby("site").y.sum(), fit.term_tests().iloc[0]
+    ratio, df = test.statistic / (1 + 41 * own / (6 * events.sum())), 39 + (events == 0).sum()
+    assert test.p_value == pytest.approx(stats.f.sf(ratio / scale / df, df, test.df_denominator), rel=1e-5)

@@ -128,7 +128,9 @@ def ratio_test(null: FittedModel, alternative: FittedModel) -> Columns:
     count = df + _empty_cells(null, alternative) * ~simulated
     left, scaled = np.full(len(df), np.inf), corrected
     if alternative.data.model.options.scale:
-        left, scaled = estimates.df_residual, corrected / np.maximum(estimates.scale, small)
+        # Many sparse levels leave too small a scale, and the null model's is then the better estimate.
+        scale = np.fmax(estimates.scale, null.estimates.scale * (factor > 1))
+        left, scaled = estimates.df_residual, corrected / np.maximum(scale, small)
     elif small and (alternative.layout.dispersions or alternative.layout.family.link == "identity"):
         # With the variance profiled out, a likelihood ratio is this function of F, exactly so for least squares.
         left, rows = _left_of_rows(alternative)
