@@ -447,3 +447,10 @@ def test_a_quasi_ratio_of_many_sparse_levels_takes_the_larger_scale():
     events, test = data.groupby("site").y.sum(), fit.term_tests().iloc[0]
     ratio, df = test.statistic / (1 + 41 * own / (6 * events.sum())), 39 + (events == 0).sum()
     assert test.p_value == pytest.approx(stats.f.sf(ratio / scale / df, df, test.df_denominator), rel=1e-5)
+
+
+def test_a_wald_test_of_many_levels_allows_for_the_zeros_that_they_take_up():
+    rng = np.random.default_rng(1)
+    data = many_sites(rng.poisson(4, 200) * (rng.random(200) < 0.75), 20)
+    small, large = (jc.fit("y ~ site", data, family="zip", small_sample=own).term_tests() for own in (True, False))
+    assert small.statistic[0] == pytest.approx(large.statistic[0] * (1 - 19 / 200))

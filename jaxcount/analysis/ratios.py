@@ -17,7 +17,7 @@ from .rows import Rows, labelled_units
 # A likelihood ratio below this is a tie, as at a boundary.
 TIE = 1e-6
 # Each of many sparse levels adds a little too much to a ratio. From this many degrees of freedom on, it adds up.
-_MANY, _REPLICATES = 15, 20
+MANY, _REPLICATES = 15, 20
 # The most rows for which a ratio's mean is simulated.
 MOST_SIMULATED = 100_000
 # For these, Williams's formula gives that mean.
@@ -100,14 +100,14 @@ def _inflation(null: FittedModel, alternative: FittedModel, df: np.ndarray) -> t
     """The mean of a ratio of many coefficients over its df, and that mean's own df where it had to be simulated."""
     layout, model = alternative.layout, alternative.data.model
     factor, simulated_df = np.ones(len(df)), np.zeros(len(df))
-    if not model.small_sample or layout.firth or layout.family.link == "identity" or not (df >= _MANY).any():
+    if not model.small_sample or layout.firth or layout.family.link == "identity" or not (df >= MANY).any():
         return factor, simulated_df
     events = _events(alternative)
-    factor = np.where(df >= _MANY, 1 + (df + 2) / (6 * np.fmax(events, 1)), 1)
+    factor = np.where(df >= MANY, 1 + (df + 2) / (6 * np.fmax(events, 1)), 1)
     if model.family in _TABLES or layout.random:
         return factor, simulated_df
     # The excess grows as df squared over the events, and the ratio's spread as the root of df.
-    sparse = np.flatnonzero((df >= _MANY) & (events < 2 * df**1.5) & (alternative.estimates.n_obs <= MOST_SIMULATED))
+    sparse = np.flatnonzero((df >= MANY) & (events < 2 * df**1.5) & (alternative.estimates.n_obs <= MOST_SIMULATED))
     total = np.zeros(len(df))
     for fits, (small, large) in replicated(null.take(sparse), alternative.take(sparse), _REPLICATES, 0):
         usable = ~np.isnan(ratio := ratio_of(small, large))
