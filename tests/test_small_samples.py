@@ -454,3 +454,12 @@ def test_a_wald_test_of_many_levels_allows_for_the_zeros_that_they_take_up():
     data = many_sites(rng.poisson(4, 200) * (rng.random(200) < 0.75), 20)
     small, large = (jc.fit("y ~ site", data, family="zip", small_sample=own).term_tests() for own in (True, False))
     assert small.statistic[0] == pytest.approx(large.statistic[0] * (1 - 19 / 200))
+
+
+def test_a_weighted_ratio_that_needs_no_simulation_is_that_of_the_rows_written_out():
+    rng = np.random.default_rng(0)
+    data = many_sites(rng.negative_binomial(2, 0.4, 400), 16).assign(times=rng.integers(1, 3, 400))
+    poisson, negbin = (jc.fit("y ~ site", data, family=own, weights="times") for own in ("poisson", "negbin"))
+    written_out = jc.fit("y ~ site", data.loc[data.index.repeat(data.times)], family="negbin")
+    assert_frame_equal(negbin.term_tests(method="lr"), written_out.term_tests(method="lr"), rtol=1e-5)
+    assert jc.lr_test(poisson, negbin, method="bootstrap", replicates=99).p_value == pytest.approx(0.01)

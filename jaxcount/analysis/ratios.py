@@ -73,6 +73,8 @@ def replicated(
     null: FittedModel, alternative: FittedModel, replicates: int, seed: int | None
 ) -> Iterator[tuple[np.ndarray, list[FittedModel]]]:
     """Both models fitted to draws from the null one, a block at a time, with the fit behind each replicate."""
+    if not len(null):
+        return
     null, larger = FittedModel(one_row_each(null.data), null.estimates), one_row_each(alternative.data)
     for fits, streams in copies(null, replicates, seed):
         y = draw(Rows(null.take(fits)), streams)
