@@ -419,6 +419,7 @@ def test_a_ratio_of_many_levels_has_williams_correction():
     assert plain.p_value[0] == pytest.approx(stats.chi2.sf(deviance, 39), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_ratio_of_many_levels_treats_successes_and_failures_alike():
     data = many_sites(np.random.default_rng(0).binomial(1, 0.3, 240), 40)
     one, other = (
@@ -438,6 +439,7 @@ def test_a_simulated_ratio_of_many_levels_is_centred_and_alike_in_any_batch():
     assert alone.p_value[0] == pytest.approx(together.p_value[7], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_quasi_ratio_of_many_sparse_levels_takes_the_larger_scale():
     rng = np.random.default_rng(1)
     data = many_sites(rng.poisson(rng.gamma(0.6, 1, 200)), 40)
@@ -449,6 +451,7 @@ def test_a_quasi_ratio_of_many_sparse_levels_takes_the_larger_scale():
     assert test.p_value == pytest.approx(stats.f.sf(ratio / scale / df, df, test.df_denominator), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_wald_test_of_many_levels_allows_for_the_zeros_that_they_take_up():
     rng = np.random.default_rng(1)
     data = many_sites(rng.poisson(4, 200) * (rng.random(200) < 0.75), 20)
@@ -456,6 +459,7 @@ def test_a_wald_test_of_many_levels_allows_for_the_zeros_that_they_take_up():
     assert small.statistic[0] == pytest.approx(large.statistic[0] * (1 - 19 / 200))
 
 
+@pytest.mark.slow
 def test_a_weighted_ratio_that_needs_no_simulation_is_that_of_the_rows_written_out():
     rng = np.random.default_rng(0)
     data = many_sites(rng.negative_binomial(2, 0.4, 400), 16).assign(times=rng.integers(1, 3, 400))
