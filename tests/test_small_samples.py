@@ -467,3 +467,46 @@ def test_a_weighted_ratio_that_needs_no_simulation_is_that_of_the_rows_written_o
     written_out = jc.fit("y ~ site", data.loc[data.index.repeat(data.times)], family="negbin")
     assert_frame_equal(negbin.term_tests(method="lr"), written_out.term_tests(method="lr"), rtol=1e-5)
     assert jc.lr_test(poisson, negbin, method="bootstrap", replicates=99).p_value == pytest.approx(0.01)
+
+
+def matched_pairs(exposed_cases, exposed_controls, alike):
+    x = [1, 0] * exposed_cases + [0, 1] * exposed_controls + [1, 1] * alike
+    return pd.DataFrame({"y": [1, 0] * (len(x) // 2), "x": x, "pair": pd.Categorical(np.arange(len(x)) // 2)})
+
+
+@pytest.mark.slow
+def test_an_intercept_for_each_pair_gives_the_conditional_tests():
+    data = matched_pairs(14, 6, 10)
+    fit = jc.fit("y ~ x + pair", data, family="binomial", trials=1)
+    slope, conditional = fit.tidy().set_index("term").loc["x"], np.log(14 / 6)
+    assert slope.estimate == pytest.approx(2 * conditional)
+    # The slope itself takes one of the 30 degrees of freedom.
+    assert slope.statistic == pytest.approx(conditional / np.sqrt(1 / 14 + 1 / 6) * np.sqrt(29 / 30))
+    assert slope.df == 29
+    deviance = 2 * (14 * np.log(1.4) + 6 * np.log(0.6))
+    assert fit.term_tests(method="lr").p_value[0] == pytest.approx(stats.chi2.sf(deviance, 1))
+    assert "biased away from 0" in fit.message
+    plain = jc.fit("y ~ x + pair", data, family="binomial", trials=1, small_sample=False)
+    assert plain.term_tests(method="lr").p_value[0] == pytest.approx(stats.chi2.sf(2 * deviance, 1))
+
+
+@pytest.mark.slow
+def test_a_hurdle_allows_for_pairs_in_its_zero_part_alone():
+    data = matched_pairs(14, 6, 10)
+    counts = data.assign(y=data.y * (1 + np.random.default_rng(0).poisson(3, len(data))))
+    hurdle, logistic = (
+        jc.fit("y ~ x | x + pair", counts, family="hurdle_poisson"),
+        jc.fit("y ~ x + pair", data, family="binomial", trials=1),
+    )
+    truncated = jc.fit("y ~ x", counts[counts.y > 0], family="truncated_poisson")
+    for method in ("wald", "lr"):
+        apart = [own.term_tests(method=method).p_value[0] for own in (truncated, logistic)]
+        assert list(hurdle.term_tests(method=method).p_value[:2]) == pytest.approx(apart, rel=1e-5)
+
+
+@pytest.mark.slow
+def test_crowding_counts_trials_and_not_rows():
+    data = matched_pairs(14, 6, 10).assign(y=np.random.default_rng(0).binomial(50, 0.4, 60))
+    fit = jc.fit("y ~ x + pair", data, family="binomial", trials=50)
+    assert np.isinf(fit.tidy().df).all()
+    assert "biased" not in fit.message

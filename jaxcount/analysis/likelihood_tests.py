@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,8 @@ from ..errors import MAX_REPLICATES, FitWarning, InputError, unknown, whole_numb
 from ..results.fitted import FittedModel
 from ..results.tidy import Columns
 from .nesting import absorbed_divisions, need_same_rows, nesting
-from .ratios import MOST_SIMULATED, TIE, chi2_tail, ratio_of, ratio_test, replicated
-from .refit import refit, with_columns, with_nominal, without_penalty
-from .resample import copies, draw, one_row_each
+from .ratios import MOST_SIMULATED, TIE, chi2_tail, ratio_and_df, ratio_of, ratio_test, replicated, simulated_totals
+from .refit import refit, with_nominal, without_penalty
 from .rows import Rows, in_pieces, long_table
 
 # The proportional odds test is liberal unless the rarest level has about this many rows for each of its coefficients.
@@ -62,7 +62,7 @@ def _bootstrap_p(
     beyond, usable = np.zeros(len(null)), 1.0 * replicates * certain
     # Every replicate would reach a ratio of 0.
     drawn = np.flatnonzero((observed > 0) & ~certain)
-    for own, pair in replicated(null.take(drawn), alternative.take(drawn), replicates, seed):
+    for own, pair in replicated([null.take(drawn), alternative.take(drawn)], replicates, seed):
         fits, ratio = drawn[own], ratio_of(*pair)
         beyond += np.bincount(fits, ratio >= observed[fits] - TIE, len(null))
         usable += np.bincount(fits, ~np.isnan(ratio), len(null))
@@ -161,8 +161,7 @@ def _nominal_ratios(fitted: FittedModel, freed: list[np.ndarray]) -> np.ndarray:
     for larger in refit(*(with_nominal(fitted.data, own) for own in freed)):
         # As in R's nominal_test, curves that cross still give a likelihood ratio.
         status = np.where(larger.estimates.failure == FailureReason.CROSSED, Status.CONVERGED, larger.estimates.status)
-        ratio = ratio_of(fitted, FittedModel(larger.data, larger.estimates._replace(status=status)))
-        found.append((ratio, larger.estimates.k - fitted.estimates.k))
+        found.append(ratio_and_df(fitted, FittedModel(larger.data, larger.estimates._replace(status=status))))
     return np.swapaxes(found, 0, 1)
 
 
@@ -170,16 +169,6 @@ def _rarest_level(fitted: FittedModel) -> np.ndarray:
     rows = Rows(fitted)
     counts = rows.total(rows.y[:, None] == rows.at["levels"])
     return counts.min(axis=1, where=counts > 0, initial=np.inf)
-
-
-def _simulated_ratios(fitted: FittedModel, freed: list[np.ndarray]) -> np.ndarray:
-    """As ``_nominal_ratios``, summed over data drawn from each fit."""
-    fitted, totals = FittedModel(one_row_each(fitted.data), fitted.estimates), np.zeros((2, len(freed), len(fitted)))
-    for fits, streams in copies(fitted, _BARTLETT_REPLICATES, 0):
-        (null,) = refit(with_columns(fitted.data.take(fits), y=draw(Rows(fitted.take(fits)), streams)))
-        found = _nominal_ratios(null, freed)
-        np.add.at(totals.T, fits, np.where(np.isnan(found).any(axis=0), 0, found).T)
-    return totals
 
 
 @np.errstate(all="ignore")
@@ -198,7 +187,8 @@ def proportional_odds(fitted: FittedModel) -> Columns:
     p_value, few = chi2_tail(statistic, df), _rarest_level(fitted) < _ROWS_EACH * (1 + freed["all"].sum())
     if fitted.data.model.small_sample and len(few := np.flatnonzero(few & (fitted.estimates.n_obs <= MOST_SIMULATED))):
         # Bartlett's correction: the ratio is scaled by its simulated mean, whose own error makes the reference F.
-        total, total_df = _simulated_ratios(fitted.take(few), sets)
+        ratios = partial(_nominal_ratios, freed=sets)
+        total, total_df = simulated_totals([fitted.take(few)], ratios, _BARTLETT_REPLICATES, (len(sets),))
         scaled = statistic[:, few] / df[:, few] / (total / total_df)
         p_value[:, few] = special.fdtrc(np.where(df[:, few] > 0, df[:, few], np.nan), total_df, scaled)
     tests = zip(freed, statistic, df, p_value, strict=True)

@@ -1,6 +1,6 @@
 """A likelihood ratio of terms, and the distribution that it is referred to."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -53,32 +53,58 @@ def _left_of_rows(fitted: FittedModel) -> tuple[np.ndarray, np.ndarray]:
     return left, np.maximum(rows, left)
 
 
-def _left_of_groups(null: FittedModel, alternative: FittedModel) -> tuple[np.ndarray, np.ndarray]:
-    """The fewest degrees of freedom and the most widening among the coefficients that the null model lacks."""
+def _tested(null: FittedModel, alternative: FittedModel) -> np.ndarray:
+    """The coefficients that the null model lacks."""
     (parts, names, _), (null_parts, null_names, _) = named_terms(alternative), named_terms(null)
-    estimates, places = (
-        alternative.estimates,
-        {cell: j for j, cell in enumerate(zip(null_parts, null_names, strict=False))},
-    )
-    tested, lacking = ~estimates.left_out, null.estimates.left_out
+    places = {cell: j for j, cell in enumerate(zip(null_parts, null_names, strict=False))}
+    tested, lacking = ~alternative.estimates.left_out, null.estimates.left_out
     for j, cell in enumerate(zip(parts, names, strict=False)):
         if cell in places:
             tested[:, j] &= lacking[:, places[cell]]
-    return estimates.df.min(axis=1, where=tested, initial=np.inf), estimates.widening.max(
-        axis=1, where=tested, initial=1
-    )
+    return tested
+
+
+def _left_of_groups(null: FittedModel, alternative: FittedModel) -> tuple[np.ndarray, np.ndarray]:
+    """The fewest degrees of freedom and the most widening among the tested coefficients."""
+    df, widening, tested = alternative.estimates.df, alternative.estimates.widening, _tested(null, alternative)
+    return df.min(axis=1, where=tested, initial=np.inf), widening.max(axis=1, where=tested, initial=1)
+
+
+def _crowding(null: FittedModel, alternative: FittedModel) -> np.ndarray:
+    """How far the null model's own coefficients stretch the ratio: see ``engine.inference.crowding``."""
+    tested, stretch = _tested(null, alternative), np.ones(len(null))
+    for part in {"count", "zero"} & set(null.layout.spans):
+        own = null.estimates.widening[:, null.layout.spans[part]].max(axis=1, initial=1) ** 2
+        stretch = np.where(tested[:, alternative.layout.spans[part]].any(axis=1), np.fmax(stretch, own), stretch)
+    return stretch
 
 
 def replicated(
-    null: FittedModel, alternative: FittedModel, replicates: int, seed: int | None
+    models: list[FittedModel], replicates: int, seed: int | None
 ) -> Iterator[tuple[np.ndarray, list[FittedModel]]]:
-    """Both models fitted to draws from the null one, a block at a time, with the fit behind each replicate."""
-    if not len(null):
+    """The models fitted to draws from the first, a block at a time, with the fit behind each replicate."""
+    if not len(models[0]):
         return
-    null, larger = FittedModel(one_row_each(null.data), null.estimates), one_row_each(alternative.data)
+    expanded = [one_row_each(fitted.data) for fitted in models]
+    null = FittedModel(expanded[0], models[0].estimates)
     for fits, streams in copies(null, replicates, seed):
         y = draw(Rows(null.take(fits)), streams)
-        yield fits, refit(*(with_columns(model_data.take(fits), y=y) for model_data in (null.data, larger)))
+        yield fits, refit(*(with_columns(model_data.take(fits), y=y) for model_data in expanded))
+
+
+def ratio_and_df(null: FittedModel, alternative: FittedModel) -> np.ndarray:
+    return np.array([ratio_of(null, alternative), alternative.estimates.k - null.estimates.k])
+
+
+def simulated_totals(
+    models: list[FittedModel], ratios: Callable[..., np.ndarray], replicates: int, tests: tuple[int, ...] = ()
+) -> np.ndarray:
+    """For Bartlett's correction: ``ratios`` and their df, (2, *tests, fits), summed over the usable replicates."""
+    totals = np.zeros((2, *tests, len(models[0])))
+    for fits, refitted in replicated(models, replicates, 0):
+        found = ratios(*refitted)
+        np.add.at(totals.T, fits, np.where(np.isnan(found).any(axis=0), 0, found).T)
+    return totals
 
 
 def _events(fitted: FittedModel) -> np.ndarray:
@@ -110,11 +136,8 @@ def _inflation(null: FittedModel, alternative: FittedModel, df: np.ndarray) -> t
         return factor, simulated_df
     # The excess grows as df squared over the events, and the ratio's spread as the root of df.
     sparse = np.flatnonzero((df >= MANY) & (events < 2 * df**1.5) & (alternative.estimates.n_obs <= MOST_SIMULATED))
-    total = np.zeros(len(df))
-    for fits, (small, large) in replicated(null.take(sparse), alternative.take(sparse), _REPLICATES, 0):
-        usable = ~np.isnan(ratio := ratio_of(small, large))
-        np.add.at(total, sparse[fits][usable], ratio[usable])
-        np.add.at(simulated_df, sparse[fits][usable], (large.estimates.k - small.estimates.k)[usable])
+    total, pair = np.zeros(len(df)), [null.take(sparse), alternative.take(sparse)]
+    total[sparse], simulated_df[sparse] = simulated_totals(pair, ratio_and_df, _REPLICATES)
     return np.where(total > 0, total / simulated_df, factor), simulated_df * (total > 0)
 
 
@@ -128,7 +151,8 @@ def ratio_test(null: FittedModel, alternative: FittedModel) -> Columns:
     factor, simulated_df = _inflation(null, alternative, df)
     corrected, simulated = statistic / factor, simulated_df > 0
     count = df + _empty_cells(null, alternative) * ~simulated
-    left, scaled = np.full(len(df), np.inf), corrected
+    stretch = _crowding(null, alternative) if small and not alternative.layout.random else 1
+    left, scaled = np.full(len(df), np.inf), corrected / stretch
     if alternative.data.model.options.scale:
         # Many sparse levels leave too small a scale, and the null model's is then the better estimate.
         scale = np.fmax(estimates.scale, null.estimates.scale * (factor > 1))
@@ -136,7 +160,7 @@ def ratio_test(null: FittedModel, alternative: FittedModel) -> Columns:
     elif small and (alternative.layout.dispersions or alternative.layout.family.link == "identity"):
         # With the variance profiled out, a likelihood ratio is this function of F, exactly so for least squares.
         left, rows = _left_of_rows(alternative)
-        scaled = left * np.expm1(corrected / rows)
+        scaled = left * np.expm1(corrected / np.maximum(rows, left * stretch))
     elif small and (alternative.layout.ordinal or alternative.layout.family.inflated):
         left = np.maximum(estimates.n_obs - estimates.k, 1)
     if small and alternative.layout.random:
@@ -146,7 +170,7 @@ def ratio_test(null: FittedModel, alternative: FittedModel) -> Columns:
     # A simulated mean allows for all of the above, and its own error makes the reference F.
     left, scaled = np.where(simulated, simulated_df, left), np.where(simulated, corrected, scaled)
     as_f = special.fdtrc(np.where(df > 0, count, np.nan), left, scaled / count)
-    p_value = np.where(np.isinf(left), chi2_tail(corrected, count * (df > 0)), as_f)
+    p_value = np.where(np.isinf(left), chi2_tail(scaled, count * (df > 0)), as_f)
     method = np.where(np.isfinite(left).any(), "F", "chi-square") + np.select(
         [simulated, factor > 1], [", with Bartlett's correction", ", with Williams's correction"], ""
     )

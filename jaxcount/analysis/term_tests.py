@@ -76,11 +76,11 @@ def _wald(fitted: FittedModel, places: np.ndarray, higher: np.ndarray) -> Column
     if fitted.data.supports is None and several.any():
         again = with_contrasts(fitted.data.take(several), weights[several], joint=True)
         df[several], widening[several] = again.df[:, 0], again.widening.max(axis=1)
-    statistic /= widening**2
     layout, options = fitted.layout, fitted.data.model.options
     if options.small_sample and options.cov == "model" and layout.family.inflated and not layout.dispersions:
         # Many levels take up some of the excess zeros, as they would of a dispersion, whose widening allows for it.
-        statistic *= np.where(count >= MANY, 1 - count / estimates.n_obs, 1)
+        widening = np.maximum(widening, np.where(count >= MANY, 1 - count / estimates.n_obs, 1) ** -0.5)
+    statistic /= widening**2
     # A covariance that is estimated in every direction makes it Hotelling's T-squared, and not a multiple of F.
     left = df - (count - 1) * bool(estimates.lost.size)
     statistic = np.where(left > 0, statistic * np.where(np.isfinite(df), left / df, 1), np.nan)

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..core.status import FailureReason, Status
 from ..engine.estimates import CoefStatus
+from ..engine.inference.crowding import is_crowded
 from ..errors import MAX_COLUMNS, MAX_ORDINAL_LEVELS
 from ..families.negbin import NegBin
 from ..inputs.combinations import takes_firth
@@ -211,6 +212,11 @@ def _message(fitted: FittedModel, fit: int, parts: list[str], names: list[str]) 
     if aliased := named(state == CoefStatus.ALIASED):
         others = "the absorbed levels and earlier columns" if fitted.layout.absorbed else "earlier columns"
         found.append(f"Not estimated, being absent, constant or a combination of {others} here: {_listed(aliased)}.")
+    if _biased(fitted)[fit]:
+        found.append(
+            "With so few outcomes for each coefficient, slopes are biased away from 0: tests allow for that, but "
+            "intervals may miss a large effect. Give small strata a random effect in place of a factor."
+        )
     if _held_correlation(fitted)[fit]:
         found.append(
             "The working correlation is held at its limit. The estimates and errors remain valid, but cluster= alone "
@@ -247,6 +253,17 @@ def without_robust_error(fitted: FittedModel) -> np.ndarray:
     return usable & (estimates.state == CoefStatus.ESTIMATED) & np.isnan(estimates.jacobian)
 
 
+def _biased(fitted: FittedModel) -> np.ndarray:
+    """Whether a binomial or ordinal fit is crowded. Its degrees of freedom then tell how many trials it had."""
+    layout = fitted.layout
+    graded = layout.ordinal or (layout.family.link == "logit" and not layout.dispersions)
+    if not graded or layout.random or fitted.data.model.options.cov != "model":
+        return np.zeros(len(fitted), bool)
+    estimates, span, coefficients = fitted.estimates, layout.spans["count"], fitted.mean_coefficients
+    trials = estimates.df[:, span].min(axis=1, initial=np.inf) + coefficients
+    return is_crowded(trials, coefficients) & (estimates.widening[:, span] > 1).any(axis=1)
+
+
 def _held_correlation(fitted: FittedModel) -> np.ndarray:
     return (fitted.estimates.correlation[:, 1:] == 1).any(axis=1)
 
@@ -274,6 +291,7 @@ def messages(fitted: FittedModel) -> tuple[list[str], np.ndarray]:
         _tested(fitted),
         estimates.nodes == 1,
         _held_correlation(fitted),
+        _biased(fitted),
     ]
     flags.append(np.isfinite(estimates.correlation).any(axis=1))
     mentioned = (

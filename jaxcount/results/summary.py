@@ -179,7 +179,8 @@ def describe(fitted: FittedModel, glance: pd.Series, tidy: pd.DataFrame, level: 
         integral = "Laplace's approximation" if nodes == 1 else f"adaptive quadrature with {nodes} nodes"
         lines.append(f"Random effects: {integral}. Slopes are conditional on them.")
     elif (fitted.estimates.widening > 1).any():
-        lines.append("Tests and intervals allow for the dispersion being estimated.")
+        cause = "the dispersion being estimated" if fitted.layout.dispersions else "how few the rows are"
+        lines.append(f"Tests and intervals allow for {cause}.")
     for paragraph in [f"Status: {glance.status}. {glance.message.removeprefix('Converged.').strip()}", *notes]:
         lines += textwrap.wrap(paragraph, WIDTH)
     if glance.status == "degenerate":

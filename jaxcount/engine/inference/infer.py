@@ -14,6 +14,7 @@ from ..mixed.problem import MixedProblem
 from ..null_space import null_space
 from ..problem import Problem, diagonal
 from . import sandwich
+from .crowding import allow_for_crowding
 from .gee_clusters import Marginal
 from .leverage import EXACT
 from .limits import Separated, limits
@@ -119,6 +120,9 @@ def infer(problem: Problem, fits: np.ndarray, solved: Solved, out: Estimates) ->
     if estimated:
         df, widening = _for_dispersion(problem, fits)
         out.df[:], out.widening[:] = np.where(dispersed, df[:, None], np.inf), np.where(dispersed, widening[:, None], 1)
+    # Firth's penalty takes away the bias that crowding brings.
+    if options.small_sample and options.cov == "model" and not layout.firth:
+        allow_for_crowding(problem, fits, contrasts, out)
     if isinstance(problem, MixedProblem) and solved.influence is not None:
         if options.small_sample:
             df, widening = for_few_groups(problem, fits, solved.result.theta, solved.bread, solved.influence, rows)
