@@ -235,6 +235,20 @@ def many_levels(trial, method):
     return term(trial.fewer(1 if trial.family in ("poisson", "quasipoisson", "binomial") else 4), 150, method, 0.4, 30)
 
 
+def beside_strata(trial, rows, method):
+    """A slope beside an intercept for each of 20 strata. A binomial row is one trial."""
+    if method == "lr" and trial.family == "quasipoisson":
+        return None
+    n, binary = 20 * rows, trial.family == "binomial"
+    columns = {"x": normal_scores(n), "g": np.arange(n) % 20}
+
+    def generate(rng):
+        return columns | {"y": rng.binomial(1, 0.5, n) if binary else trial.draw(rng, np.full(n, 1.2))}
+
+    design = trial.fewer(4).design("y ~ x + C(g)", generate, **({"trials": 1} if binary else {}))
+    return design.rejects(coefficient("x") if method == "wald" else joint("x", method))
+
+
 def marginal_effect(trial, n):
     """Each replicate has its own rows, drawn from the population."""
 
@@ -403,6 +417,11 @@ BY_FAMILY = {
         for m in ("wald", "lr")
     },
     **{f"term test, {m}, 30 levels of 5 rows": partial(many_levels, method=m) for m in ("wald", "lr")},
+    **{
+        f"slope, {m}, beside 20 strata of {k}": partial(beside_strata, rows=k, method=m)
+        for m in ("wald", "lr")
+        for k in (2, 4)
+    },
     **{f"marginal effect, {n} rows": partial(marginal_effect, n=n) for n in (30, 200)},
     **{f"predicted mean, {n} rows": partial(predicted_mean, n=n) for n in (20, 100)},
     **{f"new count, {n} rows": partial(new_count, n=n) for n in (12, 40)},

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import special
 
 from ..core.status import Status
+from ..engine.estimates import CoefStatus
 from ..results.fitted import FittedModel
 from ..results.terms import terms as named_terms
 from ..results.tidy import Columns
@@ -65,8 +66,9 @@ def _tested(null: FittedModel, alternative: FittedModel) -> np.ndarray:
 
 
 def _left_of_groups(null: FittedModel, alternative: FittedModel) -> tuple[np.ndarray, np.ndarray]:
-    """The fewest degrees of freedom and the most widening among the tested coefficients."""
-    df, widening, tested = alternative.estimates.df, alternative.estimates.widening, _tested(null, alternative)
+    """The fewest degrees of freedom and the most widening among the tested coefficients that have an error."""
+    df, widening = alternative.estimates.df, alternative.estimates.widening
+    tested = _tested(null, alternative) & (alternative.estimates.state != CoefStatus.INFINITE)
     return df.min(axis=1, where=tested, initial=np.inf), widening.max(axis=1, where=tested, initial=1)
 
 
@@ -132,7 +134,7 @@ def _inflation(null: FittedModel, alternative: FittedModel, df: np.ndarray) -> t
         return factor, simulated_df
     events = _events(alternative)
     factor = np.where(df >= MANY, 1 + (df + 2) / (6 * np.fmax(events, 1)), 1)
-    if model.family in _TABLES or layout.random:
+    if model.family in _TABLES:
         return factor, simulated_df
     # The excess grows as df squared over the events, and the ratio's spread as the root of df.
     sparse = np.flatnonzero((df >= MANY) & (events < 2 * df**1.5) & (alternative.estimates.n_obs <= MOST_SIMULATED))
@@ -165,7 +167,9 @@ def ratio_test(null: FittedModel, alternative: FittedModel) -> Columns:
         left = np.maximum(estimates.n_obs - estimates.k, 1)
     if small and alternative.layout.random:
         few, widening = _left_of_groups(null, alternative)
-        scaled = np.where(few < left, few * np.expm1(corrected / (few * widening**2)), scaled)
+        # The units behind the ratio are those left and those that the tested coefficients took.
+        units = np.maximum(few * widening**2, few + df - 1)
+        scaled = np.where(few < left, few * np.expm1(corrected / units), scaled)
         left = np.minimum(left, few)
     # A simulated mean allows for all of the above, and its own error makes the reference F.
     left, scaled = np.where(simulated, simulated_df, left), np.where(simulated, corrected, scaled)

@@ -20,7 +20,8 @@ SMALL_PIECE = LARGE_BLOCK * 7 // 8
 
 @cache
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    return jax.jit(function, static_argnums=0)
+    # XLA would interpret the probability of a zero for each row in turn, which takes up to a second and logs an alarm.
+    return jax.jit(function, static_argnums=0, compiler_options={"xla_disable_hlo_passes": "constant_folding"})
 
 
 @lru_cache(1024)
