@@ -94,7 +94,7 @@ def test_an_intercept_for_each_pair_gives_the_conditional_tests():
     assert slope.statistic == pytest.approx(conditional / np.sqrt(1 / 14 + 1 / 6) * np.sqrt(29 / 30))
     assert slope.df == 29
     deviance = 2 * (14 * np.log(1.4) + 6 * np.log(0.6))
-    assert fit.term_tests(method="lr").p_value[0] == pytest.approx(stats.chi2.sf(deviance, 1))
+    assert fit.term_tests(method="lr").p_value[0] == pytest.approx(stats.f.sf(deviance, 1, 29))
     assert "biased away from 0" in fit.message
     plain = jc.fit("y ~ x + pair", data, family="binomial", trials=1, small_sample=False)
     assert plain.term_tests(method="lr").p_value[0] == pytest.approx(stats.chi2.sf(2 * deviance, 1))

@@ -65,7 +65,7 @@ def _tested(null: FittedModel, alternative: FittedModel) -> np.ndarray:
     return tested
 
 
-def _left_of_groups(null: FittedModel, alternative: FittedModel) -> tuple[np.ndarray, np.ndarray]:
+def _left_of_tested(null: FittedModel, alternative: FittedModel) -> tuple[np.ndarray, np.ndarray]:
     """The fewest degrees of freedom and the most widening among the tested coefficients that have an error."""
     df, widening = alternative.estimates.df, alternative.estimates.widening
     tested = _tested(null, alternative) & (alternative.estimates.state != CoefStatus.INFINITE)
@@ -75,7 +75,8 @@ def _left_of_groups(null: FittedModel, alternative: FittedModel) -> tuple[np.nda
 def _crowding(null: FittedModel, alternative: FittedModel) -> np.ndarray:
     """How far the null model's own coefficients stretch the ratio: see ``engine.inference.crowding``."""
     tested, stretch = _tested(null, alternative), np.ones(len(null))
-    for part in {"count", "zero"} & set(null.layout.spans):
+    # A dispersion already allows for the count part's coefficients.
+    for part in ({"zero"} if null.layout.dispersions else {"count", "zero"}) & set(null.layout.spans):
         own = null.estimates.widening[:, null.layout.spans[part]].max(axis=1, initial=1) ** 2
         stretch = np.where(tested[:, alternative.layout.spans[part]].any(axis=1), np.fmax(stretch, own), stretch)
     return stretch
@@ -165,8 +166,10 @@ def ratio_test(null: FittedModel, alternative: FittedModel) -> Columns:
         scaled = left * np.expm1(corrected / np.maximum(rows, left * stretch))
     elif small and (alternative.layout.ordinal or alternative.layout.family.inflated):
         left = np.maximum(estimates.n_obs - estimates.k, 1)
+    elif np.any(stretch > 1):
+        left = np.where(stretch > 1, _left_of_tested(null, alternative)[0], np.inf)
     if small and alternative.layout.random:
-        few, widening = _left_of_groups(null, alternative)
+        few, widening = _left_of_tested(null, alternative)
         # The units behind the ratio are those left and those that the tested coefficients took.
         units = np.maximum(few * widening**2, few + df - 1)
         scaled = np.where(few < left, few * np.expm1(corrected / units), scaled)
@@ -175,7 +178,7 @@ def ratio_test(null: FittedModel, alternative: FittedModel) -> Columns:
     left, scaled = np.where(simulated, simulated_df, left), np.where(simulated, corrected, scaled)
     as_f = special.fdtrc(np.where(df > 0, count, np.nan), left, scaled / count)
     p_value = np.where(np.isinf(left), chi2_tail(scaled, count * (df > 0)), as_f)
-    method = np.where(np.isfinite(left).any(), "F", "chi-square") + np.select(
+    method = np.where(np.isfinite(left), "F", "chi-square") + np.select(
         [simulated, factor > 1], [", with Bartlett's correction", ", with Williams's correction"], ""
     )
     method = method + np.where(count > df, ", with one more df for each infinite estimate", "")
