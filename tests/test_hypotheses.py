@@ -7,7 +7,6 @@ from datasets import simulated
 from scipy import stats
 
 import jaxcount as jc
-from jaxcount.analysis import likelihood_tests
 
 DATA = simulated(n=900)
 PLAIN = DATA.assign(y=np.random.default_rng(2).poisson(np.exp(0.5 + 0.3 * DATA.x)))
@@ -171,7 +170,7 @@ def test_a_ratio_of_zero_needs_no_bootstrap_and_leaves_the_others_as_they_are():
 
 
 def test_a_ratio_out_of_reach_has_the_least_p_value_without_a_draw(monkeypatch):
-    monkeypatch.delattr(likelihood_tests, "draw")
+    monkeypatch.delattr("jaxcount.analysis.ratios.draw")
     assert jc.lr_test(fit("poisson"), fit("negbin"), method="bootstrap", replicates=99_999).p_value == 1e-5
 
 
