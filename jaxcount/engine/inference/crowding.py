@@ -1,7 +1,7 @@
 """Many coefficients for few binary or graded outcomes, as with an intercept for each small stratum.
 
 Maximum likelihood then stretches a squared statistic by n / (n - p), as it does with an estimated variance. For matched
-pairs that is exactly 2 (Breslow and Day, 1980). A Poisson or geometric mean is not affected.
+pairs that is exactly 2. A Poisson or geometric mean is not affected.
 """
 
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ import numpy as np
 from ..estimates import Estimates
 from ..problem import Problem
 
-# With fewer coefficients, or so many trials for each, a 5% test stays under 7.5% as it is.
+# With so many trials for each coefficient the widening would be about 5%, and is left out.
 _COEFFICIENTS, _TRIALS_EACH = 6, 10
 
 
